@@ -1,0 +1,1 @@
+"""Compile tensor ops written in YAML into fast, importable Python packages."""

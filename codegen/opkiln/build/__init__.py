@@ -1,0 +1,1 @@
+"""Compiling, the cache, and the package on disk."""

@@ -1,0 +1,1 @@
+"""View models for the templates, and the expression printer."""

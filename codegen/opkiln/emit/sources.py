@@ -1,0 +1,24 @@
+"""Generated C, as the build receives it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Files by their path below one folder, which is also the include path.
+
+    Each `.c` file is compiled by itself. Where several ops name the same path, the text is the same.
+    `libraries` and `include_dirs` are what passthrough bodies need.
+    """
+
+    files: Mapping[str, str] = field(default_factory=dict)
+    libraries: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+
+    def __or__(self, other: "Sources") -> "Sources":
+        return Sources(
+            {**self.files, **other.files},
+            tuple(dict.fromkeys(self.libraries + other.libraries)),
+            tuple(dict.fromkeys(self.include_dirs + other.include_dirs)),
+        )

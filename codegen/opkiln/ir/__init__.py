@@ -1,0 +1,1 @@
+"""Typed tensor statements: what an op means, before any device is chosen."""

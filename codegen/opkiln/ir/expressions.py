@@ -1,0 +1,168 @@
+"""Typed scalar expressions.
+
+Nothing is implicit here: weak types are resolved, every conversion is a `Cast`, and helpers are inlined.
+A 16-bit float exists only as the result of a `Load` or a `Cast`, and only a `Cast` or a store consumes it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from opkiln.spec.diagnostics import Location
+from opkiln.spec.dtypes import DType
+
+# Primitives, by the names that `Apply.function` holds. All operands of one have the same dtype.
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+FLOAT_TESTS = frozenset({"isnan", "isinf", "isfinite"})
+BITWISE = frozenset({"and", "or", "xor", "not"})  # the only primitives on bools, with `eq` and `ne`
+SHIFTS = frozenset({"shl", "shr"})
+ARITHMETIC = frozenset(
+    {"add", "sub", "mul", "floordiv", "mod", "fmod", "pow", "neg", "abs", "sign", "min", "max"}
+)
+FLOAT_ARITHMETIC = frozenset({"div", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "fma", "copysign"})
+TRANSCENDENTAL = frozenset(
+    {"exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "erf", "erfc", "sigmoid"}
+    | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
+    | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
+)
+RANDOM = "random"  # (int64 seed, int64 counter) -> float32
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    """`value` is exactly representable in `dtype`."""
+
+    value: bool | int | float
+    dtype: DType
+
+    # By spelling, so that 0.0 differs from -0.0 and NaN equals itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and (repr(self.value), self.dtype) == (repr(other.value), other.dtype)
+
+    def __hash__(self) -> int:
+        return hash((repr(self.value), self.dtype))
+
+
+@dataclass(frozen=True)
+class Var:
+    """A size, an attr, an index or a local. Two variables spelt alike differ in a suffix: `d`, `d.2`."""
+
+    name: str
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True)
+class Load:
+    """One element. Subscripts are int64; a tensor with `...` takes the batch index as its first."""
+
+    tensor: str
+    indices: tuple[Expr, ...]
+    dtype: DType
+    location: Location | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Apply:
+    function: str
+    operands: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        if self.function in COMPARISONS or self.function in FLOAT_TESTS:
+            return DType.BOOL
+        return DType.FLOAT32 if self.function == RANDOM else self.operands[0].dtype
+
+
+@dataclass(frozen=True)
+class Cast:
+    value: Expr
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Select:
+    """Only the branch that is taken reads anything. `and`, `or` and comparison chains are selects too."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.then.dtype
+
+
+@dataclass(frozen=True)
+class Let:
+    """A helper's argument or local. Whether an unused `value` is evaluated is unspecified."""
+
+    var: Var
+    value: Expr
+    body: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.body.dtype
+
+
+@dataclass(frozen=True)
+class Range:
+    """`for var in range(start, stop, step)`; the bounds are int64 and evaluated once."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+
+
+class Reducer(StrEnum):
+    SUM = "sum"
+    PROD = "prod"
+    MAX = "max"
+    MIN = "min"
+    ANY = "any"
+    ALL = "all"
+    ARGMAX = "argmax"
+    ARGMIN = "argmin"
+
+    @property
+    def finds_index(self) -> bool:
+        return self in (Reducer.ARGMAX, Reducer.ARGMIN)
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """A generator expression. `clauses` are its ranges and bool filters in source order, a range first.
+
+    `value` already has the accumulator's dtype. It is bool for `any` and `all`, and for no other reducer.
+    Every term is evaluated: `any` and `all` do not stop early.
+    """
+
+    reducer: Reducer
+    clauses: tuple[Range | Expr, ...]
+    value: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return DType.INT64 if self.reducer.finds_index else self.value.dtype
+
+    @property
+    def ranges(self) -> tuple[Range, ...]:
+        return tuple(clause for clause in self.clauses if isinstance(clause, Range))
+
+    @property
+    def filters(self) -> tuple[Expr, ...]:
+        return tuple(clause for clause in self.clauses if not isinstance(clause, Range))
+
+
+Expr = Const | Var | Load | Apply | Cast | Select | Let | Reduce
+
+ZERO = Const(0, DType.INT64)
+ONE = Const(1, DType.INT64)
+TRUE = Const(True, DType.BOOL)
+FALSE = Const(False, DType.BOOL)
+
+# All the axes of `...` are one axis here, in row-major order. As a value, its index is `index(...)`.
+BATCH_SIZE = Var("Batch")
+BATCH_INDEX = Var("...")

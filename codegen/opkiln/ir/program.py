@@ -1,0 +1,175 @@
+"""An op after checking: one signature, and one typed program for each combination of dtypes and choices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
+from opkiln.ir.statements import Opaque, Source, Statement
+from opkiln.spec.diagnostics import Location
+from opkiln.spec.dtypes import DType
+
+Choice = str | int | float
+
+
+@dataclass(frozen=True)
+class Port:
+    """A declared input, workspace or output.
+
+    `dtype` is a `DType` or the name of a type variable. `shape` leaves out `...`; `shape_text` spells the
+    same axes as the user did. An output that `updates` an input has that input's dtype and shape.
+    """
+
+    name: str
+    dtype: DType | str
+    batched: bool
+    shape: tuple[Expr, ...]
+    shape_text: tuple[str, ...]
+    location: Location
+    doc: str = ""
+    format: str = "ND"
+    default: bool | int | float | None = None
+    updates: str | None = None
+    materialize: bool = True
+
+
+@dataclass(frozen=True)
+class Attr:
+    """A run-time scalar: int64, float64 or bool. `default` is a `Const`, or an expression of sizes."""
+
+    var: Var
+    default: Expr | None
+    default_text: str = ""
+    doc: str = ""
+
+
+@dataclass(frozen=True)
+class ChoiceAttr:
+    """Compiled in. A number can size tensors, so the signature may use it as `Var(name)`."""
+
+    name: str
+    choices: tuple[Choice, ...]
+    doc: str = ""
+
+
+@dataclass(frozen=True)
+class SolvedSize:
+    """A size read from an axis of a required input, where `length == factor * size + offset`.
+
+    `axis` does not count `...`. `factor` and `offset` use only attrs and sizes that come earlier.
+    """
+
+    name: str
+    input: str
+    axis: int
+    factor: Expr
+    offset: Expr
+
+
+@dataclass(frozen=True)
+class DerivedSize:
+    """An entry of `dims`. With `at_most`, `Var(name)` is the capacity, and the body gives the final size."""
+
+    name: str
+    value: Expr
+    text: str
+    at_most: bool = False
+
+
+@dataclass(frozen=True)
+class Requirement:
+    condition: Expr
+    source: Source
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What all of an op's kernels share.
+
+    `bindings` gives every size, and every attr whose default is an expression, in an order in which each
+    needs only those before it. `requirements` are those on sizes and attrs alone.
+    """
+
+    name: str
+    doc: str
+    location: Location
+    types: Mapping[str, tuple[DType, ...]]
+    attrs: tuple[Attr, ...]
+    choices: tuple[ChoiceAttr, ...]
+    inputs: tuple[Port, ...]
+    workspaces: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    bindings: tuple[SolvedSize | DerivedSize | Attr, ...]
+    requirements: tuple[Requirement, ...]
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """In the order of `ok_call.sizes`."""
+        return (BATCH_SIZE.name, *(size.name for size in self.bindings if not isinstance(size, Attr)))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value of a program. With `...`, its first axis is `BATCH_SIZE`, and inputs are already broadcast."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+
+    @property
+    def batched(self) -> bool:
+        return self.shape[:1] == (BATCH_SIZE,)
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel's meaning, with dtypes and choices filled in.
+
+    `tensors` holds every port under its own name, which means its final value. Beside them stand:
+    - earlier values of a tensor that several statements write, as `y.1`, `y.2`;
+    - locals that outlive a statement, as tensors of shape `[]` or `[...]`;
+    - each `at_most` size, as an int64 tensor of shape `[]` under the size's name.
+
+    A 16-bit float workspace is float32 here, unless the op has only passthrough bodies.
+    `requirements` are those that read tensors or reduce. `statements` is `compute`, and empty without one.
+    """
+
+    signature: Signature
+    types: Mapping[str, DType]
+    choices: Mapping[str, Choice]
+    tensors: Mapping[str, Tensor]
+    requirements: tuple[Requirement, ...]
+    statements: tuple[Statement, ...]
+    passthrough: tuple[Opaque, ...]
+
+    @property
+    def label(self) -> str:
+        """Such as `T=float32, mode=fast`."""
+        return ", ".join(f"{name}={value}" for name, value in {**self.types, **self.choices}.items())
+
+
+@dataclass(frozen=True)
+class Example:
+    """An entry of `examples`: given `inputs` and expected `outputs`, or `sizes` and `ranges` to draw from.
+
+    Arrays are nested lists. `batch` is the shape of `...`. A range is `(low, high)`, without `high`.
+    """
+
+    location: Location
+    attrs: Mapping[str, bool | Choice]
+    types: Mapping[str, DType]
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    sizes: Mapping[str, int]
+    batch: tuple[int, ...] | None
+    ranges: Mapping[str, tuple[Expr, Expr]]
+
+
+@dataclass(frozen=True)
+class Op:
+    """`programs` is the product of `signature.types`, then `signature.choices`; the last varies fastest."""
+
+    signature: Signature
+    programs: tuple[Program, ...]
+    examples: tuple[Example, ...]
+    gradient: str | None = None

@@ -1,0 +1,109 @@
+"""Tensor statements. Each tensor is made by exactly one of them and never changes afterwards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opkiln.ir.expressions import Expr, Range, Var
+from opkiln.spec.diagnostics import Location
+
+
+@dataclass(frozen=True)
+class Source:
+    """The text that a statement or a condition was written as."""
+
+    text: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Define:
+    """`target[indices] = value`, each index over the whole of its axis. `value` has the target's dtype.
+
+    If `value` loads `target`, this is a recurrence, evaluated in row-major order.
+    """
+
+    target: str
+    indices: tuple[Var, ...]
+    value: Expr
+    source: Source
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Sets a scalar local. Every read of a local comes after an assignment in the same `Loop`."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Store:
+    tensor: str
+    indices: tuple[Expr, ...]
+    value: Expr
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class For:
+    range: Range
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
+class Break:
+    pass
+
+
+Step = Assign | Store | For | If | Break
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A tensor that a loop stores into. It starts as a copy of `initial`, or as zeros."""
+
+    tensor: str
+    initial: str | None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Sequential code. Where it uses `...`, `body` is one `For` of the batch index around all the rest."""
+
+    carried: tuple[Carried, ...]
+    body: tuple[Step, ...]
+    source: Source
+
+
+@dataclass(frozen=True)
+class Code:
+    """Text in a device's language, and where its first line stands in the spec."""
+
+    text: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A passthrough body. It may read every input, and writes every workspace, output and `at_most` size."""
+
+    language: str
+    function: Code
+    logical_type: str | None = None
+    isa: str | None = None
+    preamble: Code | None = None
+    libraries: tuple[str, ...] = ()
+    threads: tuple[Expr, ...] = ()
+    block: tuple[Expr, ...] = ()
+    effects: bool = False
+
+
+Statement = Define | Loop | Opaque

@@ -1,0 +1,1 @@
+"""From statements to loop nests: fusion, loop order, vectors, tiles and memory."""

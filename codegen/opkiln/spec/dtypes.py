@@ -1,0 +1,62 @@
+"""The element types of the spec language."""
+
+from enum import StrEnum
+from functools import cached_property
+
+
+class DType(StrEnum):
+    """Members are in the order of `ok_dtype` in the kernel ABI."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @cached_property
+    def bits(self) -> int:
+        return int("".join(filter(str.isdigit, self.value)) or 8)
+
+    @property
+    def bytes(self) -> int:
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.value
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.value.startswith("uint")
+
+    @property
+    def computed_as(self) -> "DType":
+        return DType.FLOAT32 if self.is_half else self
+
+    @property
+    def lowest(self) -> int | float:
+        if self.is_float:
+            return float("-inf")
+        return -(1 << self.bits - 1) if self.is_integer and not self.is_unsigned else 0
+
+    @property
+    def highest(self) -> int | float:
+        if self.is_float:
+            return float("inf")
+        return (1 << self.bits) - 1 + self.lowest if self.is_integer else 1

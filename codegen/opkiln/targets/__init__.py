@@ -1,0 +1,1 @@
+"""What the generator knows about each device and its toolchain."""

@@ -1,0 +1,91 @@
+/* The kernel ABI. It is free of Python and re-entrant: all of a call's state is in its ok_call.
+ *
+ * A caller fills in the inputs and attrs, binds sizes with the op's plan, supplies the outputs, asks the
+ * kernel to `prepare`, supplies that much scratch, and calls `run` as often as it likes. */
+#ifndef OPKILN_H
+#define OPKILN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OK_MAX_RANK 64      /* of an array, with the axes of `...` */
+#define OK_MAX_CORE_RANK 8  /* declared axes, without `...` */
+#define OK_MAX_PORTS 32     /* inputs and outputs together */
+#define OK_MAX_SIZES 64
+#define OK_MAX_ATTRS 32
+#define OK_SCRATCH_ALIGNMENT 64
+
+typedef enum {
+    OK_BOOL,
+    OK_INT8, OK_INT16, OK_INT32, OK_INT64,
+    OK_UINT8, OK_UINT16, OK_UINT32, OK_UINT64,
+    OK_FLOAT16, OK_BFLOAT16, OK_FLOAT32, OK_FLOAT64
+} ok_dtype;
+
+typedef enum {
+    OK_SUCCESS,
+    OK_VALUE_ERROR,
+    OK_INDEX_ERROR,
+    OK_MEMORY_ERROR,
+    OK_RUNTIME_ERROR
+} ok_status;
+
+/* Any strides, counted in elements; `data` is aligned for its element.
+ * A port with `...` has its own leading axes here: kernels broadcast them against `batch_shape`. */
+typedef struct {
+    void *data;
+    int32_t rank;
+    int64_t shape[OK_MAX_RANK];
+    int64_t strides[OK_MAX_RANK];
+} ok_tensor;
+
+/* An int or bool attr is `integer`; a float attr is `real`. */
+typedef union {
+    int64_t integer;
+    double real;
+} ok_scalar;
+
+typedef struct {
+    char message[512]; /* UTF-8; it starts with the op's name */
+} ok_error;
+
+typedef struct {
+    /* From the caller: the inputs, then the outputs. An omitted input is its default, with strides of 0.
+     * An output that updates an input is a copy of that input's descriptor. Nothing that is written
+     * overlaps itself or any other tensor, except as `ok_kernel.may_share` allows. */
+    ok_tensor *tensors;
+    ok_scalar attrs[OK_MAX_ATTRS];
+
+    /* From the plan. sizes[0] is the product of `batch_shape`. An `at_most` size is its capacity. */
+    int64_t sizes[OK_MAX_SIZES];
+    int32_t batch_rank;
+    int64_t batch_shape[OK_MAX_RANK];
+
+    /* From `prepare`. */
+    size_t scratch_bytes;
+    double work; /* a rough count of scalar operations */
+    int32_t threads;
+
+    /* From `run`: the final value of each `at_most` size, at its place in `sizes`. */
+    int64_t final_sizes[OK_MAX_SIZES];
+    ok_error error;
+} ok_call;
+
+typedef struct {
+    /* Depends on sizes, attrs and strides, never on contents. Repeat it when an attr changes. */
+    ok_status (*prepare)(ok_call *call);
+    /* Allocates nothing. `stream` is NULL on the CPU. */
+    ok_status (*run)(ok_call *call, void *scratch, void *stream);
+    /* For each output, a bit for each input that may be the very same array. */
+    const uint32_t *may_share;
+} ok_kernel;
+
+/* Writes call->error and returns `status`. */
+ok_status ok_fail(ok_call *call, ok_status status, const char *format, ...)
+    __attribute__((cold, format(printf, 3, 4)));
+
+/* The most threads that a call may use. The host sets it once, when it loads the library. */
+void ok_set_thread_limit(int32_t threads);
+
+#endif
