@@ -1,0 +1,37 @@
+"""Which files a list of paths stands for. Cached loads call this, so it imports nothing heavy."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+SUFFIXES = (".yaml", ".yml")
+
+
+def spec_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """The paths in the order given, each folder replaced by its spec files in sorted order, each file once.
+
+    Hidden files and folders inside a folder are skipped. A path that is missing, or a folder that cannot be
+    listed, stays in the list, so that whoever reads it reports the cause.
+    """
+    files: dict[str, Path] = {}
+    for path in map(Path, paths):
+        for file in _files_under(path, set()) if os.path.isdir(path) else [path]:
+            files.setdefault(os.path.realpath(file), file)
+    return list(files.values())
+
+
+def _files_under(folder: Path, visited: set[str]) -> Iterator[Path]:
+    real = os.path.realpath(folder)
+    if real in visited:  # Symbolic links can form a cycle.
+        return
+    visited.add(real)
+    try:
+        children = sorted(child for child in folder.iterdir() if not child.name.startswith("."))
+    except OSError:
+        yield folder
+        return
+    for child in children:
+        if os.path.isdir(child):
+            yield from _files_under(child, visited)
+        elif child.suffix.lower() in SUFFIXES:
+            yield child

@@ -1,0 +1,27 @@
+"""Suggestions for misspelt names."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
+    """The candidate closest to `name`, ignoring case, or None if none is close."""
+    by_folded = {str(c).casefold(): str(c) for c in sorted(candidates, reverse=True) if c != name}
+    matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.65)
+    return by_folded[matches[0]] if matches else None
+
+
+def spelling_fix(name: str, candidates: Iterable[str], otherwise: str = "") -> str:
+    """A diagnostic's fix: "did you mean `x`?", else `otherwise`, else the list of candidates."""
+    names = list(candidates)
+    if match := did_you_mean(name, names):
+        return f"did you mean `{match}`?"
+    return otherwise or f"use {listing(names)}"
+
+
+def listing(names: Iterable[object], conjunction: str = "or") -> str:
+    """Such as "`a`, `b` or `c`"."""
+    quoted = [f"`{name}`" for name in names]
+    if len(quoted) < 2:
+        return "".join(quoted)
+    return f"{', '.join(quoted[:-1])} {conjunction} {quoted[-1]}"
