@@ -1,0 +1,111 @@
+"""The cache: files stored under their own digest, and records of the files that each step of a build made.
+
+Every write is one rename and every read is checked, so builders need no lock, and damage is only a miss.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def key_of(*parts: object) -> str:
+    """A digest of values that JSON can hold."""
+    return digest(json.dumps(parts, sort_keys=True).encode())
+
+
+def file_digest(path: str | Path) -> str | None:
+    """None for a file that cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return digest(file.read())
+    except OSError:
+        return None
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Record:
+    """The result of a step: the digests of the `files` that it made, by name.
+
+    `reads` has the digests of files outside the step's key that it turned out to need, such as headers.
+    """
+
+    files: Mapping[str, str]
+    reads: Mapping[str, str] = field(default_factory=dict)
+    notes: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+class Cache:
+    """One build's view of the cache folder. Each file is hashed once, so the next build needs a new one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._digests: dict[str, str | None] = {}
+
+    def path(self, name: str) -> Path:
+        """Where the file with this digest is."""
+        return self.folder / "files" / name[:2] / name
+
+    def store(self, data: bytes) -> str:
+        name = digest(data)
+        if not self._holds(name):
+            write_atomically(self.path(name), data)
+            self._digests[str(self.path(name))] = name
+        return name
+
+    def store_texts(self, texts: Mapping[str, str]) -> dict[str, str]:
+        return {name: self.store(text.encode(errors="surrogateescape")) for name, text in texts.items()}
+
+    def fetch_texts(self, files: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: self.path(file).read_bytes().decode(errors="surrogateescape")
+            for name, file in files.items()
+        }
+
+    def remember(self, key: str, record: Record) -> Record:
+        write_atomically(self._record_path(key), json.dumps(vars(record)).encode())
+        return record
+
+    def recall(self, key: str) -> Record | None:
+        """The record, if its files are intact and what it read has not changed."""
+        try:
+            record = Record(**json.loads(self._record_path(key).read_bytes()))
+            current = all(self._digest(path) == seen for path, seen in record.reads.items())
+            return record if current and all(map(self._holds, record.files.values())) else None
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+
+    def observe(self, paths: Iterable[str], since_ns: int) -> dict[str, str]:
+        """`reads` for a step that began at `since_ns`. A file that changed meanwhile will never match."""
+
+        def settled(path: str) -> bool:
+            return os.path.exists(path) and os.stat(path).st_ctime_ns < since_ns
+
+        return {path: (settled(path) and self._digest(path)) or "unsettled" for path in paths}
+
+    def _record_path(self, key: str) -> Path:
+        return self.folder / "records" / key[:2] / f"{key}.json"
+
+    def _holds(self, name: str) -> bool:
+        return self._digest(str(self.path(name))) == name
+
+    def _digest(self, path: str) -> str | None:
+        if path not in self._digests:
+            self._digests[path] = file_digest(path)
+        return self._digests[path]

@@ -1,0 +1,188 @@
+"""C sources to objects to a library or an executable: in parallel, and through the cache."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from opkiln.build.cache import Cache, Record, key_of
+from opkiln.build.includes import rendered_includes, rule_prerequisites
+from opkiln.build.pool import PriorityPool
+from opkiln.emit.sources import Sources
+from opkiln.errors import BuildError
+from opkiln.settings import cache_folder, usable_cores
+from opkiln.targets.isa import InstructionSet
+from opkiln.targets.toolchain import KERNEL_FLAGS, Toolchain
+
+OUTPUT = "output"  # the name of the one file in the record of a compilation or a link
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What the compiler printed for `source`, or the linker where that is None."""
+
+    source: str | None
+    output: str
+
+
+class CompilerError(BuildError):
+    def __init__(self, failures: Iterable[Failure]) -> None:
+        self.failures = tuple(failures)
+        super().__init__(self.failures)
+
+    def __str__(self) -> str:
+        return "\n".join(failure.output.strip() for failure in self.failures)
+
+
+class Compiler:
+    """Runs one toolchain on every core, in a scratch folder that lasts until the `with` block ends."""
+
+    def __init__(self, toolchain: Toolchain, cache: Cache) -> None:
+        self.toolchain = toolchain
+        self.cache = cache
+        # A wrapper such as ccache hides the real compiler's file, but not its version.
+        self.identity = key_of(toolchain.identity(), toolchain.run(["--version"]).stdout)
+        self.pool = PriorityPool(usable_cores())
+        self._scratch = tempfile.mkdtemp(prefix="opkiln-")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def batch(self, flags: Sequence[str], abi: str = "") -> "Batch":
+        """`abi` is whatever else the objects are valid for."""
+        return Batch(self, tuple(flags), abi, Path(tempfile.mkdtemp(dir=self._scratch)))
+
+
+class Batch:
+    """Sources that are compiled with the same flags and linked together."""
+
+    def __init__(self, compiler: Compiler, flags: tuple[str, ...], abi: str, folder: Path) -> None:
+        self.sources = Sources()
+        self._compiler = compiler
+        self._flags = flags
+        self._abi = abi
+        self._folder = folder
+        self._objects: dict[str, Future[Record]] = {}
+
+    def add(self, sources: Sources) -> dict[str, Future[Record]]:
+        """Starts on the `.c` files that are new. The biggest go first, so that none is left to run alone."""
+        fresh = {name: text for name, text in sources.files.items() if name not in self.sources.files}
+        self.sources |= sources
+        for name, text in fresh.items():
+            path = self._folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode(errors="surrogateescape"))
+        units = sorted((name for name in fresh if name.endswith(".c")), key=lambda name: -len(fresh[name]))
+        for name in units:
+            job = partial(self._compile, name, self.sources.files, sources.include_dirs)
+            self._objects[name] = self._compiler.pool.submit(len(fresh[name]), job)
+        return {name: self._objects[name] for name in units}
+
+    def link(self, flags: Sequence[str]) -> Future[Record]:
+        """The record's `reads` cover the objects' too. Raises `CompilerError` with every file that failed."""
+        # Being least urgent, this starts after all of its objects have, so it can wait for them.
+        return self._compiler.pool.submit(-1, partial(self._link, tuple(flags)))
+
+    def _compile(self, name: str, files: Mapping[str, str], include_dirs: Sequence[str]) -> Record:
+        cache = self._compiler.cache
+        flags = (*self._flags, *(f"-I{folder}" for folder in include_dirs))
+        key = key_of(
+            "object", self._compiler.identity, self._abi, flags, name, rendered_includes(name, files)
+        )
+        if record := cache.recall(key):
+            return record
+
+        source = self._folder / name
+        target, rule = source.with_suffix(".o"), source.with_suffix(".d")
+        started = time.time_ns()
+        here = (f"-I{self._folder}", f"-ffile-prefix-map={self._folder}/=")
+        outputs = ("-MD", "-MT", "object", "-MF", str(rule), "-o", str(target))
+        self._run(name, (*here, *flags, *outputs, "-c", str(source)), target)
+        needed = rule_prerequisites(os.fsdecode(rule.read_bytes()))
+        outside = [path for path in needed if not path.startswith(f"{self._folder}/")]
+        return cache.remember(key, self._record(target, outside, started))
+
+    def _link(self, flags: tuple[str, ...]) -> Record:
+        cache = self._compiler.cache
+        objects = self._finished_objects()
+        files = [record.files[OUTPUT] for record in objects]
+        libraries = self.sources.libraries
+        key = key_of("link", self._compiler.identity, flags, libraries, files)
+        if not (record := cache.recall(key)):
+            target = self._folder / "linked"
+            started = time.time_ns()
+            inputs = (*(str(cache.path(file)) for file in files), *_library_arguments(libraries), "-lm")
+            trace = self._run(None, (*flags, "-o", str(target), *inputs), target)
+            record = cache.remember(key, self._record(target, _traced(trace, libraries), started))
+        reads = {path: seen for step in (*objects, record) for path, seen in step.reads.items()}
+        return Record(record.files, reads)
+
+    def _finished_objects(self) -> list[Record]:
+        records: list[Record] = []
+        failures: list[Failure] = []
+        for name in sorted(self._objects):
+            try:
+                records.append(self._objects[name].result())
+            except CompilerError as error:
+                failures += error.failures
+        if failures:
+            raise CompilerError(failures)
+        return records
+
+    def _run(self, source: str | None, arguments: Sequence[str], target: Path) -> str:
+        result = self._compiler.toolchain.run(arguments)
+        if result.returncode != 0 or not target.exists():
+            silence = f"the compiler printed nothing, made nothing, and ended with status {result.returncode}"
+            raise CompilerError([Failure(source, result.stdout.replace(f"{self._folder}/", "") or silence)])
+        return result.stdout
+
+    def _record(self, target: Path, reads: Iterable[str], started: int) -> Record:
+        cache = self._compiler.cache
+        return Record({OUTPUT: cache.store(target.read_bytes())}, cache.observe(reads, started))
+
+
+def _library_arguments(libraries: Sequence[str]) -> list[str]:
+    """Each is a name or a path. `-t` has the linker list the files that it found for them."""
+    arguments = [library if os.sep in library else f"-l{library}" for library in libraries]
+    return ["-Wl,-t", *arguments] if libraries else []
+
+
+def _traced(trace: str, libraries: Sequence[str]) -> set[str]:
+    """The files of `libraries` in the linker's list, where an archive's member follows it in brackets."""
+    stems = tuple(os.path.basename(name) if os.sep in name else f"lib{name}." for name in libraries)
+    paths = {line.rpartition("(")[0] if line.endswith(")") else line for line in trace.splitlines()}
+    return {path for path in paths if os.path.basename(path).startswith(stems) and os.path.isfile(path)}
+
+
+def compile_to(
+    output: Path,
+    sources: Sources,
+    isa: InstructionSet,
+    toolchain: Toolchain,
+    *,
+    shared: bool = False,
+    flags: Sequence[str] = (),
+) -> Path:
+    """Builds an executable or a shared library as kernels are built, for any architecture's toolchain.
+
+    `flags` go to both the compiler and the linker.
+    """
+    cache = Cache(cache_folder())
+    with Compiler(toolchain, cache) as compiler:
+        batch = compiler.batch((*KERNEL_FLAGS, *isa.flags, *flags))
+        batch.add(sources)
+        linked = batch.link((*(toolchain.library_flags() if shared else ()), *flags)).result()
+    output.unlink(missing_ok=True)
+    shutil.copyfile(cache.path(linked.files[OUTPUT]), output)
+    output.chmod(0o755)
+    return output

@@ -1,0 +1,137 @@
+"""Putting a package into a folder that may also hold the user's files, an older build, or a damaged one.
+
+A manifest lists what opkiln wrote there. It is extended before anything else changes, so wherever a builder
+is killed, the next one can tell its own files from the user's.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from opkiln.build.cache import Cache, file_digest
+from opkiln.errors import BuildError
+
+MANIFEST = ".opkiln-manifest.json"
+_STAGING = ".opkiln-staging"
+_ENTRY = "__init__.py"
+
+# For each file, the digests that it may have: two, while it is being replaced.
+_Manifest = dict[str, list[str]]
+
+
+def install(files: Mapping[str, str], cache: Cache, folder: Path) -> bool:
+    """Makes `folder` hold `files`, which are digests in `cache`. Returns whether anything had to change."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise BuildError(f"{folder} is not a folder: choose another place for the package")
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        written = _read_manifest(folder)
+        final = {name: [digest] for name, digest in files.items()}
+        changed = [name for name, digest in files.items() if file_digest(folder / name) != digest]
+        if not changed and written == final and not (folder / _STAGING).exists():
+            return False
+        _refuse_to_overwrite(folder, changed, written)
+
+        staging = folder / _STAGING
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            drafts = {name: staging / str(number) for number, name in enumerate(changed)}
+            for name, draft in drafts.items():
+                shutil.copyfile(cache.path(files[name]), draft)
+            either = {name: written.get(name, []) + final.get(name, []) for name in written | final}
+            _write_manifest(folder, either)
+            for name in sorted(changed, key=lambda name: (name == _ENTRY, name.endswith(".py"))):
+                _replace(folder / name, drafts[name])
+            for name in written.keys() - files.keys():
+                _remove_stale(folder, name, written[name])
+            _write_manifest(folder, final)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    return True
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Locks the folder itself: there is no lock file to leave behind, and a killed process lets go."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
+        os.close(descriptor)
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    try:
+        listed = json.loads((folder / MANIFEST).read_bytes())
+        return {name: list(digests) for name, digests in listed.items() if _is_inside(name)}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts
+
+
+def _write_manifest(folder: Path, manifest: _Manifest) -> None:
+    draft = folder / _STAGING / MANIFEST
+    draft.write_text(json.dumps(manifest, indent=1, sort_keys=True) + "\n", encoding="ascii")
+    draft.replace(folder / MANIFEST)
+
+
+def _refuse_to_overwrite(folder: Path, names: Iterable[str], written: _Manifest) -> None:
+    obstacles = set()
+    for name in names:
+        path = folder / name
+        if path.is_symlink() or path.is_dir() or (path.exists() and name not in written):
+            obstacles.add(name)
+        for parent in PurePosixPath(name).parents:
+            if os.path.lexists(folder / parent) and not (folder / parent).is_dir():
+                obstacles.add(str(parent))
+    if obstacles:
+        shown = sorted(obstacles)
+        listing = ", ".join(shown[:5]) + (f" and {len(shown) - 5} more" if len(shown) > 5 else "")
+        raise BuildError(
+            f"{folder} holds {listing}, which opkiln did not write and will not overwrite: "
+            "move what is in the way, or build into another folder"
+        )
+
+
+def _replace(path: Path, draft: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".py":
+        # Python trusts bytecode while the source's size and whole second stay the same.
+        with suppress(FileNotFoundError):
+            before = int(path.stat().st_mtime)
+            if int(draft.stat().st_mtime) == before:
+                os.utime(draft, (before + 1, before + 1))
+        _remove_bytecode(path)
+    draft.replace(path)
+
+
+def _remove_stale(folder: Path, name: str, digests: list[str]) -> None:
+    """A file that someone has edited since is theirs now, and stays."""
+    path = folder / name
+    if path.is_symlink() or file_digest(path) not in digests:
+        return
+    path.unlink()
+    if path.suffix == ".py":
+        _remove_bytecode(path)
+    with suppress(OSError):
+        for parent in PurePosixPath(name).parents[:-1]:
+            (folder / parent).rmdir()
+
+
+def _remove_bytecode(source: Path) -> None:
+    bytecode = source.parent / "__pycache__"
+    with suppress(OSError):
+        for compiled in bytecode.glob(f"{source.stem}.*.pyc"):
+            compiled.unlink()
+        bytecode.rmdir()

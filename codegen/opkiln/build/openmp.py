@@ -1,0 +1,24 @@
+"""Whether a toolchain can build threaded kernels."""
+
+from collections.abc import Callable
+
+from opkiln.build.compiler import Compiler, CompilerError
+from opkiln.emit.sources import Sources
+from opkiln.resources import TEMPLATES
+from opkiln.targets.toolchain import OPENMP_FLAGS
+
+
+def start_probe(compiler: Compiler) -> Callable[[], bool]:
+    """Returns a function that waits for the answer. Only a yes is cached, so a later install is noticed."""
+    batch = compiler.batch(("-fPIC", *OPENMP_FLAGS))
+    batch.add(Sources({"openmp.c": (TEMPLATES / "probes/openmp.c").read_text(encoding="utf-8")}))
+    linked = batch.link((*compiler.toolchain.library_flags(), *OPENMP_FLAGS))
+
+    def has_openmp() -> bool:
+        try:
+            linked.result()
+        except CompilerError:
+            return False
+        return True
+
+    return has_openmp

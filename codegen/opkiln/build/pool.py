@@ -1,0 +1,42 @@
+"""Threads that run the most urgent job first. The jobs wait on compilers, so the GIL is no limit."""
+
+import itertools
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import PriorityQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_Job = tuple[Callable[[], Any], Future[Any]]
+
+
+class PriorityPool:
+    def __init__(self, workers: int) -> None:
+        self._queue: PriorityQueue[tuple[float, int, _Job | None]] = PriorityQueue()
+        self._arrival = itertools.count()
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(workers)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, urgency: float, job: Callable[[], T]) -> Future[T]:
+        """Jobs of equal urgency start in the order in which they came."""
+        future: Future[T] = Future()
+        self._queue.put((-urgency, next(self._arrival), (job, future)))
+        return future
+
+    def close(self) -> None:
+        """Waits for the jobs that have started, and drops the others."""
+        for _ in self._threads:
+            self._queue.put((-math.inf, next(self._arrival), None))
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        while entry := self._queue.get()[2]:
+            job, future = entry
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
