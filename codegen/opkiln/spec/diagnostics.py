@@ -3,10 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+# Of a longer line, a message shows this many characters around the caret.
+_SHOWN = 200
+
 
 @dataclass(frozen=True, order=True)
 class Location:
-    """Lines and columns count from 1. `text` is the whole line, and `width` the length of the caret."""
+    """Lines and columns count from 1. `text` is the whole line, and `width` the length of the caret.
+
+    Line 0 stands for a path as a whole, such as one that does not exist.
+    """
 
     file: str
     line: int
@@ -15,7 +21,20 @@ class Location:
     width: int = 1
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+    def excerpt(self) -> tuple[str, ...]:
+        """The line, and the caret beneath it."""
+        if not self.line:
+            return ()
+        text, start = self.text, self.column - 1
+        if len(text) > _SHOWN:
+            cut = max(start - _SHOWN // 2, 0)
+            text, start = text[cut : cut + _SHOWN], start - cut
+        # Tabs stay tabs in both lines, so that the caret lines up at any tab width.
+        margin = "".join(c if c == "\t" else " " for c in text[:start]).ljust(start)
+        shown = "".join(c if c == "\t" or c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+        return shown, margin + "^" * min(self.width, max(_SHOWN - start, 1))
 
 
 @dataclass(frozen=True, order=True)
@@ -25,8 +44,8 @@ class Diagnostic:
     fix: str
 
     def __str__(self) -> str:
-        caret = " " * (self.location.column - 1) + "^" * self.location.width
-        return f"{self.location}: {self.message}\n    {self.location.text}\n    {caret}\n    fix: {self.fix}"
+        lines = (f"{self.location}: {self.message}", *self.location.excerpt(), f"fix: {self.fix}")
+        return "\n    ".join(lines)
 
 
 class SpecError(Exception):

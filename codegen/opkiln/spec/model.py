@@ -85,7 +85,7 @@ class AttrSpec(Named):
 
 @dataclass(frozen=True)
 class TensorSpec(Named):
-    """An input, workspace or output. It has a `type` or `updates` (an output may have both), or is unreadable.
+    """An input, workspace or output. With neither `type` nor `updates`, it is unreadable.
 
     Only inputs have a `default`, only outputs `updates`, and only workspaces `materialize`.
     """
