@@ -1,7 +1,11 @@
 """Helpers for tests in every area."""
 
+import importlib.util
 import os
 import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -20,3 +24,30 @@ def missing(what):
 def require_tool(name):
     """The path of a program that the test needs."""
     return shutil.which(name) or missing(name)
+
+
+def require_module(name):
+    """Checks that an optional package is installed, without importing it."""
+    return importlib.util.find_spec(name) or missing(name)
+
+
+def run_python(code, *arguments, cwd=None, env=None, command=(sys.executable,)):
+    """What a fresh interpreter prints for `code`. `env` adds to the environment. It must succeed."""
+    result = subprocess.run(
+        [*command, "-c", textwrap.dedent(code), *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
+
+
+def scaling_spec(factor, name="scale"):
+    """The smallest useful op: `factor * x`, for one dtype."""
+    return (
+        f"op: {name}\ninputs:\n  x: float32[N]\noutputs:\n  y: float32[N]\n"
+        f"compute: |\n  y[i] = {factor} * x[i]\n"
+    )
