@@ -1,0 +1,23 @@
+"""The oracle: a program interpreted with NumPy, with a bound on how far a right kernel may differ.
+
+It reads the node classes and nothing else of the compiler, so that the two cannot share a mistake.
+"""
+
+from opkiln.ir.reference.binding import Refused, Scalar, scalar
+from opkiln.ir.reference.machine import Budget, OverBudget, Undecidable
+from opkiln.ir.reference.programs import Expected, Result, evaluate
+from opkiln.ir.reference.values import Array, storage_dtype
+
+__all__ = [
+    "Array",
+    "Budget",
+    "Expected",
+    "OverBudget",
+    "Refused",
+    "Result",
+    "Scalar",
+    "Undecidable",
+    "evaluate",
+    "scalar",
+    "storage_dtype",
+]
