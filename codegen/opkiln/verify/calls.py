@@ -1,0 +1,58 @@
+"""One call of a generated op."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from opkiln.ir.program import Program
+from opkiln.ir.reference import Array, Scalar
+
+
+@dataclass(frozen=True)
+class Case:
+    """`inputs` leaves out the optional ones that are omitted, and `attrs` those left at their defaults."""
+
+    title: str
+    inputs: Mapping[str, Array]
+    attrs: Mapping[str, Scalar]
+
+    def __str__(self) -> str:
+        arguments = [f"{name}{list(array.shape)}" for name, array in self.inputs.items()]
+        arguments += [f"{name}={value}" for name, value in self.attrs.items()]
+        return f"{self.title} ({', '.join(arguments)})"
+
+
+def variant_function(program: Program, package: Any) -> Callable[..., Any]:
+    """The op's function, with the keywords that select this program."""
+    fixed = {port.dtype for port in program.signature.inputs}
+    types = {name: dtype.value for name, dtype in program.types.items() if name not in fixed}
+    return partial(getattr(package, program.signature.name), **types, **program.choices)
+
+
+def omissible_inputs(program: Program) -> list[str]:
+    """The optional inputs, but for those that may be needed to select this program."""
+    signature = program.signature
+    fixed = {port.dtype for port in signature.inputs if port.default is None}
+    updated = updated_inputs(program)
+    return [
+        port.name
+        for port in signature.inputs
+        if port.default is not None and port.name not in updated
+        if port.dtype in fixed or port.dtype not in signature.types
+    ]
+
+
+def updated_inputs(program: Program) -> dict[str, str]:
+    """Each input that is written, and the output that it then holds."""
+    return {port.updates: port.name for port in program.signature.outputs if port.updates}
+
+
+def named_outputs(program: Program, returned: Any) -> dict[str, Any]:
+    names = [port.name for port in program.signature.outputs]
+    return dict(zip(names, returned if len(names) > 1 else [returned], strict=True))
+
+
+def runs_passthrough(program: Program) -> bool:
+    """Such a kernel checks no subscript, and sums in whatever order its author chose."""
+    return any(body.language == "c" for body in program.passthrough)

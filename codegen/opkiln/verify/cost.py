@@ -1,0 +1,88 @@
+"""Counting a program's operations without running it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select
+from opkiln.ir.program import Program
+from opkiln.ir.reference import Scalar, scalar
+from opkiln.ir.reference.binding import shape_of
+from opkiln.ir.reference.independence import own_expressions
+from opkiln.ir.statements import Break, Define, For, If, Loop, Step
+from opkiln.ir.traverse import children, clause_parts, free_vars, loads
+
+_GUESSED_TRIPS = 16
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`flops` counts each float primitive and each reduced float term as one; it is None if data decides."""
+
+    terms: float
+    flops: float | None
+
+
+def cost(program: Program, scalars: Mapping[str, Scalar]) -> Cost:
+    counter = _Counter(scalars)
+    for statement in program.statements:
+        if isinstance(statement, Define):
+            shape = shape_of(program.tensors[statement.target].shape, scalars)
+            counter.typical.update({i.name: n // 2 for i, n in zip(statement.indices, shape, strict=True)})
+            counter.terms += math.prod(shape)
+            counter.expression(statement.value, math.prod(shape))
+        elif isinstance(statement, Loop):
+            counter.steps(statement.body, 1)
+    return Cost(counter.terms, counter.flops if program.statements and counter.certain else None)
+
+
+class _Counter:
+    """A range that depends on an outer index is measured at that index's middle. Branches count half."""
+
+    def __init__(self, scalars: Mapping[str, Scalar]) -> None:
+        self.typical = dict(scalars)
+        self.terms = 0.0
+        self.flops = 0.0
+        self.certain = True
+
+    def expression(self, expr: Expr, times: float) -> None:
+        if isinstance(expr, Reduce):
+            for span in expr.ranges:
+                times = self._enter(span, times)
+            self.flops += times * expr.value.dtype.is_float
+            self.expression(expr.value, times)
+        elif isinstance(expr, Select):
+            self.expression(expr.condition, times)
+            self.expression(expr.then, times / 2)
+            self.expression(expr.otherwise, times / 2)
+        else:
+            # Float arithmetic on attrs and literals alone is done once.
+            if isinstance(expr, Apply) and expr.operands[0].dtype.is_float and not self._is_known(expr):
+                self.flops += times
+            for child in children(expr):
+                self.expression(child, times)
+
+    def steps(self, steps: Sequence[Step], times: float) -> None:
+        for step in steps:
+            for expr in own_expressions(step):
+                self.expression(expr, times)
+            if isinstance(step, For):
+                self.steps(step.body, self._enter(step.range, times))
+            elif isinstance(step, If):
+                self.steps(step.then + step.otherwise, times / 2)
+            elif isinstance(step, Break):
+                self.certain = False
+
+    def _is_known(self, expr: Expr) -> bool:
+        return not any(loads(expr)) and all(var.name in self.typical for var in free_vars(expr))
+
+    def _enter(self, span: Range, times: float) -> float:
+        trips = _GUESSED_TRIPS
+        if all(map(self._is_known, clause_parts(span))):
+            start, stop, step = (int(scalar(part, self.typical)) for part in clause_parts(span))
+            trips = len(range(start, stop, step or 1))
+            self.typical[span.var.name] = (start + stop) // 2
+        else:
+            self.certain = False
+        self.terms += times * trips
+        return times * trips

@@ -1,0 +1,218 @@
+"""Cases that an op accepts, and what the reference makes of them."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from opkiln.ir.expressions import BATCH_SIZE
+from opkiln.ir.program import Example, Program
+from opkiln.ir.reference import Budget, OverBudget, Refused, Result, Scalar, Undecidable, evaluate
+from opkiln.verify.calls import Case, omissible_inputs, runs_passthrough
+from opkiln.verify.cost import cost
+from opkiln.verify.examples import run_time_attrs
+from opkiln.verify.inputs import Inputs
+from opkiln.verify.sizes import Sizing, drawn_attrs, fit, free_sizes
+
+THREADED_WORK = 300_000
+PASSTHROUGH_SLACK = 16.0
+
+_BUDGET = Budget(terms=4_200_000, steps=40_000)
+_EXAMPLE_BUDGET = Budget(terms=30_000_000, steps=400_000)
+_TAILS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+_MODEST = 20_000  # the product of an everyday case's sizes
+_INFORMATIVE = 0.9
+_ATTEMPTS = 4
+_FILL_ATTEMPTS = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    outcome: Result | IndexError | ValueError
+
+
+class Trials:
+    """Draws one variant's cases. `obstacle` is the latest reason that a draw was of no use."""
+
+    def __init__(self, program: Program, examples: Sequence[Example], random: Random) -> None:
+        self.program = program
+        self.inputs = Inputs(program, examples, random)
+        self.obstacle = ""
+        self._random = random
+        self._sizes = free_sizes(program)
+        # Attrs that only an example knows good values for.
+        required = {attr.var.name for attr in program.signature.attrs if attr.default is None}
+        self._hints = {
+            name: value
+            for example in reversed(examples)
+            for name, value in run_time_attrs(example, program).items()
+            if name in required and name not in self._sizes
+        }
+
+    def judge(self, case: Case, budget: Budget = _EXAMPLE_BUDGET) -> Trial | None:
+        """None where the reference cannot tell, or where the case is unsafe to run."""
+        trusting = runs_passthrough(self.program)
+        try:
+            slack = PASSTHROUGH_SLACK if trusting else 1.0
+            return Trial(case, evaluate(self.program, case.inputs, case.attrs, budget=budget, slack=slack))
+        except OverBudget:
+            self.obstacle = "the reference ran out of its budget"
+        except Undecidable as doubt:
+            self.obstacle = f"a near-tie decides {doubt}"
+        except (IndexError, ValueError) as error:
+            self.obstacle = str(error)
+            if isinstance(error, Refused) or not trusting:
+                return Trial(case, error)
+        return None
+
+    def calibrate(self) -> None:
+        """Finds how to fill each input so that the op neither refuses it nor answers with NaN."""
+        inputs = self.inputs
+        first = dict(inputs.fills)
+        best, best_score = first, -1.0
+        for attempt in range(_FILL_ATTEMPTS):
+            inputs.fills = {
+                name: options[attempt] if attempt < 3 else self._random.choice(options)
+                for name, options in inputs.options.items()
+            }
+            if (score := self._score()) > best_score:
+                best, best_score = inputs.fills, score
+            if score >= _INFORMATIVE:
+                break
+        # Only some of the inputs needed the milder fill.
+        for name in [name for name in first if best[name] is not first[name]]:
+            inputs.fills = {**best, name: first[name]}
+            if min(self._score(), self._score()) >= min(best_score, _INFORMATIVE):
+                best = inputs.fills
+        inputs.fills = best
+
+    def everyday(self) -> Iterator[Trial]:
+        """Tiny, empty, awkward and long shapes; then extreme values and bad indices."""
+        yield from self._tries("all sizes 1", dict.fromkeys(self._sizes, 1))
+        yield from self._tries("tiny", self._between(1, 3), vary=True)
+        for name in self._some_sizes(4):
+            yield from self._tries("empty", {**self._between(2, 9), name: 0}, pinned=[name])
+        for turn, tail in enumerate(self._random.sample(_TAILS, len(_TAILS))):
+            favoured = self._sizes[turn % len(self._sizes) :][:1] if self._sizes else []
+            yield from self._tries(
+                "awkward", self._awkward(dict.fromkeys(favoured, tail)), vary=turn % 2 == 1
+            )
+        for name in self._some_sizes(4):
+            yield from self._tries("long", self._awkward({name: self._random.randint(260, 1100)}))
+        for _ in range(2):
+            yield from self._hostile()
+
+    def large(self, hint: dict[str, Scalar]) -> Iterator[Trial]:
+        """Grows one size at a time until the work is worth threads. `hint` remembers the sizes reached."""
+        if hint and (trial := self._grown(hint)):
+            yield trial
+            return
+        chosen, best = self._complete(self._between(3, 6), vary=False), None
+        appetite = {name: self._random.uniform(0.2, 1) for name in self._sizes}
+        work = 0.0
+        while appetite and work < THREADED_WORK:
+            [name] = self._random.choices(list(appetite), list(appetite.values()))
+            factor = min(self._random.uniform(2.5, 5), max(1.2 * THREADED_WORK / max(work, 1), 1.5))
+            wish = {**chosen, name: int(chosen[name] * factor) | 1}
+            trial = self._grown(wish) or self._grown(wish)
+            if trial is None or wish[name] <= chosen[name]:
+                del appetite[name]
+            if trial is not None and isinstance(trial.outcome, Result):
+                if trial.outcome.work <= work and name in appetite:  # such as the rows of a table
+                    appetite[name] /= 2
+                chosen, best, work = wish, trial, trial.outcome.work
+        if best is not None:
+            hint.update(chosen)
+            yield best
+
+    def sized(self, example: Example) -> Sizing | None:
+        """The sizes of an example that gives no inputs."""
+        given: dict[str, Scalar] = {k: v for k, v in example.sizes.items() if k in self._sizes}
+        given |= run_time_attrs(example, self.program)
+        if example.batch is not None:
+            given[BATCH_SIZE.name] = math.prod(example.batch)
+        wish = self._complete(self._between(5, 9), vary=False) | given
+        return fit(self.program, wish, self._random, pinned=given, batch=example.batch)
+
+    def affords(self, sizing: Sizing) -> bool:
+        return sizing.largest_tensor(self.program) <= _BUDGET.terms and (
+            cost(self.program, sizing.scalars).terms <= _EXAMPLE_BUDGET.terms
+        )
+
+    def case(self, title: str, sizing: Sizing, vary: bool = False) -> Case:
+        omitted = [name for name in omissible_inputs(self.program) if vary and self._random.random() < 0.6]
+        return Case(title, self.inputs.draw(sizing, omitted, broadcast=vary), sizing.attrs(self.program))
+
+    def fit(
+        self, wish: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
+    ) -> Sizing | None:
+        sizing = fit(self.program, self._complete(wish, vary), self._random, pinned=pinned)
+        if sizing is None:
+            self.obstacle = "no sizes were found that meet the shapes and `requires`"
+        return sizing
+
+    def _complete(self, sizes: Mapping[str, Scalar], vary: bool) -> dict[str, Scalar]:
+        return {**drawn_attrs(self.program, self._random, vary), **self._hints, **sizes}
+
+    def _between(self, low: int, high: int) -> dict[str, Scalar]:
+        return {name: self._random.randint(low, high) for name in self._sizes}
+
+    def _some_sizes(self, most: int) -> list[str]:
+        return self._random.sample(self._sizes, min(most, len(self._sizes)))
+
+    def _awkward(self, given: Mapping[str, int]) -> dict[str, Scalar]:
+        others = {name: self._random.choice(_TAILS) for name in self._sizes if name not in given}
+        while math.prod([*others.values(), *given.values()]) > _MODEST and max(others.values()) > 2:
+            name = self._random.choice([name for name, size in others.items() if size > 2])
+            others[name] = self._random.randint(2, min(others[name] - 1, 6))
+        return {**others, **given}
+
+    def _tries(
+        self, title: str, wish: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
+    ) -> Iterator[Trial]:
+        """Draws until one succeeds. Those that fail are trials too: the kernel must refuse them."""
+        for attempt in range(_ATTEMPTS):
+            sizing = self.fit(wish, pinned, vary and attempt < _ATTEMPTS - 1)
+            if sizing is None or not self.affords(sizing):
+                continue
+            trial = self.judge(self.case(title, sizing, vary), _BUDGET)
+            if trial is not None:
+                yield trial
+            if trial is None or isinstance(trial.outcome, Result):
+                return
+
+    def _hostile(self) -> Iterator[Trial]:
+        if (sizing := self.fit(self._awkward({}))) is None:
+            return
+        usual = self.case("", sizing)
+        variations = {"strides of 0": self.inputs.with_repeats(usual.inputs)}
+        if not runs_passthrough(self.program):
+            variations["extreme values"] = self.inputs.with_extremes(usual.inputs)
+            variations["a bad index"] = self.inputs.with_bad_index(usual.inputs, sizing) or {}
+        for title, inputs in variations.items():
+            if inputs and (trial := self.judge(Case(title, inputs, usual.attrs), _BUDGET)):
+                yield trial
+
+    def _grown(self, wish: dict[str, Scalar]) -> Trial | None:
+        """A trial that succeeds. `wish` is updated to the sizes that it has."""
+        sizing = self.fit(wish)
+        if sizing is None or not self.affords(sizing):
+            return None
+        trial = self.judge(self.case("large", sizing), _BUDGET)
+        if trial is None or not isinstance(trial.outcome, Result):
+            return None
+        wish.update(sizing.chosen)
+        return trial
+
+    def _score(self) -> float:
+        """The share of the least informative output that is a number; -1 for a failure."""
+        sizing = self.fit(self._between(5, 9))
+        trial = self.judge(self.case("", sizing), _BUDGET) if sizing else None
+        if trial is None or not isinstance(trial.outcome, Result):
+            return -1.0
+        outputs = [output for output in trial.outcome.outputs.values() if output.value.size]
+        shares = (np.mean(np.isfinite(o.error) & (o.value == o.value)) for o in outputs)
+        return float(min(shares, default=0.0))
