@@ -73,6 +73,9 @@ class Apply:
             return DType.BOOL
         return DType.FLOAT32 if self.function == RANDOM else self.operands[0].dtype
 
+    def with_operands(self, operands: tuple[Expr, ...]) -> Apply:
+        return Apply(self.function, operands)
+
 
 @dataclass(frozen=True)
 class Cast:

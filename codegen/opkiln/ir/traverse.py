@@ -1,8 +1,10 @@
-"""Walking and rewriting expressions."""
+"""Walking and rewriting expressions and statements."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Load, Range, Reduce, Select, Var
+from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 
 Rewrite = Callable[[Expr], Expr]
 
@@ -40,7 +42,7 @@ def map_children(expr: Expr, rewrite: Rewrite) -> Expr:
         case Load():
             return Load(expr.tensor, tuple(map(rewrite, expr.indices)), expr.dtype, expr.location)
         case Apply():
-            return Apply(expr.function, tuple(map(rewrite, expr.operands)))
+            return expr.with_operands(tuple(map(rewrite, expr.operands)))
         case Cast():
             return Cast(rewrite(expr.value), expr.dtype)
         case Select():
@@ -50,6 +52,15 @@ def map_children(expr: Expr, rewrite: Rewrite) -> Expr:
         case Reduce():
             clauses = (map_range(c, rewrite) if isinstance(c, Range) else rewrite(c) for c in expr.clauses)
             return Reduce(expr.reducer, tuple(clauses), rewrite(expr.value))
+
+
+def transform(expr: Expr, rewrite: Rewrite) -> Expr:
+    """Rewrites every subexpression, children first."""
+    return rewrite(map_children(expr, lambda child: transform(child, rewrite)))
+
+
+def replace_all(expr: Expr, old: Expr, new: Expr) -> Expr:
+    return new if expr == old else map_children(expr, lambda child: replace_all(child, old, new))
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
@@ -63,6 +74,20 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 def loads(expr: Expr) -> Iterator[Load]:
     return (node for node in walk(expr) if isinstance(node, Load))
+
+
+def reductions(expr: Expr) -> Iterator[Reduce]:
+    return (node for node in walk(expr) if isinstance(node, Reduce))
+
+
+def unconditional(expr: Expr) -> Iterator[Expr]:
+    """The subexpressions that are evaluated exactly once whenever `expr` is."""
+    yield expr
+    if isinstance(expr, Select):
+        yield from unconditional(expr.condition)
+    elif not isinstance(expr, Reduce):
+        for child in children(expr):
+            yield from unconditional(child)
 
 
 def free_vars(expr: Expr) -> set[Var]:
@@ -83,3 +108,64 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     if isinstance(expr, Var):
         return values.get(expr, expr)
     return map_children(expr, lambda child: substitute(child, values))
+
+
+def step_expressions(step: Step) -> tuple[Expr, ...]:
+    """Those of the step itself, without those of the steps inside it."""
+    match step:
+        case Assign():
+            return (step.value,)
+        case Store():
+            return (*step.indices, step.value)
+        case For():
+            return clause_parts(step.range)
+        case If():
+            return (step.condition,)
+        case Break():
+            return ()
+
+
+def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, For):
+            yield from walk_steps(step.body)
+        elif isinstance(step, If):
+            yield from walk_steps(step.then + step.otherwise)
+
+
+def map_steps(steps: Iterable[Step], rewrite: Rewrite) -> tuple[Step, ...]:
+    def mapped(step: Step) -> Step:
+        match step:
+            case Assign():
+                return Assign(step.var, rewrite(step.value))
+            case Store():
+                return replace(step, indices=tuple(map(rewrite, step.indices)), value=rewrite(step.value))
+            case For():
+                return For(map_range(step.range, rewrite), map_steps(step.body, rewrite))
+            case If():
+                branches = map_steps(step.then, rewrite), map_steps(step.otherwise, rewrite)
+                return If(rewrite(step.condition), *branches)
+            case Break():
+                return step
+
+    return tuple(map(mapped, steps))
+
+
+def statement_expressions(statement: Define | Loop) -> list[Expr]:
+    if isinstance(statement, Define):
+        return [statement.value]
+    return [expr for step in walk_steps(statement.body) for expr in step_expressions(step)]
+
+
+def map_statement(statement: Define | Loop, rewrite: Rewrite) -> Define | Loop:
+    if isinstance(statement, Define):
+        return replace(statement, value=rewrite(statement.value))
+    return replace(statement, body=map_steps(statement.body, rewrite))
+
+
+def tensors_read(statement: Define | Loop) -> set[str]:
+    read = {load.tensor for expr in statement_expressions(statement) for load in loads(expr)}
+    if isinstance(statement, Loop):
+        read.update(carried.initial for carried in statement.carried if carried.initial)
+    return read

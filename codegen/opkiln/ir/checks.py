@@ -1,0 +1,58 @@
+"""Conditions that a kernel tests while it runs, and what it says when one fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from opkiln.ir.expressions import Apply, Expr, Range
+from opkiln.ir.traverse import walk
+
+
+class Error(StrEnum):
+    INDEX = "index"
+    VALUE = "value"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`message` has a `{}` for each of `values`."""
+
+    error: Error
+    message: str
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A statement that fails the call unless `condition` holds at every position of `ranges`."""
+
+    condition: Expr
+    failure: Failure
+    ranges: tuple[Range, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checked(Apply):
+    """The first operand, after a test that it is at least 0 and less than the second.
+
+    `message` has a `{}` for each operand.
+    """
+
+    message: str
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Checked:
+        return Checked(self.function, operands, self.message)
+
+
+def checked(index: Expr, limit: Expr, message: str) -> Checked:
+    return Checked("checked", (index, limit), message)
+
+
+def has_checks(expr: Expr) -> bool:
+    return any(isinstance(node, Checked) for node in walk(expr))
+
+
+def verbatim(text: str) -> str:
+    """Users' text as part of a message."""
+    return " ".join(text.split()).replace("{", "{{").replace("}", "}}")

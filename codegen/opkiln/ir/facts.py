@@ -1,0 +1,207 @@
+"""What is known about integers at one place in a program, and what follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import conjuncts, negation
+from opkiln.ir.expressions import Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
+from opkiln.ir.program import DerivedSize, Program
+from opkiln.ir.traverse import free_vars, substitute, walk
+from opkiln.spec.dtypes import DType
+
+# The variables that a proof did arithmetic on. It holds as long as that arithmetic does not overflow.
+Proof = frozenset[Var]
+
+_MAX_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`known` are polynomials that are at least 0. They mention only `order`: symbols, then indices."""
+
+    order: Mapping[Var, int]
+    symbols: frozenset[Var]
+    known: tuple[Polynomial, ...] = ()
+
+    @staticmethod
+    def of(program: Program) -> Facts:
+        signature = program.signature
+        sizes = [Var(name) for name in signature.sizes]
+        symbols = [attr.var for attr in signature.attrs] + sizes
+        ranks = {var: rank for rank, var in enumerate(symbols)}
+        facts = Facts(ranks, frozenset(symbols), tuple(map(Polynomial.of, sizes)))
+        for size in signature.bindings:
+            if isinstance(size, DerivedSize):
+                facts = facts.assuming(Apply("eq", (Var(size.name), size.value)))
+        chosen = {Var(name): Const(n, DType.INT64) for name, n in program.choices.items() if isinstance(n, int)}
+        for requirement in signature.requirements:
+            facts = facts.assuming(substitute(requirement.condition, chosen))
+        return facts
+
+    def is_static(self, expr: Expr) -> bool:
+        """Whether sizes, attrs and indices decide it, and data does not."""
+        has_data = any(isinstance(node, Load | Reduce) for node in walk(expr))
+        return not has_data and free_vars(expr) <= self.order.keys()
+
+    def is_symbolic(self, expr: Expr) -> bool:
+        """Whether it has one value for the whole call, known before any tensor is read."""
+        return self.is_static(expr) and free_vars(expr) <= self.symbols
+
+    def within(self, *spans: Range) -> Facts:
+        facts = self
+        for span in spans:
+            facts = facts._within(span)
+        return facts
+
+    def assuming(self, *conditions: Expr) -> Facts:
+        parts = (part for condition in conditions for part in _guaranteed(condition))
+        return self._with(slack for part in parts for slack in slacks(part))
+
+    def denying(self, condition: Expr) -> Facts:
+        # A `!=` says nothing by itself, but beside a bound it is strict: `i != 0` means `i >= 1`.
+        facts = self.assuming(negation(condition))
+        match condition:
+            case Apply("eq", (a, b)) if a.dtype is DType.INT64:
+                gaps = (Polynomial.of(a) - b, Polynomial.of(b) - a)
+                return facts._with(gap - 1 for gap in gaps if self.proves(gap))
+        return facts
+
+    def proves(self, claim: Polynomial) -> bool:
+        return self.prove(claim) is not None
+
+    def prove(self, claim: Polynomial) -> Proof | None:
+        """Tries to show that `claim >= 0`."""
+        return _Search().prove(self, claim)
+
+    def proves_inside(self, index: Expr, size: Expr) -> bool:
+        return self.proves(Polynomial.of(index)) and self.proves(Polynomial.of(size) - index - 1)
+
+    def rank(self, atom: Expr) -> tuple[int, int]:
+        """Inner indices outrank outer ones, and an expression outranks its parts."""
+        latest = max((self.order.get(var, len(self.order)) for var in free_vars(atom)), default=-1)
+        return latest, sum(1 for _ in walk(atom))
+
+    def bounds_on(self, atom: Expr) -> Iterator[Polynomial]:
+        """The facts in which `atom` is the latest thing, newest first."""
+        for fact in reversed(self.known):
+            if atom in fact.atoms and max(map(self.rank, fact.atoms)) == self.rank(atom):
+                yield fact
+
+    def _within(self, span: Range) -> Facts:
+        if not self.is_static(span.start) or not self.is_static(span.stop):
+            return self
+        var, start, stop = (Polynomial.of(part) for part in (span.var, span.start, span.stop))
+        if self.proves(Polynomial.of(span.step)):
+            bounds = [var - start, stop - var - 1, stop - start - 1]
+        elif self.proves(-Polynomial.of(span.step)):
+            bounds = [start - var, var - stop - 1, start - stop - 1]
+        else:
+            return self
+        return replace(self, order={**self.order, span.var: len(self.order)})._with(bounds)
+
+    def _with(self, facts: Iterable[Polynomial]) -> Facts:
+        useful = (fact for fact in facts if fact.atoms and all(map(self.is_static, fact.atoms)))
+        return replace(self, known=(*self.known, *useful))
+
+
+def slacks(condition: Expr) -> tuple[Polynomial, ...]:
+    """An int64 comparison as polynomials that are at least 0 exactly when it holds."""
+    match condition:
+        case Apply(function, (a, b)) if a.dtype is DType.INT64 and condition.dtype is DType.BOOL:
+            gap = Polynomial.of(b) - a
+            by_function = {"lt": (gap - 1,), "le": (gap,), "gt": (-gap - 1,), "ge": (-gap,), "eq": (gap, -gap)}
+            return by_function.get(function, ())
+    return ()
+
+
+def _guaranteed(condition: Expr) -> Iterator[Expr]:
+    for part in conjuncts(condition):
+        match part:
+            case Select(first, second, Const(False)):
+                yield from (*_guaranteed(first), *_guaranteed(second))
+            case Apply("not", (Apply("not" | "or" | "lt" | "le" | "gt" | "ge" | "ne") as inner,)):
+                yield from conjuncts(negation(inner))
+            case _:
+                yield part
+
+
+class _Search:
+    """Eliminates the latest atom of a claim with one of its bounds, until a constant is left."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+
+    def prove(self, facts: Facts, claim: Polynomial) -> Proof | None:
+        if claim.constant is not None:
+            return frozenset() if claim.constant >= 0 else None
+        self._steps += 1
+        atom = max(claim.atoms, key=facts.rank)
+        parts = claim.split(atom)
+        if parts is None or self._steps > _MAX_STEPS:
+            return None
+        used = frozenset(atom for atom in claim.atoms if isinstance(atom, Var))
+        for obligations in self._routes(facts, claim, atom, factor=parts[0]):
+            if (proof := self._prove_all(obligations)) is not None:
+                return used | proof
+        return None
+
+    def _prove_all(self, obligations: list[tuple[Facts, Polynomial]]) -> Proof | None:
+        used: Proof = frozenset()
+        for facts, claim in obligations:
+            if (proof := self.prove(facts, claim)) is None:
+                return None
+            used |= proof
+        return used
+
+    def _routes(
+        self, facts: Facts, claim: Polynomial, atom: Expr, factor: Polynomial
+    ) -> Iterator[list[tuple[Facts, Polynomial]]]:
+        """Lists of simpler claims, any one of which implies `claim`."""
+        known: list[tuple[Polynomial, list[Polynomial]]] = [(fact, []) for fact in facts.bounds_on(atom)]
+        for bound, provisos in known + _meaning(atom):
+            parts = bound.split(atom)
+            if parts is None or not all(part == atom or facts.is_static(part) for part in bound.atoms):
+                continue
+            weight = parts[0]
+            if weight == factor:
+                rest = [claim - bound]
+            elif weight.constant is not None:
+                multiplier = factor if weight.constant > 0 else -factor
+                rest = [multiplier, claim * abs(weight.constant) - bound * multiplier]
+            else:
+                continue
+            yield [(facts, obligation) for obligation in rest + provisos]
+        if cases := _cases(facts, atom):
+            yield [(where, claim.replace({atom: Polynomial.of(value)})) for where, value in cases]
+
+
+def _meaning(atom: Expr) -> list[tuple[Polynomial, list[Polynomial]]]:
+    """Bounds that hold because of what `atom` is, each with the claims that it needs."""
+    value = Polynomial.of(atom)
+    match atom:
+        case Apply("floordiv", (a, b)):
+            remainder, positive = Polynomial.of(a) - value * b, Polynomial.of(b) - 1
+            natural = [Polynomial.of(a), Polynomial.of(b)]
+            return [(value, natural), (remainder, [positive]), (positive - remainder, [positive])]
+        case Apply("mod", (_, b)):
+            positive = Polynomial.of(b) - 1
+            return [(value, [Polynomial.of(b)]), (positive - value, [positive])]
+        case Apply("min", operands):
+            return [(Polynomial.of(operand) - value, []) for operand in operands]
+        case Apply("max", operands):
+            return [(value - operand, []) for operand in operands]
+        case Cast(inner) if not inner.dtype.is_float and inner.dtype.bytes < 8:
+            return [(value - int(inner.dtype.lowest), []), (-value + int(inner.dtype.highest), [])]
+    return []
+
+
+def _cases(facts: Facts, atom: Expr) -> list[tuple[Facts, Expr]]:
+    match atom:
+        case Apply("min" | "max", operands):
+            return [(facts, operand) for operand in operands]
+        case Select(condition, then, otherwise):
+            return [(facts.assuming(condition), then), (facts.denying(condition), otherwise)]
+    return []
