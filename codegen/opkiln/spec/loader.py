@@ -13,7 +13,7 @@ from opkiln.spec.limits import MAX_CHARACTERS, MAX_NESTING, MAX_VALUES
 from opkiln.spec.scalars import CoreResolver
 from opkiln.spec.source import SourceFile, refusal
 from opkiln.spec.suggest import spelling_fix
-from opkiln.spec.syntax import explain_syntax_error
+from opkiln.spec.syntax import explain_syntax_error, too_deep
 from opkiln.spec.tree import Node, TreeBuilder
 
 # Only the parser's events are used: the C composer recurses with no limit.
@@ -84,16 +84,18 @@ class _BoundedComposer(Composer, CoreResolver):
         self.values += extent.values
         self.characters += extent.characters
         self.deepest = max(self.deepest, self.depth + extent.depth)
+        mark = event.start_mark
         if self.deepest > MAX_NESTING:
-            message = f"values are nested deeper than the limit of {MAX_NESTING} levels"
-            fix = "flatten them, or close a bracket that was left open"
-        elif self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
+            raise SpecError([too_deep(self.source.at(mark.line, mark.column))])
+        if self.is_spent:
             limit = f"{MAX_VALUES:,} values" if self.values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"
             message = f"with its aliases expanded, this file passes the limit of {limit}"
             fix = "use fewer aliases, split the file, or give large examples as `sizes`"
-        else:
-            return
-        raise refusal(self.source.at(event.start_mark.line, event.start_mark.column), message, fix)
+            raise refusal(self.source.at(mark.line, mark.column), message, fix)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.values > MAX_VALUES or self.characters > MAX_CHARACTERS
 
 
 def load_documents(source: SourceFile, diagnostics: list[Diagnostic]) -> list[Node]:
@@ -112,7 +114,7 @@ def load_documents(source: SourceFile, diagnostics: list[Diagnostic]) -> list[No
             row = _next_document(source, max(row + 1, error.problem_mark.line if error.problem_mark else 0))
         except SpecError as error:
             diagnostics.extend(error.diagnostics)
-            if composer.values > MAX_VALUES or composer.characters > MAX_CHARACTERS:
+            if composer.is_spent:
                 break
             row = _next_document(source, error.diagnostics[0].location.line)
     return [document for document in documents if document.value is not None]

@@ -78,7 +78,7 @@ def unknown_key(
     child: Node, parent: Node, meant: str | None, known: list[str], error: ValidationError
 ) -> Diagnostic:
     key = child.key.spelling if child.key else ""
-    if child.key and (pasted := _starts_with_odd_space(child.key)):
+    if pasted := odd_space(child.source, child.key_location.line - 1):
         return pasted
     if ":" in key:
         return missing_space(shorten(key.partition(":")[0]), child.key_location)
@@ -95,12 +95,6 @@ def unknown_key(
     return Diagnostic(child.key_location, f"unknown key `{shorten(key)}`", fix)
 
 
-def _starts_with_odd_space(key: Node) -> Diagnostic | None:
-    if not key.style and re.match(r"[^\S \t]", key.spelling):
-        return odd_space(key.source.at(*key.start))
-    return None
-
-
 def missing_key(node: Node, subject: str, key: str, fix: str) -> Diagnostic:
     if subject:
         return Diagnostic(node.key_location, f"`{subject}` has no `{key}`", fix)
@@ -110,6 +104,8 @@ def missing_key(node: Node, subject: str, key: str, fix: str) -> Diagnostic:
 def invalid_name(child: Node, error: ValidationError) -> Diagnostic:
     rule: Any = error.schema
     name = shorten(str(error.instance))
+    if pasted := odd_space(child.source, child.key_location.line - 1):
+        return pasted
     if error.validator == "maxLength":
         return Diagnostic(child.key_location, _too_long(name, rule), "shorten it")
     if ":" in name:
@@ -171,6 +167,8 @@ def _wrong_type(node: Node, subject: str, rule: Any) -> Diagnostic:
     if rule.get("title") == "code" and key in BODY_KEYS and (node.children or _only_comments(node)):
         return body_without_bar(key, node.key_location)
     types = [rule["type"]] if isinstance(rule["type"], str) else rule["type"]
+    if not node.style and (pasted := odd_space(node.source, node.start[0])):
+        return pasted
     if "object" in types and not node.style and (found := re.match(r"(\w+):\S", node.spelling)):
         return missing_space(found[1], node.location)
     if node.value is None and not node.spelling:

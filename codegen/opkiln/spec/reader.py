@@ -59,7 +59,7 @@ def _not_an_op(document: Node) -> Diagnostic | None:
         message = f"a spec must be a mapping with an `op` key, not {document.describe()}"
         return Diagnostic(document.location, message, fix or _START_AN_OP)
     if not document.has("op") and not document.has("graph") and not _has_op_keys(document):
-        fix = f"move the file out of the spec folder, or {_START_AN_OP}"
+        fix = "move the file out of the spec folder, or start it with `op: my_op`"
         return Diagnostic(document.location, "this document is not a spec: it has no `op` key", fix)
     version = document.get("version")
     if version and isinstance(version.value, int | float) and version.value > VERSION:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import yaml
 
 from opkiln.spec.diagnostics import Diagnostic, Location
+from opkiln.spec.limits import MAX_NESTING
 from opkiln.spec.source import SourceFile
 
 BODY_KEYS = ("compute", "function", "preamble")
@@ -16,6 +17,7 @@ BODY_KEYS = ("compute", "function", "preamble")
 _KEY = re.compile(r"(?P<margin> *(?:- +)*)(?P<key>[\w.]+) *:(?: +|$)(?P<rest>.*)")
 _SUBSCRIPTED = re.compile(r"(?:[\[{,]|: ) *([\w(][^\[\]{},:'\"]{0,80}\[[^\[\]]{0,200}\][^\[\]{},:'\"]{0,80})")
 _NO_SPACE = re.compile(r" *(?:- +)?([A-Za-z_]\w*):(?=\S)")
+_ODD_SPACE = re.compile(r" *(?:-|(?:- +)?\w+:)?([^\S \t])")
 _UNQUOTED = re.compile(r"[^\s\"'\[{|>&#]")
 
 
@@ -27,8 +29,16 @@ def body_without_bar(key: str, location: Location) -> Diagnostic:
     )
 
 
+def too_deep(location: Location) -> Diagnostic:
+    message = f"values are nested deeper than the limit of {MAX_NESTING} levels"
+    return Diagnostic(location, message, "flatten them, or close a bracket that was left open")
+
+
 def explain_syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic:
-    for explain in (_tab, _odd_space, _body, _unquoted_brackets, _unclosed, _missing_space, _unquoted_text):
+    if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and has a limit of its own.
+        return too_deep(source.at(*_position(source, error)))
+    characters = (_tab, _odd_space, _code_fence)
+    for explain in (*characters, _body, _unquoted_brackets, _unclosed, _missing_space, _unquoted_text):
         if diagnostic := explain(source, error):
             return diagnostic
     if "block" in (error.context or "") or "mapping values" in (error.problem or ""):
@@ -67,16 +77,28 @@ def _tab(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
 
 def _odd_space(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
     row, _ = _position(source, error)
-    if found := re.match(r"(?: *| *-| *\w+:)([^\S \t])", source.line(row)):
-        return odd_space(source.at(row, found.start(1)))
+    for candidate in (row, next(_rows_above(source, row), row)):
+        if diagnostic := odd_space(source, candidate):
+            return diagnostic
     return None
 
 
-def odd_space(location: Location) -> Diagnostic:
+def odd_space(source: SourceFile, row: int) -> Diagnostic | None:
     """Text pasted from a web page or a word processor has no-break spaces."""
-    code = ord(location.text[location.column - 1])
-    message = f"U+{code:04X} looks like a space, but YAML does not read it as one"
-    return Diagnostic(location, message, "replace each one in this file with an ordinary space")
+    found = _ODD_SPACE.match(source.line(row))
+    if not found:
+        return None
+    message = f"U+{ord(found[1]):04X} looks like a space, but YAML does not read it as one"
+    fix = "replace each one in this file with an ordinary space"
+    return Diagnostic(source.at(row, found.start(1)), message, fix)
+
+
+def _code_fence(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
+    row, _ = _position(source, error)
+    if not source.line(row).startswith("```"):
+        return None
+    fix = "delete the lines that start with ```"
+    return Diagnostic(source.at(row, 0, 3), "this is a Markdown code fence, not YAML", fix)
 
 
 def _body(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
@@ -108,10 +130,10 @@ def _body(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
 def _unquoted_brackets(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnostic | None:
     row, column = _position(source, error)
     line = source.line(row)
-    if "flow" not in (error.context or "") or line[column : column + 1] != "[":
-        return None
     for found in _SUBSCRIPTED.finditer("," + line):  # The comma opens a line that continues a collection.
-        if found.start(1) <= column < found.end(1):
+        before = line[: found.start(1) - 1]
+        is_open = before.count("[") + before.count("{") > before.count("]") + before.count("}")
+        if found.start(1) <= column < found.end(1) and (is_open or "flow" in (error.context or "")):
             text = found[1].rstrip()
             message = f"inside `{{...}}` or `[...]`, YAML reads the brackets of `{text}` as a list"
             location = source.at(row, found.start(1) - 1, len(text))
@@ -159,7 +181,7 @@ def _unquoted_text(source: SourceFile, error: yaml.MarkedYAMLError) -> Diagnosti
     if character == ":" and _UNQUOTED.match(found["rest"]):
         message = f"YAML reads this `:` as the end of a key, not as part of `{found['key']}`"
     elif column == found.start("rest"):
-        message = f"a value without quotes cannot start with `{character}`"
+        message = "a value without quotes cannot start with this character"
     else:
         message = f"YAML ends the value of `{found['key']}` before this point"
     fix = f"put the whole value in quotes, or write `{found['key']}: |` with the text indented below it"

@@ -125,6 +125,7 @@ class TreeBuilder:
             node.value = [self.build(item) for item in raw.value]
         else:
             node.value = self._entries(raw)
+            node.rejected = not node.value and any(not isinstance(k, yaml.ScalarNode) for k, _ in raw.value)
         if raw.tag not in (TAG + "seq", TAG + "map"):
             self._reject_tag(node)
         elif node.is_flow:
@@ -136,6 +137,10 @@ class TreeBuilder:
 
     def _scalar(self, node: Node) -> None:
         node.value = node.spelling
+        if re.search(r"[\ud800-\udfff]", node.spelling):  # The C parser refuses these itself.
+            node.rejected = True
+            self._report(node.location, "this text escapes half of a character", "write the character itself")
+            return
         try:
             node.value = scalar_value(node.raw.tag, node.spelling)
         except ValueError:

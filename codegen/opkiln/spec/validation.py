@@ -58,7 +58,8 @@ def _failures(document: Node) -> Iterator[tuple[Node, str, ValidationError]]:
         trail, subject = [document], ""
         for step in error.absolute_path:
             trail.append(trail[-1].value[step])
-            subject += f"[{step}]" if isinstance(step, int) else f".{shorten(step)}"
+            is_name = isinstance(step, str) and step.isidentifier()
+            subject += f".{shorten(str(step))}" if is_name else f"[{shorten(str(step))}]"
         if not any(node.rejected for node in trail):
             yield trail[-1], subject.removeprefix("."), error
 
@@ -77,6 +78,10 @@ def _repair_keys(node: Node, error: ValidationError, had_unknown_key: set[Node])
             repaired[meant] = child
         else:
             had_unknown_key.add(node)
+            # After an empty section, it is likely one of that section's entries, not indented.
+            previous = next(reversed(repaired.values()), None)
+            if previous and previous.value is None:
+                previous.rejected = True
     node.value = repaired
 
 
