@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from unicodedata import normalize
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
-    """The candidate closest to `name`, ignoring case, or None if none is close."""
+    """The candidate closest to `name`, ignoring case and width, or None if none is close."""
     by_folded = {str(c).casefold(): str(c) for c in sorted(candidates, reverse=True) if c != name}
-    matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.65)
+    matches = get_close_matches(normalize("NFKC", name).casefold(), by_folded, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else None
 
 
