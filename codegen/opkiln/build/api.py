@@ -95,7 +95,7 @@ def _request(
     ops: Iterable[str],
 ) -> Request:
     check_supported(devices, gradients)
-    paths = tuple(map(os.fspath, [specs] if isinstance(specs, str | os.PathLike) else specs))
+    paths = tuple(os.fspath(path) for path in ([specs] if isinstance(specs, str | os.PathLike) else specs))
     if not paths:
         raise BuildError("no specs were named: give a .yaml file, or a folder of them")
     names = tuple(sorted({ops} if isinstance(ops, str) else set(ops)))

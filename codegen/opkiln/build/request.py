@@ -82,14 +82,14 @@ def generator_digest() -> str:
 
 @cache
 def python_abi() -> str:
-    """Of what the binding is compiled against. NumPy's and cffi's versions are found without an import."""
-    versions = []
+    """Of what the binding is compiled against. NumPy and cffi are identified without an import."""
+    installs = []
     for package, version_file in (("numpy", "version.py"), ("cffi", "__init__.py")):
         found = find_spec(package)
         if found is None or found.origin is None:
             raise BuildError(f"{package} is not installed: pip install {package}")
-        versions.append(file_digest(Path(found.origin).with_name(version_file)))
-    return key_of(sys.version, EXTENSION_SUFFIXES, versions)
+        installs.append((found.origin, file_digest(Path(found.origin).with_name(version_file))))
+    return key_of(sys.version, EXTENSION_SUFFIXES, installs)
 
 
 def _is_template(file: Path) -> bool:

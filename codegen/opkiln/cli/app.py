@@ -85,12 +85,18 @@ def build(
 
 
 @app.command()
-def verify(paths: Paths, device: Devices = "cpu", isa: Isa = None, op: Ops = None) -> None:
+def verify(
+    paths: Paths,
+    device: Devices = "cpu",
+    isa: Isa = None,
+    op: Ops = None,
+    seed: Annotated[int, typer.Option(help="Which random inputs to draw.")] = 0,
+) -> None:
     """Hold the compiled kernels against the reference evaluator and the specs' examples."""
     from opkiln.cli.trials import load_ops, report_verdicts
 
     check_supported(device, gradients=False)
-    if not report_verdicts(*load_ops(paths, op or (), isa)):
+    if not report_verdicts(*load_ops(paths, op or (), isa), seed):
         raise typer.Exit(1)
 
 
@@ -102,7 +108,8 @@ def bench(
     from opkiln.cli.trials import load_ops, report_timings
 
     check_supported(device, gradients=False)
-    report_timings(*load_ops(paths, op or (), isa), as_json=as_json)
+    if not report_timings(*load_ops(paths, op or (), isa), as_json=as_json):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from opkiln.cli.display import console
 from opkiln.cli.words import count, duration
 from opkiln.errors import BuildError
 from opkiln.ir.program import Op
-from opkiln.verify import bench_op, verify_op
+from opkiln.verify import Timing, bench_op, verify_op
 
 
 def load_ops(paths: Sequence[str], names: Sequence[str], isa: str | None) -> tuple[Sequence[Op], ModuleType]:
@@ -25,12 +25,12 @@ def load_ops(paths: Sequence[str], names: Sequence[str], isa: str | None) -> tup
     return select_ops(paths, names), package
 
 
-def report_verdicts(ops: Sequence[Op], package: ModuleType) -> bool:
+def report_verdicts(ops: Sequence[Op], package: ModuleType, seed: int) -> bool:
     """Prints a line for each kernel as it is verified. Returns whether all passed."""
     out = console()
     width = max(len(op.signature.name) for op in ops)
     passed = failed = 0
-    for verdict in (verdict for op in ops for verdict in verify_op(op, package)):
+    for verdict in (verdict for op in ops for verdict in verify_op(op, package, seed)):
         mark = ("ok    ", "green") if verdict.passed else ("FAILED", "bold red")
         detail = (verdict.detail, "dim" if verdict.passed else "")
         variant = f"{verdict.variant}  " if verdict.variant else ""
@@ -41,21 +41,33 @@ def report_verdicts(ops: Sequence[Op], package: ModuleType) -> bool:
     return passed > 0 and not failed
 
 
-def report_timings(ops: Sequence[Op], package: ModuleType, *, as_json: bool) -> None:
-    timings = []
+def report_timings(ops: Sequence[Op], package: ModuleType, *, as_json: bool) -> bool:
+    """Returns whether every op could be timed."""
+    timings: list[Timing] = []
+    problems = []
     with console(stderr=True).status("Timing") as status:
         for op in ops:
             status.update(f"Timing {op.signature.name}")
-            timings += bench_op(op, package)
+            try:
+                timings += bench_op(op, package)
+            except ValueError as error:
+                problems.append(error)
     if as_json:
         print(json.dumps([asdict(timing) for timing in timings], indent=2))
-        return
+    else:
+        console().print(_timing_table(timings))
+    for problem in problems:
+        console(stderr=True).print(f"opkiln: {problem}")
+    return not problems
 
+
+def _timing_table(timings: Sequence[Timing]) -> Table:
     figures = (Column(title, justify="right", no_wrap=True) for title in ("time", "GB/s", "GFLOP/s"))
     table = Table(
         *(Column(title, overflow="fold") for title in ("op", "kernel", "sizes")), *figures, box=None
     )
     for timing in timings:
-        rates = (f"{timing.gigabytes_per_second:.1f}", f"{timing.gigaflops:.1f}")
-        table.add_row(timing.op, timing.variant, str(timing.sizes), duration(timing.seconds), *rates)
-    console().print(table)
+        gigaflops = "-" if timing.gigaflops is None else f"{timing.gigaflops:.1f}"
+        rates = (f"{timing.gigabytes_per_second:.1f}", gigaflops)
+        table.add_row(timing.op, timing.variant, timing.sizes, duration(timing.seconds), *rates)
+    return table

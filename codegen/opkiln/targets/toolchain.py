@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 
 from opkiln.errors import BuildError
 from opkiln.targets.isa import AVX2, AVX512, GENERIC, NEON, InstructionSet
@@ -128,7 +129,5 @@ def _cpu_features() -> frozenset[str]:
             if line.startswith("flags"):
                 return frozenset(line.split())
     # NumPy asks the CPU itself, on any system, but is slow to import.
-    from numpy._core import _multiarray_umath
-
-    found: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    found: dict[str, bool] = getattr(import_module("numpy._core._multiarray_umath"), "__cpu_features__", {})
     return frozenset(name.lower().replace("fma3", "fma") for name, present in found.items() if present)
