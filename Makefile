@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo generated test lint bench clean
+.PHONY: demo generated test lint bench sanitize clean
 
 demo: generated
 	$(BIN)/python -m examples.demo
@@ -35,3 +35,12 @@ $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@ $(VENV)/.has-core
+
+SEEDS ?= --first 0 --count 300
+
+# Random specs under AddressSanitizer and UBSan. Python itself is not instrumented, so the run time is
+# preloaded, and its leaks at exit are not reported.
+sanitize: $(VENV)/.has-test
+	CC="gcc -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 \
+	PYTHONPATH=tests $(BIN)/python -m properties kernels $(SEEDS)
