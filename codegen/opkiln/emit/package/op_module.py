@@ -1,0 +1,186 @@
+"""The view of the Python file that holds one op's function and class."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opkiln.emit.package.docstrings import SCALAR_TYPES, class_doc, function_doc
+from opkiln.emit.package.interface import axes_text, has_axis, keyword_types, sizing_names
+from opkiln.emit.package.python_text import Value, class_name, docstring, fresh, literal
+from opkiln.ir.expressions import Const
+from opkiln.ir.program import Attr, ChoiceAttr, Op, Port, Signature
+
+# The names that the file uses beside the user's own, by their roles. A user's name has the right of way.
+_OWN_NAMES = {"call": "_call"} | {
+    name: name for name in ("self", "out", "axis", "device", "check", "overrides", "settings")
+}
+
+
+@dataclass(frozen=True)
+class OpModule:
+    """Its strings are Python. `keywords` are the settings, in the order of `binding/arguments.h`."""
+
+    name: str
+    function: str
+    cls: str
+    own: Mapping[str, str]
+    function_doc: str
+    class_doc: str
+    input_names: list[str]
+    inputs: list[str]
+    attrs: list[str]
+    out: str
+    options: list[str]
+    keywords: tuple[str, ...]
+    result: str
+    output_fields: list[str]
+    ports: Mapping[str, list[str]]
+    attr_rows: list[str]
+    types: str
+    keyword_types: str
+    has_axis: bool
+
+    @property
+    def keyword_tuple(self) -> str:
+        return literal(self.keywords)
+
+
+def op_module(op: Op) -> OpModule:
+    signature = op.signature
+    function, cls = fresh(signature.name), class_name(signature.name)
+    settings = [attr.var.name for attr in signature.attrs]
+    settings += [choice.name for choice in signature.choices] + list(keyword_types(signature))
+    names = _spellings([port.name for port in signature.inputs] + settings)
+    own = {role: fresh(name, names.values()) for role, name in _OWN_NAMES.items()}
+    axis = [own["axis"]] if has_axis(signature) else []
+    writer = _Parameters(signature, names, function)
+
+    result = {0: "None", 1: "_runtime.Array"}.get(len(signature.outputs), f"{cls}.Outputs")
+    out_type = f"{writer.builtin('tuple')}[_runtime.Array | None, ...]"
+    if len(signature.outputs) == 1:
+        out_type = f"_runtime.Array | {writer.builtin('tuple')}[_runtime.Array]"
+    groups = {"inputs": signature.inputs, "workspaces": signature.workspaces, "outputs": signature.outputs}
+    return OpModule(
+        name=signature.name,
+        function=function,
+        cls=cls,
+        own=own,
+        function_doc=docstring(function_doc(op)),
+        class_doc=docstring(class_doc(op, function)),
+        input_names=[names[port.name] for port in signature.inputs],
+        inputs=writer.inputs(),
+        attrs=writer.attrs(),
+        out=f"{own['out']}: {out_type} | None = None",
+        options=[
+            *(f"{name}: {writer.builtin('int')} = -1" for name in axis),
+            f"{own['device']}: {writer.builtin('str')} | None = None",
+        ],
+        keywords=(own["device"], *axis, *(names[name] for name in settings)),
+        result=result,
+        output_fields=_output_fields(signature),
+        ports={group: [_port_row(port) for port in ports] for group, ports in groups.items()},
+        attr_rows=_attr_rows(signature),
+        types=literal({name: tuple(map(str, dtypes)) for name, dtypes in signature.types.items()}),
+        keyword_types=literal(keyword_types(signature)),
+        has_axis=has_axis(signature),
+    )
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    """Writes the parameters that come from the spec."""
+
+    signature: Signature
+    names: Mapping[str, str]
+    function: str
+
+    def builtin(self, name: str) -> str:
+        return f"_builtins.{name}" if name == self.function else name
+
+    def inputs(self) -> list[str]:
+        """After an optional input, Python wants a default for a required one too. The call refuses it."""
+        updated = {port.updates for port in self.signature.outputs}
+        parameters = []
+        has_defaults = False
+        for port in self.signature.inputs:
+            has_defaults |= port.default is not None
+            kind = "_runtime.Array" if port.name in updated else "_numpy.ArrayLike"
+            parameters.append(f"{self.names[port.name]}: {kind}{' | None = None' if has_defaults else ''}")
+        return parameters
+
+    def attrs(self) -> list[str]:
+        signature = self.signature
+        return [
+            *map(self._attr, signature.attrs),
+            *map(self._choice, signature.choices),
+            *map(self._keyword_type, keyword_types(signature)),
+        ]
+
+    def _attr(self, attr: Attr) -> str:
+        parameter = f"{self.names[attr.var.name]}: {self.builtin(SCALAR_TYPES[attr.var.dtype])}"
+        if isinstance(attr.default, Const):
+            return f"{parameter} = {literal(attr.default.value)}"
+        return parameter if attr.default is None else f"{parameter} | None = None"
+
+    def _choice(self, choice: ChoiceAttr) -> str:
+        options = [literal(value) for value in choice.choices if not isinstance(value, float)]
+        kinds = [f"_typing.Literal[{', '.join(options)}]"] if options else []
+        if len(options) < len(choice.choices):
+            kinds.append(self.builtin("float"))
+        return f"{self.names[choice.name]}: {' | '.join(kinds)} = {literal(choice.choices[0])}"
+
+    def _keyword_type(self, name: str) -> str:
+        """Without a value, it leaves the choice to an optional input of that type."""
+        if any(port.dtype == name for port in self.signature.inputs):
+            return f"{self.names[name]}: _numpy.DTypeLike | None = None"
+        return f"{self.names[name]}: _numpy.DTypeLike = {literal(str(self.signature.types[name][0]))}"
+
+
+def _spellings(names: list[str]) -> dict[str, str]:
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings[name] = fresh(name, {*names, *spellings.values()} - {name})
+    return spellings
+
+
+def _output_fields(signature: Signature) -> list[str]:
+    """A named tuple's fields cannot start with an underscore."""
+    names = [port.name for port in signature.outputs]
+    fields: list[str] = []
+    for name in names:
+        field = f"output{name}" if name.startswith("_") else name
+        fields.append(fresh(field, {*names, *fields} - {name}))
+    return fields
+
+
+def _arguments(*positional: Value, **optional: Value) -> str:
+    given = [f"{name}={literal(value)}" for name, value in optional.items() if value is not None]
+    return ", ".join([*map(literal, positional), *given])
+
+
+def _port_row(port: Port) -> str:
+    return _arguments(
+        port.name,
+        str(port.dtype),
+        tuple(int(text) if text.isdecimal() else text for text in axes_text(port)),
+        format=None if port.format == "ND" else port.format,
+        doc=port.doc or None,
+        default=port.default,
+        updates=port.updates,
+    )
+
+
+def _attr_rows(signature: Signature) -> list[str]:
+    sizing = sizing_names(signature)
+
+    def row(name: str, kind: str, doc: str, **facts: Value) -> str:
+        return _arguments(name, kind, **facts, doc=doc or None, sizes_tensors=name in sizing or None)
+
+    rows = [row(a.var.name, SCALAR_TYPES[a.var.dtype], a.doc, default=_default(a)) for a in signature.attrs]
+    rows += [row(c.name, "choice", c.doc, default=c.choices[0], choices=c.choices) for c in signature.choices]
+    return rows
+
+
+def _default(attr: Attr) -> Value:
+    if isinstance(attr.default, Const):
+        return attr.default.value
+    return None if attr.default is None else attr.default_text

@@ -1,0 +1,272 @@
+/* Reading a call's arguments. They are all positional, in this order:
+ *
+ *     inputs..., out, device, [axis], attrs..., choices..., keyword types...
+ *
+ * Only what is usual is accepted here. For the rest, the slow path in Python converts or explains. */
+
+typedef enum {
+    DONE,
+    UNUSUAL, /* with no exception set */
+    FAILED   /* with one */
+} outcome;
+
+/* What an op's Python-callable functions are bound to. */
+typedef struct {
+    const ok_library *library;
+    const ok_op *op;
+    Py_ssize_t argument_count;
+    PyObject *slow_path;
+    PyObject *positions;   /* for each choice and keyword type, a dict from a value to its position */
+    PyObject *output_type; /* a named tuple, if there are several outputs */
+} op_entry;
+
+/* One call. It is large, lives on the stack, and is never cleared: only what is used gets written. */
+typedef struct {
+    const op_entry *entry;
+    const ok_op *op;
+    ok_plan plan;
+    ok_call call;
+    int8_t type_positions[OK_MAX_TYPES];
+    int64_t axis;                   /* once the inputs are read: counted from the end, so negative */
+    int64_t axis_as_given;
+    PyObject *arrays[OK_MAX_PORTS]; /* borrowed; NULL for an omitted input or an output yet to be made */
+    bool has_targets;               /* some output goes into the caller's memory */
+    ok_tensor tensors[OK_MAX_PORTS];
+} invocation;
+
+static void start_invocation(invocation *self, const op_entry *entry, ok_plan_mode mode)
+{
+    self->entry = entry;
+    self->op = entry->op;
+    self->call.tensors = self->tensors;
+    self->plan.op = entry->op;
+    self->plan.call = &self->call;
+    self->plan.mode = mode;
+    self->plan.kernel = 0;
+    self->plan.given_attrs = 0;
+    self->axis = self->axis_as_given = -1;
+}
+
+/* ---- Settings ---- */
+
+static bool read_integer(PyObject *object, int64_t *value)
+{
+    if (!PyLong_Check(object)) return false;
+    int overflow;
+    *value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    return !overflow;
+}
+
+static bool read_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
+{
+    int64_t integer;
+    if (dtype == OK_FLOAT64 && PyFloat_Check(object)) {
+        value->real = PyFloat_AsDouble(object);
+        return true;
+    }
+    if ((dtype == OK_BOOL && !PyBool_Check(object)) || !read_integer(object, &integer)) return false;
+    *value = dtype == OK_FLOAT64 ? (ok_scalar){.real = (double)integer} : (ok_scalar){.integer = integer};
+    return true;
+}
+
+static int read_position(const invocation *self, int table, PyObject *object)
+{
+    PyObject *position = PyDict_GetItemWithError(PyTuple_GetItem(self->entry->positions, table), object);
+    if (position) return (int)PyLong_AsLong(position);
+    PyErr_Clear(); /* an unhashable value */
+    return OK_NONE;
+}
+
+static bool is_cpu(PyObject *device)
+{
+    return device == Py_None || (PyUnicode_Check(device) && PyUnicode_CompareWithASCIIString(device, "cpu") == 0);
+}
+
+/* `next` points at `device`. */
+static bool read_settings(invocation *self, PyObject *const *next)
+{
+    const ok_op *op = self->op;
+    if (!is_cpu(*next++)) return false;
+    if (op->has_axis && !read_integer(*next++, &self->axis_as_given)) return false;
+
+    for (int slot = 0; slot < op->attr_count; slot++) {
+        PyObject *value = *next++;
+        if (value == Py_None && op->attrs[slot].has_default) continue;
+        if (!read_attr(value, op->attrs[slot].dtype, &self->call.attrs[slot])) return false;
+        self->plan.given_attrs |= UINT32_C(1) << slot;
+    }
+
+    int table = 0;
+    for (int slot = 0; slot < op->choice_count; slot++) {
+        int position = read_position(self, table++, *next++);
+        if (position == OK_NONE) return false;
+        self->plan.kernel += position * op->choices[slot].stride;
+    }
+    for (int slot = 0; slot < op->type_count; slot++) {
+        self->type_positions[slot] = OK_NONE;
+        if (!op->types[slot].is_keyword) continue;
+        PyObject *value = *next++;
+        self->type_positions[slot] = (int8_t)read_position(self, table++, value);
+        if (self->type_positions[slot] == OK_NONE && value != Py_None) return false;
+    }
+    return true;
+}
+
+/* ---- Inputs ---- */
+
+static int position_of(const invocation *self, const ok_port *port)
+{
+    return port->type == OK_NONE ? 0 : self->type_positions[port->type];
+}
+
+static ok_dtype dtype_of(const invocation *self, const ok_port *port)
+{
+    return port->type == OK_NONE ? port->dtype : self->op->types[port->type].dtypes[position_of(self, port)];
+}
+
+/* The first input of a type variable fixes it. */
+static bool accept_dtype(invocation *self, const ok_port *port, ok_dtype dtype)
+{
+    if (position_of(self, port) != OK_NONE) return dtype == dtype_of(self, port);
+    const ok_type *type = &self->op->types[port->type];
+    for (int position = 0; position < type->count; position++) {
+        if (type->dtypes[position] != dtype) continue;
+        self->type_positions[port->type] = (int8_t)position;
+        return true;
+    }
+    return false;
+}
+
+static bool read_inputs(invocation *self, PyObject *const *inputs)
+{
+    const ok_op *op = self->op;
+    for (int port = 0; port < op->input_count; port++) {
+        const ok_port *declared = &op->ports[port];
+        if (inputs[port] == Py_None && declared->defaults && declared->partner == OK_NONE) {
+            self->arrays[port] = NULL;
+            self->tensors[port].rank = OK_OMITTED;
+            continue;
+        }
+        int dtype = plain_dtype(inputs[port]);
+        if (dtype == OK_NONE || !accept_dtype(self, declared, (ok_dtype)dtype)) return false;
+        self->arrays[port] = inputs[port];
+        describe(&self->tensors[port], inputs[port], (ok_dtype)dtype);
+    }
+
+    for (int slot = 0; slot < op->type_count; slot++) {
+        if (self->type_positions[slot] == OK_NONE) self->type_positions[slot] = 0;
+        self->plan.kernel += self->type_positions[slot] * op->types[slot].stride;
+    }
+    for (int port = 0; port < op->input_count; port++) {
+        const ok_port *declared = &op->ports[port];
+        if (!self->arrays[port]) self->tensors[port].data = (void *)&declared->defaults[position_of(self, declared)];
+    }
+    return true;
+}
+
+/* ---- Targets: updated inputs and `out` ---- */
+
+static bool read_targets(invocation *self, PyObject *out)
+{
+    const ok_op *op = self->op;
+    bool is_tuple = out != Py_None && PyTuple_CheckExact(out);
+    if (is_tuple ? PyTuple_Size(out) != op->output_count : out != Py_None && op->output_count != 1) return false;
+
+    self->has_targets = false;
+    for (int output = 0; output < op->output_count; output++) {
+        int port = op->input_count + output;
+        const ok_port *declared = &op->ports[port];
+        PyObject *target = is_tuple ? PyTuple_GetItem(out, output) : out;
+        if (declared->partner != OK_NONE) {
+            if (target != Py_None && target != self->arrays[declared->partner]) return false;
+            target = self->arrays[declared->partner];
+        }
+        self->arrays[port] = target == Py_None ? NULL : target;
+        if (target == Py_None) continue;
+        if (plain_dtype(target) != (int)dtype_of(self, declared)) return false;
+        if (!PyArray_ISWRITEABLE((PyArrayObject *)target)) return false;
+        self->has_targets = true;
+    }
+    return true;
+}
+
+static const ok_kernel *kernel_of(const invocation *self)
+{
+    return self->op->kernels[self->plan.kernel];
+}
+
+static uint32_t shareable_inputs(const invocation *self, int output)
+{
+    const uint32_t *may_share = kernel_of(self)->may_share;
+    return may_share ? may_share[output] : 0;
+}
+
+static bool targets_may_overlap(const invocation *self)
+{
+    const ok_op *op = self->op;
+    PyArrayObject *const *arrays = (PyArrayObject *const *)self->arrays;
+    byte_range ranges[OK_MAX_PORTS];
+    for (int port = 0; port < op->input_count + op->output_count; port++) {
+        ranges[port] = arrays[port] ? range_of(arrays[port]) : (byte_range){0, 0};
+        if (port < op->input_count || !arrays[port]) continue;
+
+        if (may_overlap_itself(arrays[port])) return true;
+        uint32_t shareable = shareable_inputs(self, port - op->input_count);
+        for (int other = 0; other < port; other++) {
+            if (other == op->ports[port].partner || !ranges_meet(ranges[port], ranges[other])) continue;
+            bool is_only_read = other < op->input_count && op->ports[other].partner == OK_NONE;
+            if (!(is_only_read && shareable >> other & 1 && same_elements(arrays[port], arrays[other])))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* ---- `axis`. Plans and kernels see it last. ---- */
+
+/* Where the port's own axis stands in the caller's array. One that is too short for `axis` has it first. */
+static int place_of_axis(const invocation *self, int port)
+{
+    int rank = self->tensors[port].rank;
+    const ok_port *declared = &self->op->ports[port];
+    if (self->axis == -1 || !declared->batched || declared->rank != 1 || rank < 2) return OK_NONE;
+    return rank + self->axis > 0 ? (int)(rank + self->axis) : 0;
+}
+
+static void move_axis_last(invocation *self, int port)
+{
+    ok_tensor *tensor = &self->tensors[port];
+    int place = place_of_axis(self, port);
+    if (place == OK_NONE) return;
+    move_axis(tensor->shape, place, tensor->rank - 1);
+    if (self->plan.mode != OK_INFER) move_axis(tensor->strides, place, tensor->rank - 1);
+}
+
+/* A planned output's shape, as the caller sees it. */
+static void callers_shape(const invocation *self, int port, int64_t *shape)
+{
+    const ok_tensor *tensor = &self->tensors[port];
+    for (int axis = 0; axis < tensor->rank; axis++) shape[axis] = tensor->shape[axis];
+    int place = place_of_axis(self, port);
+    if (place != OK_NONE) move_axis(shape, tensor->rank - 1, place);
+}
+
+/* `axis` counts the axes of the inputs as they are once broadcast. */
+static outcome apply_axis(invocation *self)
+{
+    const ok_op *op = self->op;
+    int rank = 1;
+    for (int port = 0; port < op->input_count; port++) {
+        int own = self->tensors[port].rank - op->ports[port].rank + 1;
+        if (op->ports[port].batched && own > rank) rank = own;
+    }
+    int64_t axis = self->axis_as_given;
+    if (axis < -rank || axis >= rank) {
+        PyErr_Format(PyExc_ValueError, "%s: 'axis' must be from %d to %d for these inputs, but is %lld",
+                     op->name, -rank, rank - 1, (long long)axis);
+        return FAILED;
+    }
+    self->axis = axis < 0 ? axis : axis - rank;
+    for (int port = 0; port < op->input_count; port++) move_axis_last(self, port);
+    return DONE;
+}

@@ -1,0 +1,167 @@
+/* NumPy arrays as the kernel ABI's tensors. */
+
+_Static_assert(NPY_MAXDIMS <= OK_MAX_RANK, "a tensor must hold the axes of any array");
+_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "opkiln needs a 64-bit platform");
+
+/* An element has 1 << this many bytes. */
+static const uint8_t element_shift[OK_DTYPE_COUNT] = {
+    [OK_BOOL] = 0,    [OK_INT8] = 0,     [OK_INT16] = 1,   [OK_INT32] = 2,  [OK_INT64] = 3,
+    [OK_UINT8] = 0,   [OK_UINT16] = 1,   [OK_UINT32] = 2,  [OK_UINT64] = 3,
+    [OK_FLOAT16] = 1, [OK_BFLOAT16] = 1, [OK_FLOAT32] = 2, [OK_FLOAT64] = 3,
+};
+
+static const int numpy_type[OK_DTYPE_COUNT] = {
+    [OK_BOOL] = NPY_BOOL,       [OK_INT8] = NPY_INT8,       [OK_INT16] = NPY_INT16,
+    [OK_INT32] = NPY_INT32,     [OK_INT64] = NPY_INT64,     [OK_UINT8] = NPY_UINT8,
+    [OK_UINT16] = NPY_UINT16,   [OK_UINT32] = NPY_UINT32,   [OK_UINT64] = NPY_UINT64,
+    [OK_FLOAT16] = NPY_FLOAT16, [OK_BFLOAT16] = NPY_NOTYPE, [OK_FLOAT32] = NPY_FLOAT32,
+    [OK_FLOAT64] = NPY_FLOAT64,
+};
+
+static PyArray_Descr *descrs[OK_DTYPE_COUNT];
+
+__attribute__((cold)) static PyArray_Descr *import_bfloat16(void)
+{
+    PyArray_Descr *descr = NULL;
+    PyObject *module = PyImport_ImportModule("ml_dtypes");
+    PyObject *type = module ? PyObject_GetAttrString(module, "bfloat16") : NULL;
+    if (type) PyArray_DescrConverter(type, &descr);
+    Py_XDECREF(type);
+    Py_XDECREF(module);
+    return descr;
+}
+
+/* A borrowed reference; NULL, with an exception, if bfloat16 is wanted and ml_dtypes is missing. */
+static PyArray_Descr *descr_of(ok_dtype dtype)
+{
+    if (!descrs[dtype])
+        descrs[dtype] = dtype == OK_BFLOAT16 ? import_bfloat16() : PyArray_DescrFromType(numpy_type[dtype]);
+    return descrs[dtype];
+}
+
+static bool is_bfloat16(int type)
+{
+    if (!PyTypeNum_ISUSERDEF(type)) return false;
+    PyArray_Descr *descr = descr_of(OK_BFLOAT16);
+    if (!descr) PyErr_Clear();
+    return descr && descr->type_num == type;
+}
+
+/* The dtype of an array that kernels can use as it is; otherwise OK_NONE. */
+static int plain_dtype(PyObject *object)
+{
+    if (!PyArray_CheckExact(object)) return OK_NONE;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return OK_NONE;
+    switch (PyArray_TYPE(array)) {
+    case NPY_BOOL: return OK_BOOL;
+    case NPY_BYTE: return OK_INT8;
+    case NPY_SHORT: return OK_INT16;
+    case NPY_INT: return OK_INT32;
+    case NPY_LONG: return sizeof(long) == 8 ? OK_INT64 : OK_INT32;
+    case NPY_LONGLONG: return OK_INT64;
+    case NPY_UBYTE: return OK_UINT8;
+    case NPY_USHORT: return OK_UINT16;
+    case NPY_UINT: return OK_UINT32;
+    case NPY_ULONG: return sizeof(long) == 8 ? OK_UINT64 : OK_UINT32;
+    case NPY_ULONGLONG: return OK_UINT64;
+    case NPY_HALF: return OK_FLOAT16;
+    case NPY_FLOAT: return OK_FLOAT32;
+    case NPY_DOUBLE: return OK_FLOAT64;
+    default: return is_bfloat16(PyArray_TYPE(array)) ? OK_BFLOAT16 : OK_NONE;
+    }
+}
+
+static void describe(ok_tensor *tensor, PyObject *object, ok_dtype dtype)
+{
+    PyArrayObject *array = (PyArrayObject *)object;
+    const npy_intp *shape = PyArray_DIMS(array), *strides = PyArray_STRIDES(array);
+    int rank = PyArray_NDIM(array);
+    tensor->data = PyArray_DATA(array);
+    tensor->rank = rank;
+    for (int axis = 0; axis < rank; axis++) {
+        tensor->shape[axis] = shape[axis];
+        tensor->strides[axis] = strides[axis] >> element_shift[dtype];
+    }
+}
+
+static void copy_tensor(ok_tensor *to, const ok_tensor *from)
+{
+    to->data = from->data;
+    to->rank = from->rank;
+    for (int axis = 0; axis < from->rank; axis++) {
+        to->shape[axis] = from->shape[axis];
+        to->strides[axis] = from->strides[axis];
+    }
+}
+
+/* As numpy.moveaxis, on a shape or on strides. */
+static void move_axis(int64_t *values, int from, int to)
+{
+    int64_t moved = values[from];
+    for (; from < to; from++) values[from] = values[from + 1];
+    for (; from > to; from--) values[from] = values[from - 1];
+    values[to] = moved;
+}
+
+/* An unknown length is None. */
+static PyObject *shape_tuple(const int64_t *shape, int rank)
+{
+    PyObject *tuple = PyTuple_New(rank);
+    for (int axis = 0; tuple && axis < rank; axis++) {
+        PyObject *length = shape[axis] == OK_UNKNOWN ? Py_NewRef(Py_None) : PyLong_FromLongLong(shape[axis]);
+        if (!length || PyTuple_SetItem(tuple, axis, length) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+/* ---- Quick tests for overlap. They may raise a false alarm; the slow path then decides exactly. ---- */
+
+typedef struct {
+    uintptr_t start, end;
+} byte_range;
+
+static byte_range range_of(PyArrayObject *array)
+{
+    uintptr_t data = (uintptr_t)PyArray_DATA(array);
+    byte_range range = {data, data + (uintptr_t)PyArray_ITEMSIZE(array)};
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        npy_intp length = PyArray_DIM(array, axis), stride = PyArray_STRIDE(array, axis);
+        if (length == 0) return (byte_range){0, 0};
+        uintptr_t reach = (uintptr_t)(length - 1) * (uintptr_t)stride;
+        if (stride < 0)
+            range.start += reach;
+        else
+            range.end += reach;
+    }
+    return range;
+}
+
+static bool ranges_meet(byte_range a, byte_range b)
+{
+    return a.start < b.end && b.start < a.end;
+}
+
+static bool same_elements(PyArrayObject *a, PyArrayObject *b)
+{
+    if (PyArray_DATA(a) != PyArray_DATA(b) || PyArray_NDIM(a) != PyArray_NDIM(b)) return false;
+    for (int axis = 0; axis < PyArray_NDIM(a); axis++)
+        if (PyArray_DIM(a, axis) != PyArray_DIM(b, axis) || PyArray_STRIDE(a, axis) != PyArray_STRIDE(b, axis))
+            return false;
+    return PyArray_TYPE(a) == PyArray_TYPE(b);
+}
+
+/* No element is reached twice if each axis steps beyond all that the axes with smaller steps reach. */
+static bool may_overlap_itself(PyArrayObject *array)
+{
+    if (PyArray_FLAGS(array) & (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)) return false;
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        npy_intp step = labs(PyArray_STRIDE(array, axis)), reach = 0;
+        for (int other = 0; other < PyArray_NDIM(array); other++) {
+            npy_intp other_step = labs(PyArray_STRIDE(array, other));
+            if (other != axis && other_step <= step) reach += other_step * (PyArray_DIM(array, other) - 1);
+        }
+        if (PyArray_DIM(array, axis) > 1 && step <= reach) return true;
+    }
+    return false;
+}

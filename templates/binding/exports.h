@@ -1,0 +1,7 @@
+/* What Python calls through cffi, which reads this file too: so it has no directives. */
+
+/* `feature` is a name from `InstructionSet.features`. */
+static int ok_cpu_supports(const char *feature);
+
+/* Returns the library's table; or NULL, with the reason in `error`. A library is never unloaded. */
+static const void *ok_open_library(const char *path, int threads, char *error, size_t error_size);

@@ -1,0 +1,93 @@
+/* Allocating outputs and scratch. */
+#include <stdlib.h>
+
+#include "binding/pool.h"
+
+/* ---- Large outputs are ordinary arrays that own their data, through a NumPy memory handler. ---- */
+
+static void *handler_malloc(void *context, size_t bytes)
+{
+    (void)context;
+    return acquire_block(bytes);
+}
+
+static void *handler_calloc(void *context, size_t count, size_t size)
+{
+    (void)context;
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) return NULL;
+    return map_block(bytes);
+}
+
+static void handler_free(void *context, void *block, size_t bytes)
+{
+    (void)context;
+    (void)bytes;
+    if (block) release_block(block);
+}
+
+static void *handler_realloc(void *context, void *block, size_t bytes)
+{
+    void *moved = handler_malloc(context, bytes);
+    if (moved && block) {
+        memcpy(moved, block, bytes < *capacity_of(block) ? bytes : *capacity_of(block));
+        release_block(block);
+    }
+    return moved;
+}
+
+static PyDataMem_Handler pool_handler = {
+    "opkiln_pool", 1, {NULL, handler_malloc, handler_calloc, handler_realloc, handler_free}};
+static PyObject *pool_handler_capsule;
+
+/* Steals `descr`, as NumPy does. */
+static PyObject *new_small_array(PyArray_Descr *descr, int rank, const npy_intp *shape)
+{
+    return PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, NULL, NULL, 0, NULL);
+}
+
+static PyObject *new_large_array(PyArray_Descr *descr, int rank, const npy_intp *shape)
+{
+    PyObject *usual_handler = PyDataMem_SetHandler(pool_handler_capsule);
+    if (!usual_handler) {
+        Py_DECREF((PyObject *)descr);
+        return NULL;
+    }
+    PyObject *array = new_small_array(descr, rank, shape);
+    if (!array) PyErr_Clear(); /* the caller reports it, with the op's name */
+    PyObject *ours = PyDataMem_SetHandler(usual_handler);
+    Py_DECREF(usual_handler);
+    if (!ours) Py_CLEAR(array);
+    Py_XDECREF(ours);
+    return array;
+}
+
+/* ---- Scratch that is too large for the stack ---- */
+
+typedef struct {
+    void *memory;
+    size_t bytes;
+    bool busy; /* a call that has released the GIL is using it */
+} heap_scratch;
+
+static void free_scratch(heap_scratch *scratch)
+{
+    if (scratch->bytes >= LARGE_BYTES)
+        release_block(scratch->memory);
+    else
+        free(scratch->memory);
+    scratch->memory = NULL;
+    scratch->bytes = 0;
+}
+
+static bool reserve_scratch(heap_scratch *scratch, size_t bytes)
+{
+    if (bytes <= scratch->bytes) return true;
+    free_scratch(scratch);
+    if (bytes >= LARGE_BYTES)
+        scratch->memory = acquire_block(bytes);
+    else if (posix_memalign(&scratch->memory, OK_SCRATCH_ALIGNMENT, bytes) != 0)
+        scratch->memory = NULL;
+    scratch->bytes = scratch->memory ? bytes : 0;
+    return scratch->memory != NULL;
+}

@@ -1,0 +1,248 @@
+/* The binding's own functions. cffi would box each argument and release the GIL, which costs more than a
+ * small call does, so these are plain METH_FASTCALL functions. */
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/ndarrayobject.h>
+
+#include "runtime/plan.h"
+
+/* Each of these builds on the one before. */
+#include "binding/memory.h"
+#include "binding/arrays.h"
+#include "binding/arguments.h"
+#include "binding/call.h"
+
+#define SCRATCH_CAPSULE "opkiln.scratch"
+
+/* `state` is a module without attributes, whose state is an op_entry that the collector can see into. */
+static const op_entry *entry_for(PyObject *state, Py_ssize_t argument_count)
+{
+    const op_entry *entry = PyModule_GetState(state);
+    if (entry->slow_path && argument_count == entry->argument_count) return entry;
+    PyErr_Format(PyExc_TypeError, "%s: the package's Python code does not match its library", entry->op->name);
+    return NULL;
+}
+
+/* For the functions that the slow path calls, with arguments that it has made usual. */
+static bool succeeded(const op_entry *entry, outcome result)
+{
+    if (result == UNUSUAL)
+        PyErr_Format(PyExc_ValueError, "%s: an array's dtype or flags have changed since it was checked",
+                     entry->op->name);
+    return result == DONE;
+}
+
+__attribute__((cold)) static PyObject *take_slow_path(const op_entry *entry, PyObject *const *arguments)
+{
+    PyObject *tuple = PyTuple_New(entry->argument_count);
+    if (!tuple) return NULL;
+    for (Py_ssize_t position = 0; position < entry->argument_count; position++)
+        PyTuple_SetItem(tuple, position, Py_NewRef(arguments[position]));
+    PyObject *result = PyObject_CallObject(entry->slow_path, tuple);
+    Py_DECREF(tuple);
+    return result;
+}
+
+/* call(*arguments): what a generated function returns. */
+static PyObject *op_call(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+{
+    const op_entry *entry = entry_for(state, count);
+    if (!entry) return NULL;
+    invocation self;
+    outcome result = read_and_plan(&self, entry, arguments);
+    if (result == FAILED) return NULL;
+    if (result == UNUSUAL || (self.has_targets && targets_may_overlap(&self)))
+        return take_slow_path(entry, arguments);
+    return complete(&self, NULL);
+}
+
+static void destroy_scratch(PyObject *capsule)
+{
+    heap_scratch *scratch = PyCapsule_GetPointer(capsule, SCRATCH_CAPSULE);
+    free_scratch(scratch);
+    free(scratch);
+}
+
+static PyObject *new_scratch(const invocation *self)
+{
+    heap_scratch *scratch = calloc(1, sizeof *scratch);
+    PyObject *capsule = scratch ? PyCapsule_New(scratch, SCRATCH_CAPSULE, destroy_scratch) : PyErr_NoMemory();
+    if (!capsule)
+        free(scratch);
+    else if (self->call.scratch_bytes > STACK_SCRATCH_BYTES && reserve_or_raise(self, scratch) != DONE)
+        Py_CLEAR(capsule);
+    return capsule;
+}
+
+/* prepare(*arguments) -> (outputs, each output's `may_share` bits, scratch): checks and allocates. */
+static PyObject *op_prepare(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+{
+    const op_entry *entry = entry_for(state, count);
+    invocation self;
+    PyObject *outputs[OK_MAX_PORTS];
+    if (!entry || !succeeded(entry, read_and_plan(&self, entry, arguments))) return NULL;
+    if (supply_and_prepare(&self, outputs) != DONE) return NULL;
+
+    int64_t may_share[OK_MAX_PORTS];
+    for (int output = 0; output < self.op->output_count; output++)
+        may_share[output] = shareable_inputs(&self, output);
+    PyObject *arrays = tuple_of(outputs, self.op->output_count);
+    PyObject *bits = arrays ? shape_tuple(may_share, self.op->output_count) : NULL;
+    PyObject *scratch = bits ? new_scratch(&self) : NULL;
+    PyObject *result = scratch ? PyTuple_Pack(3, arrays, bits, scratch) : NULL;
+    Py_XDECREF(scratch);
+    Py_XDECREF(bits);
+    Py_XDECREF(arrays);
+    return result;
+}
+
+/* run(scratch, *arguments): as `call`, for a caller who has ruled out overlap. */
+static PyObject *op_run(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+{
+    const op_entry *entry = entry_for(state, count - 1);
+    heap_scratch *scratch = entry ? PyCapsule_GetPointer(arguments[0], SCRATCH_CAPSULE) : NULL;
+    invocation self;
+    if (!scratch || !succeeded(entry, read_and_plan(&self, entry, arguments + 1))) return NULL;
+    return complete(&self, scratch);
+}
+
+/* `shape` is None, or a tuple of lengths and Nones. */
+static bool read_shape(ok_tensor *tensor, PyObject *shape)
+{
+    tensor->rank = OK_OMITTED;
+    if (shape == Py_None) return true;
+    if (!PyTuple_Check(shape) || PyTuple_Size(shape) > OK_MAX_RANK) return false;
+    tensor->rank = (int32_t)PyTuple_Size(shape);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        PyObject *length = PyTuple_GetItem(shape, axis);
+        tensor->shape[axis] = OK_UNKNOWN;
+        if (length != Py_None && !read_integer(length, &tensor->shape[axis])) return false;
+    }
+    return true;
+}
+
+/* infer(*arguments), with shapes in place of the inputs -> the outputs' shapes. */
+static PyObject *op_infer(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+{
+    const op_entry *entry = entry_for(state, count);
+    if (!entry) return NULL;
+    const ok_op *op = entry->op;
+    invocation self;
+    start_invocation(&self, entry, OK_INFER);
+    bool usual = read_settings(&self, arguments + op->input_count + 1);
+    for (int port = 0; usual && port < op->input_count; port++)
+        usual = read_shape(&self.tensors[port], arguments[port]);
+    if (!succeeded(entry, usual ? make_plan(&self) : UNUSUAL)) return NULL;
+
+    PyObject *shapes[OK_MAX_PORTS];
+    for (int output = 0; output < op->output_count; output++) {
+        int64_t shape[OK_MAX_RANK];
+        callers_shape(&self, op->input_count + output, shape);
+        shapes[output] = shape_tuple(shape, self.tensors[op->input_count + output].rank);
+        if (shapes[output]) continue;
+        drop_outputs(shapes, output);
+        return NULL;
+    }
+    return tuple_of(shapes, op->output_count);
+}
+
+/* ---- Making an op's functions ---- */
+
+#define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
+
+static PyMethodDef op_methods[] = {
+    FASTCALL("call", op_call),
+    FASTCALL("prepare", op_prepare),
+    FASTCALL("run", op_run),
+    FASTCALL("infer", op_infer),
+    {NULL, NULL, 0, NULL},
+};
+
+static int visit_entry(PyObject *state, visitproc visit, void *arg)
+{
+    op_entry *entry = PyModule_GetState(state);
+    Py_VISIT(entry->slow_path);
+    Py_VISIT(entry->positions);
+    Py_VISIT(entry->output_type);
+    return 0;
+}
+
+static int clear_entry(PyObject *state)
+{
+    op_entry *entry = PyModule_GetState(state);
+    Py_CLEAR(entry->slow_path);
+    Py_CLEAR(entry->positions);
+    Py_CLEAR(entry->output_type);
+    return 0;
+}
+
+static void free_entry(void *state)
+{
+    clear_entry(state);
+}
+
+static PyModuleDef entry_definition = {
+    PyModuleDef_HEAD_INIT,     .m_name = "opkiln_op",  .m_size = sizeof(op_entry), .m_methods = op_methods,
+    .m_traverse = visit_entry, .m_clear = clear_entry, .m_free = free_entry,
+};
+
+static const ok_op *find_op(const ok_library *library, const char *name)
+{
+    for (int position = 0; position < library->op_count; position++)
+        if (strcmp(library->ops[position]->name, name) == 0) return library->ops[position];
+    return NULL;
+}
+
+/* open_op(library address, name, slow_path, positions, output_type) -> an object with `op_methods`. */
+static PyObject *open_op(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    unsigned long long address;
+    const char *name;
+    PyObject *slow_path, *positions, *output_type;
+    if (!PyArg_ParseTuple(arguments, "KsOO!O", &address, &name, &slow_path, &PyTuple_Type, &positions, &output_type))
+        return NULL;
+
+    const ok_library *library = (const ok_library *)(uintptr_t)address;
+    const ok_op *op = find_op(library, name);
+    if (!op) return PyErr_Format(PyExc_ImportError, "the package's library has no op '%s'", name);
+    Py_ssize_t tables = op->choice_count;
+    for (int slot = 0; slot < op->type_count; slot++) tables += op->types[slot].is_keyword;
+    if (tables != PyTuple_Size(positions) || op->type_count > OK_MAX_TYPES)
+        return PyErr_Format(PyExc_ImportError, "%s: the package's Python code does not match its library", name);
+
+    PyObject *state = PyModule_Create(&entry_definition);
+    if (!state) return NULL;
+    *(op_entry *)PyModule_GetState(state) = (op_entry){
+        .library = library,
+        .op = op,
+        .argument_count = op->input_count + 2 + op->has_axis + op->attr_count + tables,
+        .slow_path = Py_NewRef(slow_path),
+        .positions = Py_NewRef(positions),
+        .output_type = Py_NewRef(output_type),
+    };
+    return state;
+}
+
+/* release_memory() -> how many bytes the pool held. */
+static PyObject *release_memory(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    size_t bytes = pool.bytes;
+    shrink_pool(0);
+    return PyLong_FromSize_t(bytes);
+}
+
+static PyMethodDef module_methods[] = {
+    {"open_op", open_op, METH_VARARGS, NULL},
+    {"release_memory", release_memory, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static int extend_module(PyObject *module)
+{
+    if (PyArray_ImportNumPyAPI() < 0) return -1;
+    if (!pool_handler_capsule) pool_handler_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL);
+    return pool_handler_capsule ? PyModule_AddFunctions(module, module_methods) : -1;
+}

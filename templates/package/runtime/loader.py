@@ -1,0 +1,106 @@
+"""Loading a package's binding, the best of its libraries, and each op when it is first used."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from typing import Any
+
+from .kernels import Kernels
+from .operation import Operation
+from .threads import thread_limit
+
+
+class Package:
+    """The state behind a generated package's `__init__.py`, whose globals are `namespace`.
+
+    `libraries` holds `(path, CPU features)`, the best first, and `ops` maps each file to the names in it.
+    """
+
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        binding: str,
+        libraries: Sequence[tuple[str, Sequence[str]]],
+        ops: Mapping[str, Sequence[str]],
+    ) -> None:
+        self._namespace = namespace
+        self._name: str = namespace["__name__"]
+        self._folder = os.path.dirname(os.path.abspath(namespace["__file__"]))
+        self._binding = self._load_binding(binding)
+        self._library = self._open_library(self._best_library(libraries))
+
+        # Compiling waits until an op is used. Reading cannot, since a rebuild may remove the file.
+        self._sources = {path: self._read(path) for path in ops}
+        self._files = {name: path for path, names in ops.items() for name in names}
+        self._loaded: dict[str, dict[str, Any]] = {}
+        for name in namespace.get("__all__", ()):  # left by the build before, if this is a reload
+            namespace.pop(name, None)
+
+    def get(self, name: str) -> Any:
+        if name not in self._files:
+            if name == "release_memory":
+                return self._binding.release_memory
+            raise AttributeError(f"module {self._name!r} has no attribute {name!r}", name=name)
+        path = self._files[name]
+        if path not in self._loaded:
+            # Named after the package, its functions and classes pickle by names that outlast this build.
+            scope = {"__name__": self._name, "_package": self, "_runtime": self._namespace["_runtime"]}
+            exec(compile(self._sources[path], os.path.join(self._folder, path), "exec"), scope)
+            self._loaded.setdefault(path, scope)  # of two threads, the first wins
+        self._namespace[name] = self._loaded[path][name]
+        return self._namespace[name]
+
+    def names(self) -> list[str]:
+        return sorted({*self._namespace, *self._files})
+
+    def attach(self, operation: type[Operation], keywords: tuple[str, ...]) -> Any:
+        """Connects an op's class to its kernels, and returns the C function that calls them."""
+        output_type = getattr(operation, "Outputs", None)
+        operation._kernels = Kernels(self._binding, self._library, operation.signature, keywords, output_type)
+        return operation._kernels.call
+
+    def _read(self, path: str) -> bytes:
+        try:
+            with open(os.path.join(self._folder, path), "rb", buffering=0) as file:
+                return file.read()
+        except OSError as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, cause: object) -> ImportError:
+        return ImportError(f"{self._name} cannot be loaded here, so build it again: {cause}", name=self._name)
+
+    def _load_binding(self, path: str) -> Any:
+        """By path, and out of `sys.modules`: one process can hold many packages, and many builds of one."""
+        name = f"{self._name}._binding"
+        loader = ExtensionFileLoader(name, os.path.join(self._folder, path))
+        try:
+            return loader.create_module(ModuleSpec(name, loader, origin=loader.path))
+        except ModuleNotFoundError as error:
+            raise ImportError(f"{self._name} needs NumPy and cffi: {error}", name=self._name) from None
+        except ImportError as error:
+            raise self._damaged(error) from error
+        finally:
+            for entry in (name, f"{name}.lib", "_binding.lib"):
+                sys.modules.pop(entry, None)
+
+    def _best_library(self, libraries: Sequence[tuple[str, Sequence[str]]]) -> str:
+        missing: list[str] = []
+        for path, features in libraries:
+            missing = [name for name in features if not self._binding.lib.ok_cpu_supports(name.encode())]
+            if not missing:
+                return path
+        raise ImportError(
+            f"{self._name} was built for a newer CPU: this one lacks {', '.join(missing)}. "
+            "Build it again on this machine, or with --portable",
+            name=self._name,
+        )
+
+    def _open_library(self, path: str) -> int:
+        ffi = self._binding.ffi
+        error = ffi.new("char[]", 4096)
+        full_path = os.fsencode(os.path.join(self._folder, path))
+        library = self._binding.lib.ok_open_library(full_path, thread_limit(), error, len(error))
+        if library == ffi.NULL:
+            raise self._damaged(os.fsdecode(ffi.string(error)))
+        return int(ffi.cast("uintptr_t", library))

@@ -1,0 +1,131 @@
+"""The base of each op's class, and what its `bind` returns."""
+
+from _thread import allocate_lock
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from .kernels import Kernels
+from .settings import brief, check_settings
+from .signature import Array, Shape, Signature
+from .staging import StagedCall
+
+Result = TypeVar("Result")
+
+
+class Operation:
+    """An op with its attrs and device. It is immutable, and its keywords read as attributes."""
+
+    __slots__ = ("__weakref__", "_settings")
+
+    signature: ClassVar[Signature]
+    _kernels: ClassVar[Kernels]
+    _settings: tuple[Any, ...]
+
+    @property
+    def device(self) -> str:
+        return str(self._settings[0])
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Each keyword but the device, with its value. None stands for a default that depends on sizes."""
+        return dict(zip(self._kernels.keywords[1:], self._settings[1:], strict=True))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._kernels.keywords or name == "_settings":
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name)
+        return self._settings[self._kernels.keywords.index(name)]
+
+    def __repr__(self) -> str:
+        settings = {**self.attrs, self._kernels.keywords[0]: self.device}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operation) and (type(self), self._settings) == (type(other), other._settings)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._settings))
+
+    # Settings pickle by name, so a pickle still loads after the spec's attrs have been reordered.
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return dict(zip(self._kernels.keywords, self._settings, strict=True)), getattr(self, "__dict__", {})
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        settings, subclass_state = state
+        self._settings = tuple(-1 if name == "axis" else None for name in self._kernels.keywords)
+        self._settings = self._override(self._settings, settings)
+        getattr(self, "__dict__", {}).update(subclass_state)
+
+    def _configure(self, *settings: Any) -> None:
+        self._settings = check_settings(self.signature, settings)
+
+    def _override(self, settings: Sequence[Any], overrides: Mapping[str, Any]) -> tuple[Any, ...]:
+        keywords = self._kernels.keywords
+        for name in overrides:
+            if name not in keywords:
+                raise TypeError(
+                    f"{self.signature.name}: the keywords are {', '.join(keywords)}, but {name!r} was passed"
+                )
+        values = [overrides.get(name, value) for name, value in zip(keywords, settings, strict=True)]
+        return check_settings(self.signature, values)
+
+    def _with(self, overrides: Mapping[str, Any]) -> tuple[Any, ...]:
+        return self._override(self._settings, overrides) if overrides else self._settings
+
+    def _infer(self, shapes: Sequence[Any], overrides: Mapping[str, Any]) -> dict[str, Shape]:
+        return self._kernels.infer(shapes, self._with(overrides))
+
+    def _bind(
+        self, inputs: Sequence[Any], out: Any, check: str, overrides: Mapping[str, Any]
+    ) -> "Context[Any]":
+        if check not in ("immediate", "deferred"):
+            raise ValueError(
+                f"{self.signature.name}: 'check' must be 'immediate' or 'deferred', but is {brief(check)}"
+            )
+        return Context(self, StagedCall(self._kernels, inputs, out, self._with(overrides)))
+
+
+class Context(Generic[Result]):
+    """An op bound to its arrays: they are checked, and its outputs and workspaces are allocated."""
+
+    def __init__(self, operation: Operation, call: StagedCall) -> None:
+        self.operation = operation
+        self._call = call
+        self._lock = allocate_lock()  # every run writes the same outputs
+
+    @property
+    def device(self) -> str:
+        return self.operation.device
+
+    @property
+    def inputs(self) -> tuple[Array | None, ...]:
+        """The arrays that a run reads, with None for an omitted one."""
+        return self._call.inputs
+
+    @property
+    def outputs(self) -> tuple[Array, ...]:
+        """The arrays that a run writes. Where a size is `at_most`, the part that the last run filled."""
+        return self._call.outputs
+
+    def run(self, /, **overrides: Any) -> Result:
+        """Runs on the inputs' current contents. Attrs that size nothing may be overridden, for this run."""
+        settings = self._settings_with(overrides) if overrides else self._call.settings
+        with self._lock:
+            result: Result = self._call.run(settings)
+        return result
+
+    def check(self) -> None:
+        """Raises an error that a run deferred. On the CPU there is none, since `run` itself raises."""
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.operation!r}>"
+
+    def _settings_with(self, overrides: Mapping[str, Any]) -> tuple[Any, ...]:
+        kernels = self.operation._kernels
+        settings = self.operation._override(self._call.settings, overrides)
+        for name, bound, wanted in zip(kernels.keywords, self._call.settings, settings, strict=True):
+            if name in kernels.layout_keywords and wanted != bound:
+                raise ValueError(
+                    f"{kernels.signature.name}: '{name}' decides a shape or a dtype, so it must stay "
+                    f"{bound!r}, but is {wanted!r}; bind again to change it"
+                )
+        return settings

@@ -1,0 +1,52 @@
+"""An op's interface, as its spec declares it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int | None, ...]
+ShapeLike: TypeAlias = Sequence[int | None] | Array
+
+INF = float("inf")
+NAN = float("nan")
+
+
+class Port(NamedTuple):
+    """A tensor. `dtype` is a dtype's name or a type variable, and `shape` may start with `"..."`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    format: str = "ND"
+    doc: str = ""
+    default: bool | int | float | None = None
+    updates: str | None = None
+
+
+class Attr(NamedTuple):
+    """A scalar. `type` is `int`, `float`, `bool` or `choice`.
+
+    `default` is None if the attr is required, and the formula's text if it depends on sizes.
+    """
+
+    name: str
+    type: str
+    default: bool | int | float | str | None = None
+    choices: tuple[int | float | str, ...] = ()
+    doc: str = ""
+    sizes_tensors: bool = False
+
+
+class Signature(NamedTuple):
+    """`keyword_types` are the type variables that no required input fixes."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    workspaces: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    attrs: tuple[Attr, ...]
+    types: Mapping[str, tuple[str, ...]]
+    keyword_types: tuple[str, ...]
+    has_axis: bool
