@@ -1,0 +1,100 @@
+"""A `compute` body as drafts: typed statements in which tensors and locals are still mutable."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from opkiln.ir.frontend.choices import decide
+from opkiln.ir.frontend.definitions import as_definition, lower_definition
+from opkiln.ir.frontend.helpers import check_unused, define_helper
+from opkiln.ir.frontend.limits import MAX_TYPING_ROUNDS
+from opkiln.ir.frontend.locals import LocalTypes
+from opkiln.ir.frontend.lowering import Session
+from opkiln.ir.frontend.mistakes import Abandoned, TooLarge, attempt
+from opkiln.ir.frontend.scope import BROKEN, Helper, Namer
+from opkiln.ir.frontend.state import BodyState
+from opkiln.ir.frontend.steps import StepLowerer
+from opkiln.ir.frontend.syntax import Body, Unparsed
+from opkiln.ir.frontend.targets import assigned_names, written_names
+from opkiln.ir.frontend.variants import Variant
+from opkiln.ir.statements import Assign, Carried, Define, Loop
+
+Draft = Define | Loop
+
+
+def lower_body(
+    body: Body, variant: Variant, new_session: Callable[[], Session]
+) -> tuple[list[Draft], Session]:
+    """The drafts, and the session of the pass that settled the locals' types. Only its mistakes count."""
+    types = LocalTypes()
+    for _ in range(MAX_TYPING_ROUNDS):
+        types.widened = False
+        session = new_session()
+        state = BodyState(variant, session, body.snippet, types)
+        drafts = list(_drafts(state, body.statements))
+        if not types.widened:
+            _check_complete(state)
+            return drafts, session
+    location = body.snippet.text.locate(1, 0)
+    raise TooLarge(location, "the types of the locals do not settle", "cast first values: `x = float32(0)`")
+
+
+def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iterator[Draft]:
+    lowerer = state.lowerer
+    for statement in statements:
+        if isinstance(statement, Unparsed):
+            state.mark_written(statement.names)
+            state.give_up_on(statement.names & state.locals.keys())
+            lowerer.session.doubtful.update(statement.names)
+        elif isinstance(statement, ast.FunctionDef):
+            state.helpers[statement.name] = attempt(define_helper, lowerer, statement) or BROKEN
+        elif (
+            isinstance(statement, ast.If) and (taken := attempt(decide, lowerer, statement.test)) is not None
+        ):
+            yield from _drafts(state, statement.body if taken else statement.orelse)
+        elif isinstance(statement, ast.If) and _has_mistake(state, statement.test):
+            # It may be meant for a choice, so either branch may hold definitions.
+            yield from _drafts(state, [Unparsed(frozenset(assigned_names(statement)))])
+        elif isinstance(statement, ast.Assign | ast.AugAssign) and (form := as_definition(state, statement)):
+            try:
+                yield lower_definition(state, statement, *form)
+            except Abandoned:
+                state.give_up_on([form[1].id])
+        else:
+            yield from _loops(state, statement)
+
+
+def _has_mistake(state: BodyState, test: ast.expr) -> bool:
+    """Tries `test` aside, so that it uses up no names."""
+    session = replace(state.lowerer.session, namer=Namer(()))
+    return attempt(replace(state.lowerer, session=session).condition, test) is None
+
+
+def _loops(state: BodyState, statement: ast.stmt) -> Iterator[Loop]:
+    variant = state.variant
+    stored = [
+        name for name in dict.fromkeys(written_names(state.lowerer, [statement])) if name in variant.writable
+    ]
+    state.mark_written(stored)
+    steps = StepLowerer(state, state.lowerer_for(stored)).block([statement])
+    source = state.lowerer.snippet.source(statement)
+    if not stored and all(isinstance(step, Assign) for step in steps):
+        yield from (Loop((), (step,), source) for step in steps)
+    else:
+        yield Loop(tuple(Carried(name, variant.updates.get(name)) for name in stored), steps, source)
+
+
+def _check_complete(state: BodyState) -> None:
+    session = state.lowerer.session
+    for helper in state.helpers.values():
+        if isinstance(helper, Helper) and helper.definition not in session.inlined:
+            check_unused(state.lowerer, helper)
+    for name, location in state.variant.results.items():
+        tensor = state.variant.writable.get(name)
+        if tensor is None or name in state.written:
+            continue
+        if tensor.weak:
+            message, example = f"the size `{name}` is never assigned", f"{name} = ..."
+        else:
+            message, example = f"the output `{name}` is never written", f"{tensor.element} = ..."
+        session.reporter.report(location, message, f"add a statement to `compute`: `{example}`")

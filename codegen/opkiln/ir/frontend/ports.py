@@ -1,0 +1,119 @@
+"""Tensor declarations: `T[..., N, D]`, `updates`, `default` and `format`."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opkiln.ir.frontend.conversion import fits
+from opkiln.ir.frontend.functions import DTYPES
+from opkiln.ir.frontend.mistakes import Abandoned, Reporter, counted
+from opkiln.ir.frontend.syntax import Expression, is_ellipsis, parse_expression, subscripts
+from opkiln.ir.program import Port
+from opkiln.spec.dtypes import DType
+from opkiln.spec.limits import MAX_CORE_RANK
+from opkiln.spec.model import OpSpec, TensorSpec, Text
+from opkiln.spec.suggest import spelling_fix
+
+_EXAMPLE = "write a dtype and a shape, such as `float32[N, D]`, `T[..., D]` or `T[]`"
+_FAMILIAR_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+}
+_BLOCKED_FORMATS = ("NC1HWC0", "FRACTAL_Z")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A tensor's type as written."""
+
+    dtype: Text
+    batched: bool
+    axes: tuple[Expression, ...]
+
+    def same_as(self, other: "TensorType") -> bool:
+        spellings = [[ast.dump(axis.node) for axis in each.axes] for each in (self, other)]
+        return (self.dtype, self.batched, spellings[0]) == (other.dtype, other.batched, spellings[1])
+
+
+def parse_type(text: Text, reporter: Reporter) -> TensorType:
+    if rank_0 := re.fullmatch(r"(\w+)\s*\[\s*\]\s*", text.value):
+        return TensorType(Text(rank_0[1], text.locate(1, 0, len(rank_0[1]))), False, ())
+    expression = parse_expression(text, reporter)
+    snippet, node = expression.snippet, expression.node
+    if isinstance(node, ast.Name):
+        fix = f"write `{node.id}[N]` for a vector, `{node.id}[...]` for any shape, or `{node.id}[]` for a scalar"
+        reporter.fail(text.location, f"`{node.id}` needs a shape", fix)
+    if not isinstance(node, ast.Subscript) or not isinstance(node.value, ast.Name):
+        reporter.fail(text.location, "this is not a tensor type", _EXAMPLE)
+
+    axes = subscripts(node)
+    if misplaced := [axis for axis in axes[1:] if is_ellipsis(axis)]:
+        fix = "put it first; where one axis follows it, callers can pick that axis with `axis=`"
+        reporter.fail(snippet.locate(misplaced[0]), "`...` can only stand first in a shape", fix)
+    batched = any(map(is_ellipsis, axes))
+    if len(axes) - batched > MAX_CORE_RANK:
+        message = f"this shape has {len(axes) - batched} axes, and the limit is {MAX_CORE_RANK}"
+        reporter.fail(text.location, message, "let `...` stand for the leading ones")
+    dtype = Text(node.value.id, snippet.locate(node.value))
+    return TensorType(dtype, batched, tuple(Expression(snippet, axis) for axis in axes[batched:]))
+
+
+def spelling(axis: Expression) -> str:
+    return " ".join(axis.snippet.spell(axis.node).split())
+
+
+def resolve_dtype(name: Text, spec: OpSpec, reporter: Reporter) -> DType | str:
+    variables = {variable.name.value: variable for variable in spec.types}
+    if name.value in DTYPES:
+        return DTYPES[name.value]
+    if name.value in variables and variables[name.value].dtypes:
+        return name.value
+    if name.value in variables or "types" in spec.unreadable:
+        raise Abandoned
+    advice = f"use a dtype such as `float32`, or declare `{name}: [float32, float64]` under `types`"
+    fix = spelling_fix(name.value, [*DTYPES, *variables], advice)
+    if name.value in _FAMILIAR_DTYPES:
+        fix = f"did you mean `{_FAMILIAR_DTYPES[name.value]}`?"
+    reporter.fail(name.location, f"unknown type `{name}`", fix)
+
+
+def updated_input(output: TensorSpec, spec: OpSpec, reporter: Reporter) -> TensorSpec:
+    name = output.updates
+    assert name is not None
+    inputs = {tensor.name.value: tensor for tensor in spec.inputs}
+    if name.value not in inputs:
+        if "inputs" in spec.unreadable:
+            raise Abandoned
+        fix = spelling_fix(name.value, inputs, "name the input whose memory this output is written into")
+        reporter.fail(name.location, f"`{name}` is not an input", fix)
+    if inputs[name.value].default is not None:
+        fix = f"remove the `default` of `{name}`, or give `{output.name}` a type of its own"
+        reporter.fail(name.location, f"`{name}` is optional, so there may be nothing to update", fix)
+    first = next(other for other in spec.outputs if other.updates == name)
+    if first is not output:
+        message = f"`{name}` is already updated by `{first.name}`"
+        reporter.fail(name.location, message, "write both changes to one output, one after the other")
+    return inputs[name.value]
+
+
+def check_port(
+    port: Port, spec: TensorSpec, types: Mapping[str, tuple[DType, ...]], reporter: Reporter
+) -> None:
+    dtypes = (port.dtype,) if isinstance(port.dtype, DType) else types[port.dtype]
+    if spec.default and (misfits := [dtype for dtype in dtypes if not fits(spec.default.value, dtype)]):
+        message = f"the default of `{port.name}` does not fit {misfits[0]}"
+        reporter.report(spec.default.location, message, "use a value that every dtype of this input holds")
+    if spec.format is None or port.format == "ND":
+        return
+    if port.format in _BLOCKED_FORMATS:
+        message = f"the blocked format `{port.format}` is not supported yet"
+        reporter.report(spec.format.location, message, "declare the stored shape, and leave `format` out")
+    elif len(port.shape) > 4 or (len(port.shape) < 4 and not port.batched):
+        message = (
+            f"`{port.format}` has 4 axes, but `{port.name}` has {counted(len(port.shape), 'axis', 'axes')}"
+        )
+        reporter.report(spec.format.location, message, "correct the shape, or leave `format` out")

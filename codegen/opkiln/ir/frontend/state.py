@@ -1,0 +1,105 @@
+"""What the names of a body stand for, as its statements take effect."""
+
+import ast
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import replace
+
+from opkiln.ir.expressions import ZERO, Var
+from opkiln.ir.frontend.functions import CONSTANTS
+from opkiln.ir.frontend.locals import Locals, LocalTypes
+from opkiln.ir.frontend.lowering import Lowerer, Session
+from opkiln.ir.frontend.mistakes import Abandoned
+from opkiln.ir.frontend.promotion import Value, operand
+from opkiln.ir.frontend.scope import BROKEN, Binding, Broken, Helper, Refused, TensorName, TypeName
+from opkiln.ir.frontend.syntax import Snippet
+from opkiln.ir.frontend.targets import Target
+from opkiln.ir.frontend.variants import Variant
+from opkiln.ir.statements import Assign
+from opkiln.spec.suggest import spelling_fix
+
+
+class BodyState:
+    def __init__(self, variant: Variant, session: Session, snippet: Snippet, types: LocalTypes) -> None:
+        self.variant = variant
+        self.locals: Locals = {}
+        self.helpers: dict[str, Helper | Broken] = {}
+        self.written: set[str] = set()
+        self._types = types
+        self._local_names: dict[str, str] = {}
+        self._declared = dict(variant.names)
+        for name, tensor in variant.writable.items():
+            self._declared[name] = Value(ZERO, weak=True) if tensor.weak else self._unwritten(name)
+        self.lowerer = Lowerer(session, snippet, ChainMap(self.locals, self._declared), helpers=self.helpers)
+
+    def lowerer_for(self, tensors: Iterable[str]) -> Lowerer:
+        """For code that writes `tensors`, whose widest float is what integers become under `/`."""
+        dtypes = (self.variant.writable[name].tensor.dtype.computed_as for name in tensors)
+        floats = [dtype for dtype in dtypes if dtype.is_float]
+        return replace(self.lowerer, float_type=max(floats, key=lambda d: d.bits)) if floats else self.lowerer
+
+    def restore(self, locals_: Locals) -> None:
+        self.locals.clear()
+        self.locals.update(locals_)
+
+    def mark_written(self, names: Iterable[str]) -> None:
+        for name in self.variant.writable.keys() & names:
+            self.written.add(name)
+            self._declared[name] = self.variant.writable[name]
+
+    def give_up_on(self, names: Iterable[str]) -> None:
+        """After a statement with a mistake, which may have been meant to set `names`."""
+        self.lowerer.session.skipped = True
+        for name in names:
+            self.mark_written([name])
+            if name not in self.variant.names and name not in CONSTANTS:
+                self.locals[name] = BROKEN
+
+    def assign(self, lowerer: Lowerer, name: str, value: Value) -> Assign:
+        dtype, weak = self._types.admit(name, value, lowerer.float_type)
+        if name not in self._local_names:
+            self._local_names[name] = lowerer.session.namer.fresh(name)
+        var = Var(self._local_names[name], dtype)
+        self.locals[name] = Value(var, weak)
+        return Assign(var, operand(value, dtype))
+
+    def target(self, lowerer: Lowerer, name: ast.Name, target: Target) -> TensorName | None:
+        """The tensor that `target` writes, or None for a local."""
+        if name.id in lowerer.inner:
+            lowerer.fail(
+                name, f"`{name.id}` is a loop's variable, so it cannot be assigned", "use a new local"
+            )
+        if tensor := self.variant.writable.get(name.id):
+            if target is name and tensor.tensor.shape:
+                message = f"`{name.id}` is a tensor, and a statement assigns to one element"
+                lowerer.fail(name, message, f"subscript it: `{tensor.element} = ...`")
+            return tensor
+
+        declared = self.variant.names.get(name.id)
+        if declared is None and target is name and name.id not in CONSTANTS:
+            return None
+        if isinstance(declared, Broken):
+            raise Abandoned
+        if target is not name or isinstance(declared, TensorName):
+            self.mark_written(self.variant.writable)  # Any of them may have been meant.
+        if name.id in lowerer.session.doubtful and declared is None:
+            raise Abandoned
+        lowerer.fail(name, *self._why_not_writable(name.id, declared))
+
+    def _why_not_writable(self, name: str, declared: Binding | None) -> tuple[str, str]:
+        if isinstance(declared, TensorName):
+            outputs = (output for output, updated in self.variant.updates.items() if updated == name)
+            fix = f"declare an output `new_{name}: {{updates: {name}}}`, and assign to that"
+            fix = next((f"assign to `{output}`, which updates it" for output in outputs), fix)
+            return f"`{name}` is an input, so it cannot be written", fix
+        if declared is None and name not in CONSTANTS:
+            fix = spelling_fix(name, self.variant.writable, "declare it under `workspaces` or `outputs`")
+            return f"`{name}` is not an output or a workspace", fix
+        what = "a constant" if declared is None else "a type" if isinstance(declared, TypeName) else None
+        return f"`{name}` is {what or 'a size or an attr'}, so it cannot be assigned", "use a new local"
+
+    def _unwritten(self, name: str) -> Refused:
+        fix = f"define `{name}` in an earlier statement"
+        if updated := self.variant.updates.get(name):
+            fix = f"read `{updated}` for the old values"
+        return Refused(f"`{name}` is read before anything writes it", fix)
