@@ -106,6 +106,8 @@ FITS = {
 }
 ERF_DEGREES = (3, 4)
 ERF_LIMIT = 3.92
+# Q(0). It puts both P and Q just below a power of two, where a rounding costs the least.
+ERF_SCALE = 1.6875
 
 
 def nodes(low: float, high: float) -> np.ndarray:
@@ -163,8 +165,8 @@ def fit_erf(top_degree: int, bottom_degree: int) -> tuple[list[np.floating], lis
     numerator = np.hstack([top, -bottom * t[:, None]]) * sensitivity[:, None]
     denominator = np.hstack([0 * top, bottom])
 
-    unit = top_degree + 1  # Q(0) = 1
-    coefficients = np.eye(denominator.shape[1])[unit]
+    unit = top_degree + 1
+    coefficients = ERF_SCALE * np.eye(denominator.shape[1])[unit]
     free = sorted(set(range(len(coefficients))) - {unit}, key=lambda index: index - unit * (index > unit))
     while free:
         for _ in range(12):
