@@ -14,7 +14,7 @@ from opkiln.ir.frontend.mistakes import Abandoned, TooLarge, attempt
 from opkiln.ir.frontend.scope import BROKEN, Helper, Namer
 from opkiln.ir.frontend.state import BodyState
 from opkiln.ir.frontend.steps import StepLowerer
-from opkiln.ir.frontend.syntax import Body, Unparsed
+from opkiln.ir.frontend.syntax import Body, Unparsed, value_names
 from opkiln.ir.frontend.targets import assigned_names, written_names
 from opkiln.ir.frontend.variants import Variant
 from opkiln.ir.statements import Assign, Carried, Define, Loop
@@ -52,8 +52,8 @@ def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iter
             isinstance(statement, ast.If) and (taken := attempt(decide, lowerer, statement.test)) is not None
         ):
             yield from _drafts(state, statement.body if taken else statement.orelse)
-        elif isinstance(statement, ast.If) and _has_mistake(state, statement.test):
-            # It may be meant for a choice, so either branch may hold definitions.
+        elif isinstance(statement, ast.If) and _is_failed_choice_test(state, statement.test):
+            # Either branch may hold definitions, which would look wrong inside any other `if`.
             yield from _drafts(state, [Unparsed(frozenset(assigned_names(statement)))])
         elif isinstance(statement, ast.Assign | ast.AugAssign) and (form := as_definition(state, statement)):
             try:
@@ -64,8 +64,11 @@ def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iter
             yield from _loops(state, statement)
 
 
-def _has_mistake(state: BodyState, test: ast.expr) -> bool:
-    """Tries `test` aside, so that it uses up no names."""
+def _is_failed_choice_test(state: BodyState, test: ast.expr) -> bool:
+    """Whether `test` looks meant for a choice, and is wrong. It is tried aside, so it uses up no names."""
+    has_text = any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(test))
+    if not has_text and not any(name.id in state.variant.choices for name in value_names(test)):
+        return False
     session = replace(state.lowerer.session, namer=Namer(()))
     return attempt(replace(state.lowerer, session=session).condition, test) is None
 

@@ -56,8 +56,10 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
     has_generator = any(isinstance(argument, ast.GeneratorExp | ast.ListComp) for argument in node.args)
     if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
         return call_function(name, each(lowerer.value, node.args), lowerer.float_type)
-    if lowerer.session.in_signature:
-        raise Mistake(f"`{name}` cannot be used in a size or a default", "use arithmetic on sizes and attrs")
+    if lowerer.session.in_signature and (has_generator or name in (RANDOM, "index")):
+        raise Mistake(
+            f"`{name}` cannot be used outside `compute` and `requires`", "use arithmetic on sizes and attrs"
+        )
     if name in REDUCERS:
         return lower_reduction(lowerer, REDUCERS[name], node)
     if name == RANDOM:

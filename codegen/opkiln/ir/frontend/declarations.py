@@ -128,7 +128,7 @@ class _Declarer:
             for tensor in tensors:
                 self.namespace.declare(tensor.name, role)
                 names[tensor.name.value] = Refused(
-                    f"`{tensor.name}` is {with_article(role)}, and sizes and defaults cannot depend on a tensor",
+                    f"`{tensor.name}` is {with_article(role)}, and a size or a default cannot read one",
                     "use sizes and attrs; for a size that data decides, declare `{at_most: N}` under `dims`",
                 )
         for dim in spec.dims:
@@ -260,7 +260,7 @@ class _Declarer:
             port.batched and port.default is None for port in signature.inputs
         ):
             return
-        ports = (*signature.outputs, *signature.workspaces, *signature.inputs)
+        ports = (*signature.outputs, *signature.workspaces)
         if port := next((port for port in ports if port.batched), None):
             message = f"`{port.name}` has `...`, but no required input has one to give its shape"
             self.reporter.report(

@@ -27,15 +27,13 @@ def lower_element(lowerer: Lowerer, node: ast.Subscript) -> Value:
 
 
 def tensor_name(lowerer: Lowerer, node: ast.Subscript) -> ast.Name:
-    if isinstance(node.value, ast.Name):
-        return node.value
     if isinstance(node.value, ast.Subscript):
         lowerer.fail(node, "subscripts cannot be chained", "put them in one bracket: `x[i, j]`")
     if isinstance(node.value, ast.Attribute):
         lowerer.value(node.value)
-    lowerer.fail(
-        node.value, "only a tensor can be subscripted", "subscript each tensor inside the expression"
-    )
+    if not isinstance(node.value, ast.Name):
+        lowerer.fail(node.value, "only a tensor can be subscripted", "subscript each tensor by itself")
+    return node.value
 
 
 def lower_indices(lowerer: Lowerer, node: ast.Subscript, tensor: TensorName | None) -> tuple[Expr, ...]:

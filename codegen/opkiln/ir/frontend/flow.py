@@ -58,7 +58,7 @@ def _assigned(draft: Define | Loop) -> frozenset[Var]:
 
 
 def _scan(steps: Sequence[Step], certain: frozenset[Var], exposed: set[Var]) -> frozenset[Var] | None:
-    """Adds to `exposed` what may be read before it is set. Returns what every path sets; None after `break`."""
+    """Adds what may be read unset to `exposed`. Returns what every path sets, or None after `break`."""
     for step in steps:
         exposed |= reads(step) - certain
         match step:

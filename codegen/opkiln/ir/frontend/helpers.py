@@ -49,8 +49,9 @@ def inline(caller: Lowerer, helper: Helper, arguments: Sequence[Value]) -> Value
     definition = helper.definition
     names = parameters(definition)
     if len(arguments) != len(names):
+        expected = counted(len(names), "argument")
         raise Mistake(
-            f"`{definition.name}` takes {counted(len(names), 'argument')}, but this call gives {len(arguments)}",
+            f"`{definition.name}` takes {expected}, but this call gives {len(arguments)}",
             f"write `{definition.name}({', '.join(names)})`",
         )
     caller.session.inlined.add(definition)

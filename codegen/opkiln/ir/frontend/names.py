@@ -29,10 +29,7 @@ def op_name_mistakes(ops: Sequence[OpSpec]) -> Iterator[Diagnostic]:
     for op in ops:
         name = op.name.value
         earlier = classes.setdefault(class_name(name), op)
-        if name and not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower().strip("_0123456789")
-            yield Diagnostic(op.location, f"`{name}` is not snake_case", f"call the op `{words or 'my_op'}`")
-        elif reserved := [word for word in (name, class_name(name)) if keyword.iskeyword(word)]:
+        if reserved := [word for word in (name, class_name(name)) if keyword.iskeyword(word)]:
             yield Diagnostic(op.location, f"`{reserved[0]}` is a Python keyword", f"call the op `{name}_op`")
         elif earlier.name != op.name:
             message = f"`{name}` and `{earlier.name}` would both have the class `{class_name(name)}`"

@@ -97,7 +97,7 @@ def _refuse_floats(kind: Kind) -> None:
     if kind.dtype.is_float:
         raise Mistake(
             f"bitwise operators take integers and bools, not {kind.dtype}",
-            "cast with `int32(...)`; a power is `**`, and conditions combine with `and`, `or` and `not`",
+            "cast with `int32(...)`; a power is `**`, and conditions join with `and` and `or`",
         )
 
 

@@ -45,7 +45,7 @@ def parse_type(text: Text, reporter: Reporter) -> TensorType:
     expression = parse_expression(text, reporter)
     snippet, node = expression.snippet, expression.node
     if isinstance(node, ast.Name):
-        fix = f"write `{node.id}[N]` for a vector, `{node.id}[...]` for any shape, or `{node.id}[]` for a scalar"
+        fix = f"write `{node.id}[N]`, `{node.id}[...]` for any shape, or `{node.id}[]` for a scalar"
         reporter.fail(text.location, f"`{node.id}` needs a shape", fix)
     if not isinstance(node, ast.Subscript) or not isinstance(node.value, ast.Name):
         reporter.fail(text.location, "this is not a tensor type", _EXAMPLE)
@@ -70,15 +70,15 @@ def resolve_dtype(name: Text, spec: OpSpec, reporter: Reporter) -> DType | str:
     variables = {variable.name.value: variable for variable in spec.types}
     if name.value in DTYPES:
         return DTYPES[name.value]
-    if name.value in variables and variables[name.value].dtypes:
-        return name.value
-    if name.value in variables or "types" in spec.unreadable:
+    if name.value not in variables and "types" not in spec.unreadable:
+        advice = f"use a dtype such as `float32`, or declare `{name}: [float32, float64]` under `types`"
+        fix = spelling_fix(name.value, [*DTYPES, *variables], advice)
+        if name.value in _FAMILIAR_DTYPES:
+            fix = f"did you mean `{_FAMILIAR_DTYPES[name.value]}`?"
+        reporter.fail(name.location, f"unknown type `{name}`", fix)
+    if name.value not in variables or not variables[name.value].dtypes:
         raise Abandoned
-    advice = f"use a dtype such as `float32`, or declare `{name}: [float32, float64]` under `types`"
-    fix = spelling_fix(name.value, [*DTYPES, *variables], advice)
-    if name.value in _FAMILIAR_DTYPES:
-        fix = f"did you mean `{_FAMILIAR_DTYPES[name.value]}`?"
-    reporter.fail(name.location, f"unknown type `{name}`", fix)
+    return name.value
 
 
 def updated_input(output: TensorSpec, spec: OpSpec, reporter: Reporter) -> TensorSpec:

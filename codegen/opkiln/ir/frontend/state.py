@@ -78,13 +78,14 @@ class BodyState:
         declared = self.variant.names.get(name.id)
         if declared is None and target is name and name.id not in CONSTANTS:
             return None
-        if isinstance(declared, Broken):
-            raise Abandoned
-        if target is not name or isinstance(declared, TensorName):
+        if isinstance(declared, TensorName) or (declared is None and target is not name):
             self.mark_written(self.variant.writable)  # Any of them may have been meant.
-        if name.id in lowerer.session.doubtful and declared is None:
-            raise Abandoned
-        lowerer.fail(name, *self._why_not_writable(name.id, declared))
+        in_doubt = declared is None and name.id in lowerer.session.doubtful
+        if not in_doubt and lowerer.find(name.id) != BROKEN:
+            lowerer.session.reporter.report(
+                lowerer.snippet.locate(name), *self._why_not_writable(name.id, declared)
+            )
+        raise Abandoned
 
     def _why_not_writable(self, name: str, declared: Binding | None) -> tuple[str, str]:
         if isinstance(declared, TensorName):

@@ -20,6 +20,8 @@ SPLIT_IT = "split it into several statements, with locals or workspaces for the 
 _STARTS_STATEMENT = re.compile(r"(?!else\b|elif\b)[^\s#)\]]")
 _MAX_CONTINUATIONS = 20  # unindented lines inside one statement's brackets, when recovering
 _SYNTAX_FIXES = {
+    "invalid character": "type it again in ASCII: pasted text often holds curly quotes and long dashes",
+    "non-printable": "delete this invisible character, or replace it with a plain space",
     "never closed": "add the closing bracket",
     "unmatched": "remove this bracket, or add the one that opens it",
     "does not match": "close each bracket with one of its own kind",

@@ -50,7 +50,9 @@ def _variant(
 ) -> Variant:
     signature = declared.signature
     # What the signature's expressions may not use is bound below, unless its declaration has a mistake.
-    names = {name: BROKEN if isinstance(b, Refused) else b for name, b in declared.names.items()}
+    names: dict[str, Binding] = {
+        name: BROKEN if isinstance(b, Refused) else b for name, b in declared.names.items()
+    }
     names.update((name, TypeName(dtype)) for name, dtype in types.items())
     constants: dict[Var, Expr] = {}
     for attr in signature.choices:

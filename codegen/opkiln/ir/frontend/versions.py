@@ -1,7 +1,8 @@
 """From drafts to statements that each make tensors of their own.
 
 A tensor that is written again gets a new version. A local whose value leaves a statement does so in a
-tensor: a loop that sets it copies it into a variable first and stores it last, so its iterations use no memory.
+tensor. A loop that sets such a local copies it into a variable first and stores it last, so that its
+iterations touch no memory for it.
 """
 
 from collections import Counter
