@@ -54,7 +54,7 @@ def expected_result(example: Example, program: Program) -> Result:
         value = np.array(values, working_dtype(dtype))
         scale = np.abs(value[np.isfinite(value)]).max(initial=0) or 1 if dtype.is_float else 0
         outputs[name] = Expected(value, np.full(value.shape, TOLERANCES.get(dtype, 0) * scale))
-    return Result(outputs, work=0, may_fail=False)
+    return Result(outputs)
 
 
 def _array(values: Any, dtype: DType) -> Array:

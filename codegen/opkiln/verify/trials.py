@@ -19,13 +19,15 @@ from opkiln.verify.sizes import Sizing, drawn_attrs, fit, free_sizes
 THREADED_WORK = 300_000
 PASSTHROUGH_SLACK = 16.0
 
-_BUDGET = Budget(terms=4_200_000, steps=40_000)
+_BUDGET = Budget(terms=4_200_000, steps=25_000)
+_GROWTH_BUDGET = Budget(terms=_BUDGET.terms, steps=12_000)
 _EXAMPLE_BUDGET = Budget(terms=30_000_000, steps=400_000)
 _TAILS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 _MODEST = 20_000  # the product of an everyday case's sizes
 _INFORMATIVE = 0.9
 _ATTEMPTS = 4
 _FILL_ATTEMPTS = 40
+_SCORED_DRAWS = 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Trials:
         # Only some of the inputs needed the milder fill.
         for name in [name for name in first if best[name] is not first[name]]:
             inputs.fills = {**best, name: first[name]}
-            if min(self._score(), self._score()) >= min(best_score, _INFORMATIVE):
+            if self._score() >= min(best_score, _INFORMATIVE):
                 best = inputs.fills
         inputs.fills = best
 
@@ -112,18 +114,20 @@ class Trials:
             return
         chosen, best = self._complete(self._between(3, 6), vary=False), None
         appetite = {name: self._random.uniform(0.2, 1) for name in self._sizes}
-        work = 0.0
-        while appetite and work < THREADED_WORK:
-            [name] = self._random.choices(list(appetite), list(appetite.values()))
-            factor = min(self._random.uniform(2.5, 5), max(1.2 * THREADED_WORK / max(work, 1), 1.5))
-            wish = {**chosen, name: int(chosen[name] * factor) | 1}
-            trial = self._grown(wish) or self._grown(wish)
-            if trial is None or wish[name] <= chosen[name]:
-                del appetite[name]
-            if trial is not None and isinstance(trial.outcome, Result):
-                if trial.outcome.work <= work and name in appetite:  # such as the rows of a table
-                    appetite[name] /= 2
-                chosen, best, work = wish, trial, trial.outcome.work
+        setbacks = dict.fromkeys(self._sizes, 0)
+        work, steps = 0.0, 0
+        while work < THREADED_WORK and (growing := [name for name in setbacks if setbacks[name] < 2]):
+            [name] = self._random.choices(growing, [appetite[n] / 8 ** setbacks[n] for n in growing])
+            wish = self._enlarged(chosen, name, 1.3 * THREADED_WORK / max(work, 1))
+            trial = self._grown(wish)
+            if trial is None or not isinstance(trial.outcome, Result) or wish[name] <= chosen[name]:
+                setbacks[name] += 1
+                continue
+            if trial.outcome.work <= work:  # such as the rows of a table
+                appetite[name] /= 2
+            if trial.outcome.steps < 0.75 * steps:  # such as more bins, which leave room for more labels
+                setbacks = dict.fromkeys(setbacks, 0)
+            chosen, best, work, steps = wish, trial, trial.outcome.work, trial.outcome.steps
         if best is not None:
             hint.update(chosen)
             yield best
@@ -163,12 +167,31 @@ class Trials:
     def _some_sizes(self, most: int) -> list[str]:
         return self._random.sample(self._sizes, min(most, len(self._sizes)))
 
+    def _terms(self, wish: Mapping[str, Scalar]) -> float:
+        sizing = self.fit(wish)
+        return 0 if sizing is None else cost(self.program, sizing.scalars).terms
+
     def _awkward(self, given: Mapping[str, int]) -> dict[str, Scalar]:
-        others = {name: self._random.choice(_TAILS) for name in self._sizes if name not in given}
-        while math.prod([*others.values(), *given.values()]) > _MODEST and max(others.values()) > 2:
-            name = self._random.choice([name for name, size in others.items() if size > 2])
-            others[name] = self._random.randint(2, min(others[name] - 1, 6))
-        return {**others, **given}
+        """Sizes with tails. To keep the case quick, those not `given` shrink first."""
+        sizes = {name: self._random.choice(_TAILS) for name in self._sizes} | dict(given)
+        while math.prod(sizes.values()) > _MODEST or self._terms(sizes) > 8 * _MODEST:
+            if spare := [name for name in sizes if name not in given and sizes[name] > 2]:
+                name = self._random.choice(spare)
+                sizes[name] = self._random.randint(2, min(sizes[name] - 1, 6))
+            elif spare := [name for name in given if sizes[name] > 8]:
+                sizes[spare[0]] = sizes[spare[0]] // 2 + 1
+            else:
+                break
+        return dict(sizes)
+
+    def _enlarged(self, chosen: Mapping[str, Scalar], name: str, wanted: float) -> dict[str, Scalar]:
+        """One size a few times larger, but so that the work grows by little more than `wanted`."""
+        factor, most = self._random.uniform(2.5, 5), wanted * self._terms(chosen)
+        while True:
+            wish = {**chosen, name: int(chosen[name] * factor + 1) | 1}
+            if factor < 1.2 or self._terms(wish) <= most:
+                return wish
+            factor **= 0.75
 
     def _tries(
         self, title: str, wish: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
@@ -199,15 +222,23 @@ class Trials:
     def _grown(self, wish: dict[str, Scalar]) -> Trial | None:
         """A trial that succeeds. `wish` is updated to the sizes that it has."""
         sizing = self.fit(wish)
-        if sizing is None or not self.affords(sizing):
+        if sizing is None or not self.affords(sizing) or any(wish[n] > _BUDGET.terms for n in self._sizes):
             return None
-        trial = self.judge(self.case("large", sizing), _BUDGET)
+        trial = self.judge(self.case("large", sizing), _GROWTH_BUDGET)
         if trial is None or not isinstance(trial.outcome, Result):
             return None
         wish.update(sizing.chosen)
         return trial
 
     def _score(self) -> float:
+        """The worst of a few draws, since one may meet a requirement by luck."""
+        score = 1.0
+        for _ in range(_SCORED_DRAWS):
+            if (score := min(score, self._informative_share())) < _INFORMATIVE:
+                break
+        return score
+
+    def _informative_share(self) -> float:
         """The share of the least informative output that is a number; -1 for a failure."""
         sizing = self.fit(self._between(5, 9))
         trial = self.judge(self.case("", sizing), _BUDGET) if sizing else None

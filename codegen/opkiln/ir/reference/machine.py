@@ -41,7 +41,7 @@ class Machine:
         self.unfinished: dict[str, Array] = {}  # of a recurrence: the elements that may not be read yet
         self.doubted = False  # a near-tie has decided a branch, a range or a subscript
         self.terms = 0.0
-        self._steps = 0
+        self.steps = 0
         self._budget = budget or Budget()
         self._precisions = {
             DType.FLOAT32: Precision.of(np.float32, slack),
@@ -50,12 +50,12 @@ class Machine:
 
     def spend(self, terms: float) -> None:
         self.terms += terms
-        if self.terms > self._budget.terms or self._steps > self._budget.steps:
+        if self.terms > self._budget.terms or self.steps > self._budget.steps:
             raise OverBudget
 
     def value(self, expr: Expr, frame: Frame) -> Value:
         """`frame` has at least one lane."""
-        self._steps += 1
+        self.steps += 1
         match expr:
             case Var():
                 return frame[expr.name]
@@ -91,7 +91,7 @@ class Machine:
         subscripts = [self.value(index, frame) for index in indices]
         doubtful = self.doubts(subscripts)
         for axis, (subscript, size) in enumerate(zip(subscripts, self.tensors[name].data.shape, strict=True)):
-            outside = (subscript.data < 0) | (subscript.data >= size)
+            outside = subscript.data.view(np.uint64) >= size  # as is a negative one, read as unsigned
             if outside.any():
                 index = subscript.data[outside][0]
                 raise IndexError(f"index {index} is outside axis {axis} of {name}, which has size {size}")

@@ -27,11 +27,10 @@ class Expected:
 
 @dataclass(frozen=True)
 class Result:
-    """`work` counts the busiest statement's terms. With `may_fail`, a near-tie chose what was read."""
-
     outputs: Mapping[str, Expected]
-    work: float
-    may_fail: bool
+    may_fail: bool = False  # a near-tie chose what was read
+    work: float = 0  # the terms of the busiest statement
+    steps: int = 0  # as `Budget` counts them
 
 
 def evaluate(
@@ -75,7 +74,7 @@ class _Run:
         work = max(map(self._execute, self.program.statements), default=0)
         scalars = {**self.binding.scalars, **self._final_sizes()}
         outputs = {port.name: self._output(port, scalars) for port in signature.outputs}
-        return Result(outputs, work, self.machine.doubted)
+        return Result(outputs, self.machine.doubted, work, self.machine.steps)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         shape = shape_of(self.program.tensors[name].shape, self.binding.scalars)

@@ -65,14 +65,14 @@ class Value:
         return Value.within(self.data, np.where(unknown, np.inf, self.bound))
 
     def extremes(self) -> tuple[Array, ...]:
-        """The ends of a float's interval, rounded outwards."""
+        """The ends of a float's interval."""
         if self.error is None:
             return (self.data,)
+        # Only an error of a few float64 roundings could be lost in the rounding of these ends.
+        size = np.abs(self.data)
+        reach = np.where(self.error < size * 2.0**-40, self.error + size * 2.0**-52, self.error)
         moves = (self.error > 0) & np.isfinite(self.data)
-        return (
-            np.where(moves, np.nextafter(self.data - self.error, -np.inf), self.data),
-            np.where(moves, np.nextafter(self.data + self.error, np.inf), self.data),
-        )
+        return np.where(moves, self.data - reach, self.data), np.where(moves, self.data + reach, self.data)
 
 
 def all_exact(values: Sequence[Value]) -> bool:
