@@ -79,7 +79,8 @@ static int read_position(const invocation *self, int table, PyObject *object)
 
 static bool is_cpu(PyObject *device)
 {
-    return device == Py_None || (PyUnicode_Check(device) && PyUnicode_CompareWithASCIIString(device, "cpu") == 0);
+    if (device == Py_None) return true;
+    return PyUnicode_Check(device) && PyUnicode_CompareWithASCIIString(device, "cpu") == 0;
 }
 
 /* `next` points at `device`. */
@@ -159,7 +160,8 @@ static bool read_inputs(invocation *self, PyObject *const *inputs)
     }
     for (int port = 0; port < op->input_count; port++) {
         const ok_port *declared = &op->ports[port];
-        if (!self->arrays[port]) self->tensors[port].data = (void *)&declared->defaults[position_of(self, declared)];
+        if (!self->arrays[port])
+            self->tensors[port].data = (void *)&declared->defaults[position_of(self, declared)];
     }
     return true;
 }
@@ -170,7 +172,7 @@ static bool read_targets(invocation *self, PyObject *out)
 {
     const ok_op *op = self->op;
     bool is_tuple = out != Py_None && PyTuple_CheckExact(out);
-    if (is_tuple ? PyTuple_Size(out) != op->output_count : out != Py_None && op->output_count != 1) return false;
+    if (out != Py_None && (is_tuple ? PyTuple_Size(out) : 1) != op->output_count) return false;
 
     self->has_targets = false;
     for (int output = 0; output < op->output_count; output++) {

@@ -145,9 +145,10 @@ static bool ranges_meet(byte_range a, byte_range b)
 static bool same_elements(PyArrayObject *a, PyArrayObject *b)
 {
     if (PyArray_DATA(a) != PyArray_DATA(b) || PyArray_NDIM(a) != PyArray_NDIM(b)) return false;
-    for (int axis = 0; axis < PyArray_NDIM(a); axis++)
-        if (PyArray_DIM(a, axis) != PyArray_DIM(b, axis) || PyArray_STRIDE(a, axis) != PyArray_STRIDE(b, axis))
-            return false;
+    for (int axis = 0; axis < PyArray_NDIM(a); axis++) {
+        if (PyArray_DIM(a, axis) != PyArray_DIM(b, axis)) return false;
+        if (PyArray_STRIDE(a, axis) != PyArray_STRIDE(b, axis)) return false;
+    }
     return PyArray_TYPE(a) == PyArray_TYPE(b);
 }
 

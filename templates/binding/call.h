@@ -67,7 +67,8 @@ static PyObject *allocate_output(const invocation *self, int port, const int64_t
     int rank = self->tensors[port].rank;
     size_t bytes = (size_t)1 << element_shift[dtype]; /* if this wraps, NumPy refuses the shape */
     for (int axis = 0; axis < rank; axis++) bytes *= (size_t)shape[axis];
-    PyObject *array = (bytes < LARGE_BYTES ? new_small_array : new_large_array)(descr, rank, (const npy_intp *)shape);
+    PyObject *array = bytes < LARGE_BYTES ? new_small_array(descr, rank, (const npy_intp *)shape)
+                                          : new_large_array(descr, rank, (const npy_intp *)shape);
     if (!array) raise_no_memory(self, port, shape);
     return array;
 }
@@ -182,8 +183,9 @@ static PyObject *trimmed(const invocation *self, int port, PyObject *full)
                                 self->op->name, self->op->ports[port].name);
 
     PyArray_Descr *descr = (PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR(array));
-    PyObject *view = PyArray_NewFromDescr(&PyArray_Type, descr, PyArray_NDIM(array), (const npy_intp *)shape,
-                                          PyArray_STRIDES(array), PyArray_DATA(array), NPY_ARRAY_WRITEABLE, NULL);
+    PyObject *view =
+        PyArray_NewFromDescr(&PyArray_Type, descr, PyArray_NDIM(array), (const npy_intp *)shape,
+                             PyArray_STRIDES(array), PyArray_DATA(array), NPY_ARRAY_WRITEABLE, NULL);
     if (view && PyArray_SetBaseObject((PyArrayObject *)view, Py_NewRef(full)) < 0) Py_CLEAR(view);
     if (!view || self->arrays[port]) return view;
 
@@ -193,7 +195,7 @@ static PyObject *trimmed(const invocation *self, int port, PyObject *full)
     return copy;
 }
 
-__attribute__((noinline)) static outcome trim_outputs(invocation *self, PyObject **outputs)
+__attribute__((cold, noinline)) static outcome trim_outputs(invocation *self, PyObject **outputs)
 {
     self->plan.mode = OK_TRIM;
     ok_status status = self->entry->library->plan(&self->plan);
@@ -222,11 +224,12 @@ static PyObject *complete(invocation *self, heap_scratch *kept)
     int count = self->op->output_count;
     PyObject *outputs[OK_MAX_PORTS];
     if (supply_and_prepare(self, outputs) != DONE) return NULL;
-    if (run_kernel(self, kept) != DONE || (self->op->has_final_sizes && trim_outputs(self, outputs) != DONE)) {
+    outcome result = run_kernel(self, kept);
+    if (result == DONE && self->op->has_final_sizes) result = trim_outputs(self, outputs);
+    if (result != DONE) {
         drop_outputs(outputs, count);
         return NULL;
     }
-    if (count == 0) return Py_NewRef(Py_None);
     if (count == 1) return outputs[0];
     PyObject *tuple = tuple_of(outputs, count);
     PyObject *named = tuple ? PyObject_CallObject(self->entry->output_type, tuple) : NULL;

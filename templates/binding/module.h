@@ -13,13 +13,14 @@
 #include "binding/call.h"
 
 #define SCRATCH_CAPSULE "opkiln.scratch"
+#define MISMATCH "%s: the package's Python code does not match its library"
 
 /* `state` is a module without attributes, whose state is an op_entry that the collector can see into. */
 static const op_entry *entry_for(PyObject *state, Py_ssize_t argument_count)
 {
     const op_entry *entry = PyModule_GetState(state);
     if (entry->slow_path && argument_count == entry->argument_count) return entry;
-    PyErr_Format(PyExc_TypeError, "%s: the package's Python code does not match its library", entry->op->name);
+    PyErr_Format(PyExc_TypeError, MISMATCH, entry->op->name);
     return NULL;
 }
 
@@ -75,7 +76,8 @@ static PyObject *new_scratch(const invocation *self)
 }
 
 /* prepare(*arguments) -> (outputs, each output's `may_share` bits, scratch): checks and allocates. */
-static PyObject *op_prepare(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+__attribute__((cold)) static PyObject *op_prepare(PyObject *state, PyObject *const *arguments,
+                                                  Py_ssize_t count)
 {
     const op_entry *entry = entry_for(state, count);
     invocation self;
@@ -122,7 +124,7 @@ static bool read_shape(ok_tensor *tensor, PyObject *shape)
 }
 
 /* infer(*arguments), with shapes in place of the inputs -> the outputs' shapes. */
-static PyObject *op_infer(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
+__attribute__((cold)) static PyObject *op_infer(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
 {
     const op_entry *entry = entry_for(state, count);
     if (!entry) return NULL;
@@ -194,13 +196,14 @@ static const ok_op *find_op(const ok_library *library, const char *name)
 }
 
 /* open_op(library address, name, slow_path, positions, output_type) -> an object with `op_methods`. */
-static PyObject *open_op(PyObject *module, PyObject *arguments)
+__attribute__((cold)) static PyObject *open_op(PyObject *module, PyObject *arguments)
 {
     (void)module;
     unsigned long long address;
     const char *name;
     PyObject *slow_path, *positions, *output_type;
-    if (!PyArg_ParseTuple(arguments, "KsOO!O", &address, &name, &slow_path, &PyTuple_Type, &positions, &output_type))
+    if (!PyArg_ParseTuple(arguments, "KsOO!O", &address, &name, &slow_path, &PyTuple_Type, &positions,
+                          &output_type))
         return NULL;
 
     const ok_library *library = (const ok_library *)(uintptr_t)address;
@@ -209,7 +212,7 @@ static PyObject *open_op(PyObject *module, PyObject *arguments)
     Py_ssize_t tables = op->choice_count;
     for (int slot = 0; slot < op->type_count; slot++) tables += op->types[slot].is_keyword;
     if (tables != PyTuple_Size(positions) || op->type_count > OK_MAX_TYPES)
-        return PyErr_Format(PyExc_ImportError, "%s: the package's Python code does not match its library", name);
+        return PyErr_Format(PyExc_ImportError, MISMATCH, name);
 
     PyObject *state = PyModule_Create(&entry_definition);
     if (!state) return NULL;

@@ -1,5 +1,5 @@
 /* Memory for large outputs and scratch. Faulting in fresh pages costs more than most kernels do, so blocks
- * ask for huge pages, and a few that were freed lately are kept for the next call. The GIL guards the pool. */
+ * ask for huge pages, and a few that were freed lately are kept for later calls. The GIL guards them. */
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -64,7 +64,7 @@ static void *take_from_pool(int position)
     void *block = pool.blocks[position];
     pool.bytes -= *capacity_of(block);
     pool.count--;
-    memmove(&pool.blocks[position], &pool.blocks[position + 1], (size_t)(pool.count - position) * sizeof block);
+    for (; position < pool.count; position++) pool.blocks[position] = pool.blocks[position + 1];
     return block;
 }
 

@@ -93,7 +93,8 @@ static int64_t batch_length(const ok_plan *plan, int port, int from_end)
     return axis < 0 ? 1 : plan->call->tensors[port].shape[axis];
 }
 
-__attribute__((cold, noinline)) static void refuse_broadcast(ok_plan *plan, int first, int second, int from_end)
+__attribute__((cold, noinline)) static void refuse_broadcast(ok_plan *plan, int first, int second,
+                                                             int from_end)
 {
     const ok_tensor *a = &plan->call->tensors[first], *b = &plan->call->tensors[second];
     REFUSE(plan,
@@ -249,12 +250,15 @@ double ok_real_attr(ok_plan *plan, int slot, double fallback, const char *text, 
     return attr_value(plan, slot, (ok_scalar){.real = fallback}, text, uses).real;
 }
 
-/* A size that its own input left unknown can still be read from another axis that is just that size. */
+/* A size that its own input left unknown can still be read from another axis that is just that size.
+ * It counts as known from the next pass, since this pass has already taken its value. */
 __attribute__((noinline)) static void learn_size(ok_plan *plan, const char *text, int64_t length)
 {
-    for (int slot = 0; slot < plan->op->size_count; slot++)
-        if (!size_is_known(plan, slot) && strcmp(plan->op->sizes[slot].name, text) == 0)
-            set_size(plan, slot, length);
+    for (int slot = 0; slot < plan->op->size_count; slot++) {
+        if (size_is_known(plan, slot) || strcmp(plan->op->sizes[slot].name, text) != 0) continue;
+        plan->call->sizes[slot] = length;
+        plan->learnt_sizes |= UINT64_C(1) << slot;
+    }
 }
 
 __attribute__((cold, noinline)) static void refuse_negative_axis(ok_plan *plan, int port, int64_t length,
@@ -321,7 +325,7 @@ void ok_output_axis(ok_plan *plan, int port, int axis, int64_t length, const cha
     else if (length < 0)
         refuse_negative_axis(plan, port, length, text, uses);
     else if (__builtin_mul_overflow(plan->elements, length, &plan->elements) || plan->elements > MAX_ELEMENTS)
-        REFUSE(plan, "'%s' is declared %s, and its size in bytes overflows with an axis of length %" PRId64 "%s",
+        REFUSE(plan, "'%s' is declared %s, and its size overflows with an axis of length %" PRId64 "%s",
                declared->name, declared->declaration, length, values_text(plan, uses).chars);
 
     if (port < op->input_count + op->output_count)
@@ -367,12 +371,11 @@ ok_status ok_make_plan(ok_plan *plan)
     if (plan->status) return plan->status;
 
     if (plan->mode == OK_INFER) {
-        /* A size that is learnt late can settle earlier steps. */
-        uint64_t known_before;
         do {
-            known_before = plan->known_sizes;
+            plan->learnt_sizes = 0;
             op->steps(plan);
-        } while (plan->known_sizes != known_before);
+            plan->known_sizes |= plan->learnt_sizes;
+        } while (plan->learnt_sizes);
         return plan->status;
     }
 

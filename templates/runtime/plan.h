@@ -93,7 +93,7 @@ struct ok_plan {
     /* The plan's own. The first failure stays, and turns later steps into no-ops. */
     ok_status status;
     bool overflow;
-    uint64_t known_sizes;
+    uint64_t known_sizes, learnt_sizes;
     uint32_t known_attrs;
     int64_t elements; /* of the tensor being laid out */
 };

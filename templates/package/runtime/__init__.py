@@ -1,19 +1,1 @@
 """What every package that opkiln generates runs on. It needs NumPy and cffi's back end, and nothing else."""
-
-from .loader import Package
-from .operation import Context, Operation
-from .signature import INF, NAN, Array, Attr, Port, Shape, ShapeLike, Signature
-
-__all__ = [
-    "INF",
-    "NAN",
-    "Array",
-    "Attr",
-    "Context",
-    "Operation",
-    "Package",
-    "Port",
-    "Shape",
-    "ShapeLike",
-    "Signature",
-]

@@ -1,6 +1,7 @@
 """Turning what the caller passed into arrays of the right dtypes, or saying why that cannot be done."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy
@@ -34,7 +35,7 @@ class Dtypes:
         self._fixed.setdefault(port.dtype, (dtype, f"'{port.name}'"))
 
     def check(self, port: Port, array: Array, label: str, allowed: Sequence[str]) -> None:
-        if array.dtype.name not in allowed:
+        if _name_of(array.dtype) not in allowed:
             raise TypeError(
                 f"{self._signature.name}: {label} must have dtype {either(allowed)}{self.reason(port)}, "
                 f"but has {array.dtype}; arrays are never cast silently"
@@ -50,7 +51,7 @@ def convert_inputs(signature: Signature, values: Sequence[Any], dtypes: Dtypes) 
     for position, (port, value) in enumerate(zip(signature.inputs, values, strict=True)):
         label = f"'{port.name}'"
         if port.name in updated:
-            array = writable_array(op, f"{label} is updated in place, so it", value)
+            array = writable_array(op, f"{label}, which is updated,", value)
         elif value is None and port.default is not None:
             continue
         elif kind := _weak_kind(op, label, value):
@@ -59,7 +60,7 @@ def convert_inputs(signature: Signature, values: Sequence[Any], dtypes: Dtypes) 
         else:
             array = _array(op, label, value)
         dtypes.check(port, array, label, dtypes.allowed(port))
-        dtypes.fix(port, array.dtype.name)
+        dtypes.fix(port, _name_of(array.dtype))
         arrays[position] = array
 
     widest_first = sorted(weak, key=lambda entry: -list(_WEAK_DTYPES).index(entry[1]))
@@ -75,6 +76,12 @@ def writable_array(op: str, label: str, value: object) -> Array:
     if not value.flags.writeable:
         raise ValueError(f"{op}: {label} must be writable, but is read-only")
     return numpy.asarray(value)
+
+
+@lru_cache(maxsize=64)
+def _name_of(dtype: numpy.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which takes longer than the rest of a small call."""
+    return dtype.name
 
 
 def _refuse_foreign(op: str, label: str, types: Iterable[type]) -> None:

@@ -47,8 +47,7 @@ class Kernels:
 
     def _slow_path(self, *arguments: Any) -> Any:
         count = len(self.signature.inputs)
-        call = StagedCall(self, arguments[:count], arguments[count], arguments[count + 1 :])
-        return call.run(call.settings)
+        return StagedCall(self, arguments[:count], arguments[count], arguments[count + 1 :]).run_once()
 
     def infer(self, inputs: Sequence[Any], settings: Sequence[Any]) -> dict[str, Shape]:
         signature = self.signature

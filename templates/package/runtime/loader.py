@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .kernels import Kernels
-from .operation import Operation
 from .threads import thread_limit
+
+if TYPE_CHECKING:
+    from .operation import Operation
 
 
 class Package:
@@ -44,8 +45,10 @@ class Package:
             raise AttributeError(f"module {self._name!r} has no attribute {name!r}", name=name)
         path = self._files[name]
         if path not in self._loaded:
+            from . import api
+
             # Named after the package, its functions and classes pickle by names that outlast this build.
-            scope = {"__name__": self._name, "_package": self, "_runtime": self._namespace["_runtime"]}
+            scope = {"__name__": self._name, "_package": self, "_runtime": api}
             exec(compile(self._sources[path], os.path.join(self._folder, path), "exec"), scope)
             self._loaded.setdefault(path, scope)  # of two threads, the first wins
         self._namespace[name] = self._loaded[path][name]
@@ -54,8 +57,10 @@ class Package:
     def names(self) -> list[str]:
         return sorted({*self._namespace, *self._files})
 
-    def attach(self, operation: type[Operation], keywords: tuple[str, ...]) -> Any:
+    def attach(self, operation: "type[Operation]", keywords: tuple[str, ...]) -> Any:
         """Connects an op's class to its kernels, and returns the C function that calls them."""
+        from .kernels import Kernels
+
         output_type = getattr(operation, "Outputs", None)
         operation._kernels = Kernels(self._binding, self._library, operation.signature, keywords, output_type)
         return operation._kernels.call

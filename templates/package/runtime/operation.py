@@ -31,12 +31,13 @@ class Operation:
         return dict(zip(self._kernels.keywords[1:], self._settings[1:], strict=True))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self._kernels.keywords or name == "_settings":
+        keywords = type(self)._kernels.keywords
+        if name not in keywords or name == "_settings":
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name)
-        return self._settings[self._kernels.keywords.index(name)]
+        return self._settings[keywords.index(name)]
 
     def __repr__(self) -> str:
-        settings = {**self.attrs, self._kernels.keywords[0]: self.device}
+        settings = {**self.attrs, "device": self.device}
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
 
     def __eq__(self, other: object) -> bool:
@@ -51,8 +52,7 @@ class Operation:
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         settings, subclass_state = state
-        self._settings = tuple(-1 if name == "axis" else None for name in self._kernels.keywords)
-        self._settings = self._override(self._settings, settings)
+        self._settings = self._override([None] * len(self._kernels.keywords), settings)
         getattr(self, "__dict__", {}).update(subclass_state)
 
     def _configure(self, *settings: Any) -> None:

@@ -1,11 +1,13 @@
 """Exact answers to whether arrays share memory."""
 
+from typing import Any
+
 import numpy
 
 from .signature import Array
 
 # The exact problem is NP-complete. Arrays that need more steps than this count as overlapping.
-_MOST_STEPS = 1_000_000
+_MOST_STEPS: Any = 1_000_000
 
 
 def overlap(a: Array, b: Array) -> bool:

@@ -52,7 +52,7 @@ class StagedCall:
     def run(self, settings: Sequence[Any]) -> Any:
         if self._is_direct:
             results = self._kernels.run(*self._arguments, *settings)
-            self.outputs = (results,) if len(self._outputs) == 1 else results
+            self.outputs = (results,) if len(self._outputs) == 1 else tuple(results)
             return results
 
         for stand_in, original in self._copies_in:
@@ -61,7 +61,19 @@ class StagedCall:
         for original, stand_in in self._copies_out:
             numpy.copyto(original, stand_in)
         self.outputs = self._for_caller((results,) if len(self._outputs) == 1 else results)
-        return self.outputs[0] if len(self.outputs) == 1 else self.outputs
+        return self._as_result(self.outputs)
+
+    def run_once(self) -> Any:
+        """With no later run to keep room for, an output that `at_most` trimmed gets memory of its own."""
+        self.run(self.settings)
+        pairs = zip(self.outputs, self._given, strict=True)
+        return self._as_result(
+            [a.copy() if given is None and a.base is not None else a for a, given in pairs]
+        )
+
+    def _as_result(self, outputs: Sequence[Array]) -> Any:
+        output_type = self._kernels.output_type
+        return outputs[0] if output_type is None else output_type(*outputs)
 
     def _label(self, output: int) -> str:
         port = self._signature.outputs[output]
@@ -115,7 +127,7 @@ class StagedCall:
 
     def _stand_in(self, array: Any) -> Array:
         """What `array` broadcasts is broadcast again, and not stored."""
-        distinct = array[*(slice(None if stride else 1) for stride in array.strides), ...]
+        distinct = array[*(slice(None if stride or not array.size else 1) for stride in array.strides), ...]
         copy = numpy.empty(distinct.shape, array.dtype.newbyteorder("="))
         self._copies_in.append((copy, distinct))
         return copy if copy.shape == array.shape else numpy.broadcast_to(copy, array.shape)
@@ -153,8 +165,7 @@ class StagedCall:
                 arrays.append(result)
             else:
                 arrays.append(given if given.shape == result.shape else given[*map(slice, result.shape)])
-        output_type = self._kernels.output_type
-        return tuple(arrays) if output_type is None else output_type(*arrays)
+        return tuple(arrays)
 
 
 def _is_plain(array: Array | None) -> bool:

@@ -16,9 +16,9 @@ def function_doc(op: Op) -> str:
     return _summary(signature) + _sections(op, keywords)
 
 
-def class_doc(op: Op, function: str) -> str:
+def class_doc(op: Op) -> str:
     signature = op.signature
-    about = f"\n\nHolds the keywords of `{function}`. An instance is called with the inputs and `out`."
+    about = f"\n\nHolds the keywords of `{signature.name}`. An instance is called with the inputs and `out`."
     return _summary(signature) + about + _sections(op, [*_attrs(signature), *_options(signature)])
 
 

@@ -1,6 +1,7 @@
 """The C that turns kernels into a library: each op's plan, and the table that the library exports."""
 
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -163,9 +164,12 @@ def _element(value: bool | int | float, dtype: DType) -> str:
 
 
 def _float_bits(value: float, dtype: DType) -> int:
-    import ml_dtypes
-    import numpy
-
-    with numpy.errstate(over="ignore"):
-        element = numpy.float64(value).astype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
-    return int(numpy.asarray(element).view(f"uint{dtype.bits}"))
+    if dtype is DType.BFLOAT16:
+        wide = _float_bits(value, DType.FLOAT32)
+        return (wide + 0x7FFF + (wide >> 16 & 1)) >> 16  # to the nearest, and ties to even
+    layout = {16: ">e", 32: ">f", 64: ">d"}[dtype.bits]
+    try:
+        packed = struct.pack(layout, float(value))
+    except OverflowError:
+        packed = struct.pack(layout, math.inf if value > 0 else -math.inf)
+    return int.from_bytes(packed)

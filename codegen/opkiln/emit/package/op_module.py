@@ -5,14 +5,10 @@ from dataclasses import dataclass
 
 from opkiln.emit.package.docstrings import SCALAR_TYPES, class_doc, function_doc
 from opkiln.emit.package.interface import axes_text, has_axis, keyword_types, sizing_names
-from opkiln.emit.package.python_text import Value, class_name, docstring, fresh, literal
+from opkiln.emit.package.python_text import Value, docstring, literal
 from opkiln.ir.expressions import Const
+from opkiln.ir.frontend.names import class_name
 from opkiln.ir.program import Attr, ChoiceAttr, Op, Port, Signature
-
-# The names that the file uses beside the user's own, by their roles. A user's name has the right of way.
-_OWN_NAMES = {"call": "_call"} | {
-    name: name for name in ("self", "out", "axis", "device", "check", "overrides", "settings")
-}
 
 
 @dataclass(frozen=True)
@@ -20,9 +16,7 @@ class OpModule:
     """Its strings are Python. `keywords` are the settings, in the order of `binding/arguments.h`."""
 
     name: str
-    function: str
     cls: str
-    own: Mapping[str, str]
     function_doc: str
     class_doc: str
     input_names: list[str]
@@ -46,37 +40,33 @@ class OpModule:
 
 def op_module(op: Op) -> OpModule:
     signature = op.signature
-    function, cls = fresh(signature.name), class_name(signature.name)
+    cls = class_name(signature.name)
     settings = [attr.var.name for attr in signature.attrs]
     settings += [choice.name for choice in signature.choices] + list(keyword_types(signature))
-    names = _spellings([port.name for port in signature.inputs] + settings)
-    own = {role: fresh(name, names.values()) for role, name in _OWN_NAMES.items()}
-    axis = [own["axis"]] if has_axis(signature) else []
-    writer = _Parameters(signature, names, function)
+    axis = ["axis"] if has_axis(signature) else []
+    writer = _Parameters(signature)
 
-    result = {0: "None", 1: "_runtime.Array"}.get(len(signature.outputs), f"{cls}.Outputs")
+    result = "_runtime.Array" if len(signature.outputs) == 1 else f"{cls}.Outputs"
     out_type = f"{writer.builtin('tuple')}[_runtime.Array | None, ...]"
     if len(signature.outputs) == 1:
         out_type = f"_runtime.Array | {writer.builtin('tuple')}[_runtime.Array]"
     groups = {"inputs": signature.inputs, "workspaces": signature.workspaces, "outputs": signature.outputs}
     return OpModule(
         name=signature.name,
-        function=function,
         cls=cls,
-        own=own,
         function_doc=docstring(function_doc(op)),
-        class_doc=docstring(class_doc(op, function)),
-        input_names=[names[port.name] for port in signature.inputs],
+        class_doc=docstring(class_doc(op)),
+        input_names=[port.name for port in signature.inputs],
         inputs=writer.inputs(),
         attrs=writer.attrs(),
-        out=f"{own['out']}: {out_type} | None = None",
+        out=f"out: {out_type} | None = None",
         options=[
             *(f"{name}: {writer.builtin('int')} = -1" for name in axis),
-            f"{own['device']}: {writer.builtin('str')} | None = None",
+            f"device: {writer.builtin('str')} | None = None",
         ],
-        keywords=(own["device"], *axis, *(names[name] for name in settings)),
+        keywords=("device", *axis, *settings),
         result=result,
-        output_fields=_output_fields(signature),
+        output_fields=[port.name for port in signature.outputs],
         ports={group: [_port_row(port) for port in ports] for group, ports in groups.items()},
         attr_rows=_attr_rows(signature),
         types=literal({name: tuple(map(str, dtypes)) for name, dtypes in signature.types.items()}),
@@ -90,11 +80,10 @@ class _Parameters:
     """Writes the parameters that come from the spec."""
 
     signature: Signature
-    names: Mapping[str, str]
-    function: str
 
     def builtin(self, name: str) -> str:
-        return f"_builtins.{name}" if name == self.function else name
+        """An op may be called `int`, and its function then hides the builtin."""
+        return f"_builtins.{name}" if name == self.signature.name else name
 
     def inputs(self) -> list[str]:
         """After an optional input, Python wants a default for a required one too. The call refuses it."""
@@ -104,7 +93,7 @@ class _Parameters:
         for port in self.signature.inputs:
             has_defaults |= port.default is not None
             kind = "_runtime.Array" if port.name in updated else "_numpy.ArrayLike"
-            parameters.append(f"{self.names[port.name]}: {kind}{' | None = None' if has_defaults else ''}")
+            parameters.append(f"{port.name}: {kind}{' | None = None' if has_defaults else ''}")
         return parameters
 
     def attrs(self) -> list[str]:
@@ -116,7 +105,7 @@ class _Parameters:
         ]
 
     def _attr(self, attr: Attr) -> str:
-        parameter = f"{self.names[attr.var.name]}: {self.builtin(SCALAR_TYPES[attr.var.dtype])}"
+        parameter = f"{attr.var.name}: {self.builtin(SCALAR_TYPES[attr.var.dtype])}"
         if isinstance(attr.default, Const):
             return f"{parameter} = {literal(attr.default.value)}"
         return parameter if attr.default is None else f"{parameter} | None = None"
@@ -126,30 +115,13 @@ class _Parameters:
         kinds = [f"_typing.Literal[{', '.join(options)}]"] if options else []
         if len(options) < len(choice.choices):
             kinds.append(self.builtin("float"))
-        return f"{self.names[choice.name]}: {' | '.join(kinds)} = {literal(choice.choices[0])}"
+        return f"{choice.name}: {' | '.join(kinds)} = {literal(choice.choices[0])}"
 
     def _keyword_type(self, name: str) -> str:
         """Without a value, it leaves the choice to an optional input of that type."""
         if any(port.dtype == name for port in self.signature.inputs):
-            return f"{self.names[name]}: _numpy.DTypeLike | None = None"
-        return f"{self.names[name]}: _numpy.DTypeLike = {literal(str(self.signature.types[name][0]))}"
-
-
-def _spellings(names: list[str]) -> dict[str, str]:
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings[name] = fresh(name, {*names, *spellings.values()} - {name})
-    return spellings
-
-
-def _output_fields(signature: Signature) -> list[str]:
-    """A named tuple's fields cannot start with an underscore."""
-    names = [port.name for port in signature.outputs]
-    fields: list[str] = []
-    for name in names:
-        field = f"output{name}" if name.startswith("_") else name
-        fields.append(fresh(field, {*names, *fields} - {name}))
-    return fields
+            return f"{name}: _numpy.DTypeLike | None = None"
+        return f"{name}: _numpy.DTypeLike = {literal(str(self.signature.types[name][0]))}"
 
 
 def _arguments(*positional: Value, **optional: Value) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from opkiln.emit.jinja import render
 from opkiln.emit.package.op_module import op_module
-from opkiln.emit.package.python_text import class_name, fresh, literal
+from opkiln.emit.package.python_text import literal
 from opkiln.ir.program import Op
 from opkiln.resources import TEMPLATES
-from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.targets.isa import InstructionSet
 
 
@@ -19,7 +18,6 @@ def python_files(
 
     Each module but `__init__.py` is named after its contents, so replacing that file switches builds at once.
     """
-    _refuse_clashes(ops)
     sources = sorted((TEMPLATES / "package/runtime").glob("*.py"))
     runtime_files = {path.name: path.read_text(encoding="utf-8") for path in sources}
     runtime = f"_runtime_{_digest(repr(runtime_files))}"
@@ -29,8 +27,8 @@ def python_files(
     modules = {}
     for view in views:
         text = render("package/op.py.j2", op=view, runtime=runtime)
-        modules[view.function] = f"{view.name}_{_digest(text)}"
-        files[f"_ops/{modules[view.function]}.py"] = text
+        modules[view.name] = f"{view.name}_{_digest(text)}"
+        files[f"_ops/{modules[view.name]}.py"] = text
 
     files["py.typed"] = ""
     files["__init__.py"] = render(
@@ -46,18 +44,3 @@ def python_files(
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def _refuse_clashes(ops: Sequence[Op]) -> None:
-    """Ops such as `conv2d` and `conv_2d` differ in the specs, but not as classes."""
-    owners: dict[str, str] = {}
-    mistakes = []
-    for signature in (op.signature for op in ops):
-        for name in (class_name(signature.name), fresh(signature.name)):
-            owner = owners.setdefault(name, signature.name)
-            if owner != signature.name:
-                message = f"the ops `{owner}` and `{signature.name}` would both be `{name}` in Python"
-                mistakes.append(Diagnostic(signature.location, message, "rename one of them"))
-                break
-    if mistakes:
-        raise SpecError(mistakes)

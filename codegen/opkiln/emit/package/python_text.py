@@ -1,21 +1,9 @@
-"""Users' names, values and text, made safe for the place in Python where they go."""
+"""Users' values and text, made safe for the place in Python where they go."""
 
-import keyword
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 Value = bool | int | float | str | None | tuple["Value", ...] | Mapping[str, "Value"]
-
-
-def fresh(name: str, taken: Container[str] = ()) -> str:
-    """`name`, with as many trailing underscores as keep it apart from Python's keywords and `taken`."""
-    while keyword.iskeyword(name) or name in taken:
-        name += "_"
-    return name
-
-
-def class_name(op: str) -> str:
-    return fresh("".join(word.capitalize() for word in op.split("_")))
 
 
 def literal(value: Value) -> str:

@@ -1,0 +1,98 @@
+"""A package on disk, in a fresh interpreter."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import require_module, run_python, scaling_spec
+
+
+def test_it_needs_only_numpy_and_cffis_back_end(built):
+    (built / "kiln").rename(built / "renamed")
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["opkiln", "cffi", "yaml", "jinja2", "ml_dtypes"]))
+        import renamed
+        assert "add" not in vars(renamed)
+        from renamed import *
+        print(add(1, [2]), int([3.0]), Center()([1, 3]).mean)
+    """
+    assert run_python(code, cwd=built) == "[3] [3] 2.0"
+
+
+def test_a_package_for_a_newer_cpu_says_what_is_missing(built):
+    entry = built / "kiln/__init__.py"
+    entry.write_text(re.sub(r'(\.so", )\[.*\]', r'\1["avx9000"]', entry.read_text()))
+    code = """
+        try:
+            import kiln
+        except ImportError as error:
+            print(error)
+    """
+    assert run_python(code, cwd=built).startswith("kiln was built for a newer CPU: this one lacks avx9000.")
+
+
+def test_ops_outlive_a_rebuild_and_a_reload_brings_the_new_ones(tmp_path):
+    (tmp_path / "old.yaml").write_text(scaling_spec(2) + "---\n" + scaling_spec(5, "unused"))
+    (tmp_path / "new.yaml").write_text("doc: Changed.\n" + scaling_spec(3))
+    code = """
+        import importlib, opkiln
+        opkiln.build("old.yaml", "kiln")
+        import kiln
+        old = kiln.scale
+        opkiln.build("new.yaml", "kiln")
+        print(kiln.unused([1]))
+        importlib.reload(kiln)
+        print(old([1]), kiln.scale([1]), hasattr(kiln, "unused"))
+    """
+    assert run_python(code, cwd=tmp_path) == "[5.]\n[2.] [3.] False"
+
+
+def test_type_checkers_see_the_ops(built):
+    require_module("mypy")
+    (built / "use.py").write_text(
+        "import kiln\n"
+        "print(kiln.Center(gain=2.0).bind([1.0]).run().mean.shape)\n"
+        "kiln.int([1.0], mode='sideways')\n"
+        "kiln.missing\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "use.py"]
+    report = subprocess.run(command, cwd=built, capture_output=True, text=True).stdout
+    assert re.findall(r"^(\S+): error", report, re.MULTILINE) == ["use.py:3", "use.py:4"], report
+
+
+@pytest.fixture
+def threads(ops, monkeypatch):
+    monkeypatch.delenv("OPKILN_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    return sys.modules[f"{ops._loader.__package__}.threads"]
+
+
+def test_the_thread_limit(threads, monkeypatch):
+    assert 1 <= threads.thread_limit() <= os.cpu_count()
+    monkeypatch.setenv("OMP_NUM_THREADS", "7,2")
+    assert threads.thread_limit() == 7
+    monkeypatch.setenv("OPKILN_NUM_THREADS", "3")
+    assert threads.thread_limit() == 3
+    monkeypatch.setenv("OPKILN_NUM_THREADS", "many")
+    with pytest.warns(RuntimeWarning, match="OPKILN_NUM_THREADS is ignored"):
+        assert threads.thread_limit() == 7
+
+
+def test_cgroup_quotas(threads, tmp_path):
+    files = {
+        "memberships": "4:memory:/job\n2:cpu,cpuacct:/job\n0::/outer/inner\n",
+        "cpu/cpu.cfs_quota_us": "-1\n",
+        "cpu/cpu.cfs_period_us": "100000\n",
+        "cpu/job/cpu.cfs_quota_us": "500000\n",
+        "cpu/job/cpu.cfs_period_us": "100000\n",
+        "outer/cpu.max": "150000 100000\n",
+        "outer/inner/cpu.max": "max 100000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(threads.cgroup_quotas(str(tmp_path / "memberships"), str(tmp_path))) == [5, 2]

@@ -1,0 +1,85 @@
+"""The pool of large blocks, scratch, and reference counts."""
+
+import contextlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy._core.multiarray import get_handler_name
+from numpy.testing import assert_array_equal
+
+MIB = 2**20
+
+
+def ones(mebibytes):
+    return np.broadcast_to(np.float32(1), (int(mebibytes * MIB) // 4,))
+
+
+def unwritten(ops, mebibytes):
+    """An output that is allocated but never touched, and so costs the test no memory."""
+    return ops.Add().bind(ones(mebibytes), 1).outputs[0]
+
+
+def test_large_outputs_are_aligned_and_reused_only_once_freed(ops):
+    ops.release_memory()
+    first, second = ops.add(ones(3), ones(3)), ops.add(ones(3), 2)
+    address = first.ctypes.data
+    assert address % 64 == 0 and first.flags.owndata
+    assert (first == 2).all() and (second == 3).all()
+    del first
+    assert ops.add(ones(3), 4).ctypes.data == address
+    assert get_handler_name() == "default_allocator"
+
+
+def test_the_pool_is_bounded(ops):
+    ops.release_memory()
+    [unwritten(ops, 1) for _ in range(20)]
+    assert ops.release_memory() == 8 * MIB
+    [unwritten(ops, 200) for _ in range(3)]
+    assert ops.release_memory() == 400 * MIB
+
+
+def test_a_miss_releases_large_blocks(ops):
+    ops.release_memory()
+    unwritten(ops, 100)
+    unwritten(ops, 1)
+    assert ops.release_memory() == MIB
+
+
+def test_a_large_output_can_be_resized(ops):
+    y = ops.add(ones(0.25), 1)
+    y.resize(MIB, refcheck=False)
+    assert y.sum() == 2 * 65536
+    y.resize(3, refcheck=False)
+    assert y.tolist() == [2, 2, 2]
+
+
+def test_threads_share_no_workspace(ops):
+    def check(value):
+        for length in (5, 5_000, 200_000) * 5:
+            x = np.full(length, value, np.int32)
+            assert_array_equal(ops.positives(x), [x, -x])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(1, 5)))
+
+
+def test_calls_leak_no_references(ops):
+    x, y, counts = np.ones((2, 3)), np.ones((2, 3)), np.int32([1, 0])
+    part, misfit = np.zeros((2, 2), np.int32), np.zeros(7)
+
+    def calls():
+        ops.center(x, out=(y, None))
+        ops.center(x, [1, 2, 3], out=(x, None))
+        ops.positives(counts, out=part)
+        ops.positives(counts)
+        ops.Center().bind(x, out=(y, None)).run()
+        with contextlib.suppress(ValueError):
+            ops.center(x, out=(y, misfit))
+
+    watched = (x, y, counts, part, misfit, x.dtype, counts.dtype)
+    calls()
+    before = [sys.getrefcount(value) for value in watched]
+    for _ in range(50):
+        calls()
+    assert [sys.getrefcount(value) for value in watched] == before
