@@ -1,0 +1,65 @@
+"""Longer runs of the property tests. In tests/: `python -m properties kernels --first 1000 --count 200`."""
+
+import argparse
+import faulthandler
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from properties.statements import random_spec
+
+PACKAGE_SIZE = 10
+
+
+def kernels(seeds, folder, isa):
+    from properties.kernels import check_seeds
+
+    failed = idle = 0
+    for start in range(0, len(seeds), PACKAGE_SIZE):
+        # A seed is printed before its kernel runs, so that a crash names it.
+        failures, unchecked = check_seeds(
+            seeds[start : start + PACKAGE_SIZE], folder, isa, lambda seed: print(seed, end=" ", flush=True)
+        )
+        print("", *failures, sep="\n", flush=True)
+        failed, idle = failed + len(failures), idle + len(unchecked)
+    print(f"{len(seeds)} specs: {failed} failed, {idle} kernels gave nothing to compare")
+    return failed
+
+
+def mutations(seeds, folder, isa):
+    from properties.mutations import check_mutation
+
+    failed = accepted = 0
+    for seed in seeds:
+        try:
+            accepted += check_mutation(seed, folder)
+        except AssertionError as failure:
+            print(failure, flush=True)
+            failed += 1
+    print(f"{len(seeds)} specs: {failed} failed, {accepted} accepted")
+    return failed
+
+
+def show(seeds, folder, isa):
+    print("---\n".join(map(random_spec, seeds)), end="")
+    return 0
+
+
+def main():
+    commands = {command.__name__: command for command in (kernels, mutations, show)}
+    parser = argparse.ArgumentParser(prog="python -m properties", description=__doc__)
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--isa", help="an instruction set other than this CPU's best")
+    options = parser.parse_args()
+    faulthandler.enable()
+    with tempfile.TemporaryDirectory(prefix="opkiln-properties-") as folder:
+        os.environ.setdefault("OPKILN_CACHE_DIR", str(Path(folder, "cache")))
+        seeds = range(options.first, options.first + options.count)
+        return 1 if commands[options.command](seeds, Path(folder), options.isa) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
