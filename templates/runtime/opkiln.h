@@ -66,6 +66,7 @@ typedef struct {
     size_t scratch_bytes;
     double work; /* a rough count of scalar operations */
     int32_t threads;
+    int32_t plan; /* which of the kernel's schedules suits these sizes */
 
     /* From `run`: the final value of each `at_most` size, at its place in `sizes`. */
     int64_t final_sizes[OK_MAX_SIZES];

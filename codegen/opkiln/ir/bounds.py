@@ -25,7 +25,9 @@ class _Place:
     recurrence: Define | None = None
 
     def within(self, span: Range) -> "_Place":
-        is_fixed = span.step == ONE and self.facts.is_symbolic(span.start) and self.facts.is_symbolic(span.stop)
+        is_fixed = (
+            span.step == ONE and self.facts.is_symbolic(span.start) and self.facts.is_symbolic(span.stop)
+        )
         box = (*self.box, span) if self.box is not None and is_fixed else None
         return replace(self, facts=self.facts.within(span), box=box)
 
@@ -117,7 +119,9 @@ class BoundsChecker:
             self._keep_earlier(safe, indices, place.recurrence, place)
         return tuple(safe)
 
-    def _keep_earlier(self, safe: list[Expr], indices: tuple[Expr, ...], define: Define, place: _Place) -> None:
+    def _keep_earlier(
+        self, safe: list[Expr], indices: tuple[Expr, ...], define: Define, place: _Place
+    ) -> None:
         """A recurrence may read only the elements that it has already written."""
         if not indices:
             return
@@ -129,7 +133,9 @@ class BoundsChecker:
         rest_is_earlier: Expr = FALSE
         for index, var in reversed(list(zip(safe, define.indices, strict=True))[axis + 1 :]):
             rest_is_earlier = Select(call("eq", index, var), rest_is_earlier, call("lt", index, var))
-        message = f"{spelling(define.target)} reads its own index {{}} before writing it; it may read below {{}}"
+        message = (
+            f"{spelling(define.target)} reads its own index {{}} before writing it; it may read below {{}}"
+        )
         safe[axis] = checked(safe[axis], (own + Cast(rest_is_earlier, DType.INT64)).expr, message)
 
     def _proves(self, place: _Place, *claims: Polynomial) -> bool:

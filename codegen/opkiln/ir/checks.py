@@ -30,6 +30,7 @@ class Guard:
     condition: Expr
     failure: Failure
     ranges: tuple[Range, ...] = ()
+    sources: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def spelling(name: str) -> str:
 
 
 def constant(value: bool | int | float, dtype: DType) -> Const:
-    return Const(float(value) if dtype.is_float else bool(value) if dtype is DType.BOOL else int(value), dtype)
+    return Const(
+        float(value) if dtype.is_float else bool(value) if dtype is DType.BOOL else int(value), dtype
+    )
 
 
 def identity(reducer: Reducer, dtype: DType) -> Const:

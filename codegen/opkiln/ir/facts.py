@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from opkiln.ir.algebra import Polynomial
+from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import conjuncts, negation
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
-from opkiln.ir.program import DerivedSize, Program
-from opkiln.ir.traverse import free_vars, substitute, walk
+from opkiln.ir.program import DerivedSize, Program, Tensor
+from opkiln.ir.traverse import free_vars, loads, substitute, walk
 from opkiln.spec.dtypes import DType
 
 # The variables that a proof did arithmetic on. It holds as long as that arithmetic does not overflow.
@@ -36,10 +37,16 @@ class Facts:
         for size in signature.bindings:
             if isinstance(size, DerivedSize):
                 facts = facts.assuming(Apply("eq", (Var(size.name), size.value)))
-        chosen = {Var(name): Const(n, DType.INT64) for name, n in program.choices.items() if isinstance(n, int)}
+        chosen = {
+            Var(name): Const(n, DType.INT64) for name, n in program.choices.items() if isinstance(n, int)
+        }
         for requirement in signature.requirements:
             facts = facts.assuming(substitute(requirement.condition, chosen))
         return facts
+
+    def with_symbols(self, *symbols: Var) -> Facts:
+        order = {var: rank for rank, var in enumerate([*self.order, *symbols])}
+        return replace(self, order=order, symbols=self.symbols.union(symbols))
 
     def is_static(self, expr: Expr) -> bool:
         """Whether sizes, attrs and indices decide it, and data does not."""
@@ -79,6 +86,12 @@ class Facts:
     def proves_inside(self, index: Expr, size: Expr) -> bool:
         return self.proves(Polynomial.of(index)) and self.proves(Polynomial.of(size) - index - 1)
 
+    def makes_safe(self, expr: Expr, tensors: Mapping[str, Tensor]) -> bool:
+        """Whether evaluating `expr` here cannot fail or read outside a tensor."""
+        return not has_checks(expr) and all(
+            all(map(self.proves_inside, load.indices, tensors[load.tensor].shape)) for load in loads(expr)
+        )
+
     def rank(self, atom: Expr) -> tuple[int, int]:
         """Inner indices outrank outer ones, and an expression outranks its parts."""
         latest = max((self.order.get(var, len(self.order)) for var in free_vars(atom)), default=-1)
@@ -112,7 +125,13 @@ def slacks(condition: Expr) -> tuple[Polynomial, ...]:
     match condition:
         case Apply(function, (a, b)) if a.dtype is DType.INT64 and condition.dtype is DType.BOOL:
             gap = Polynomial.of(b) - a
-            by_function = {"lt": (gap - 1,), "le": (gap,), "gt": (-gap - 1,), "ge": (-gap,), "eq": (gap, -gap)}
+            by_function = {
+                "lt": (gap - 1,),
+                "le": (gap,),
+                "gt": (-gap - 1,),
+                "ge": (-gap,),
+                "eq": (gap, -gap),
+            }
             return by_function.get(function, ())
     return ()
 

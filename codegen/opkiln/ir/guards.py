@@ -42,7 +42,9 @@ def requirement_guard(condition: Expr, text: str) -> Guard:
     shown = _evidence(condition)
     if shown:
         message += "; got " + " and ".join("{}" for _ in shown)
-    return Guard(condition, Failure(Error.VALUE, message, (*indices, *shown)), tuple(ranges))
+    return Guard(
+        condition, Failure(Error.VALUE, message, (*indices, *shown)), tuple(ranges), (f"requires {text}",)
+    )
 
 
 def _evidence(condition: Expr) -> list[Expr]:

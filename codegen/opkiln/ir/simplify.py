@@ -1,6 +1,7 @@
 """Rewrites that leave every value as it was, and give later passes one spelling for each idea."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer
@@ -24,6 +25,7 @@ from opkiln.ir.traverse import (
     free_vars,
     map_statement,
     map_steps,
+    reductions,
     substitute,
     transform,
     walk,
@@ -46,6 +48,23 @@ def simplify_expr(expr: Expr, fresh: Fresh) -> Expr:
     return transform(expr, lambda node: _rewrite(node, fresh))
 
 
+def copy_of(expr: Expr, values: Mapping[Var, Expr], fresh: Fresh) -> Expr:
+    """`expr` with `values` filled in, and new names for its own variables so that names stay unique."""
+    bound = [node.var for node in walk(expr) if isinstance(node, Let)]
+    bound += (span.var for reduction in reductions(expr) for span in reduction.ranges)
+    renamed = {var: fresh.var(var.name, var.dtype) for var in bound}
+
+    def rename(node: Expr) -> Expr:
+        if isinstance(node, Let):
+            return replace(node, var=renamed[node.var])
+        if isinstance(node, Reduce):
+            clauses = (replace(c, var=renamed[c.var]) if isinstance(c, Range) else c for c in node.clauses)
+            return replace(node, clauses=tuple(clauses))
+        return renamed.get(node, values.get(node, node)) if isinstance(node, Var) else node
+
+    return simplify_expr(transform(expr, rename), fresh)
+
+
 def _rewrite(expr: Expr, fresh: Fresh) -> Expr:
     match expr:
         case Apply("add" | "sub" | "mul" | "neg") if expr.dtype is DType.INT64 and _is_arithmetic(expr):
@@ -60,7 +79,9 @@ def _rewrite(expr: Expr, fresh: Fresh) -> Expr:
             return value
         case Cast(Select(condition, then, otherwise), dtype) if then.dtype.bytes == 8 and not dtype.is_half:
             # Weak branches narrow before they are selected, so that 64-bit lanes are not needed.
-            return Select(condition, _rewrite(Cast(then, dtype), fresh), _rewrite(Cast(otherwise, dtype), fresh))
+            return Select(
+                condition, _rewrite(Cast(then, dtype), fresh), _rewrite(Cast(otherwise, dtype), fresh)
+            )
         case Select(Const(taken), then, otherwise):
             return then if taken else otherwise
         case Select(condition, then, otherwise) if otherwise == FALSE and _is_arithmetic(then):
@@ -97,7 +118,11 @@ def _power(base: Expr, exponent: float, fresh: Fresh) -> Expr | None:
 def _unrolled(reduction: Reduce, span: Range, fresh: Fresh) -> Expr | None:
     """A reduction over a few fixed positions, such as three coordinates, as plain arithmetic."""
     bounds = [int(part.value) for part in (span.start, span.stop, span.step) if isinstance(part, Const)]
-    if len(bounds) < 3 or reduction.reducer.finds_index or len(list(walk(reduction.value))) > _MAX_COPIED_NODES:
+    if (
+        len(bounds) < 3
+        or reduction.reducer.finds_index
+        or len(list(walk(reduction.value))) > _MAX_COPIED_NODES
+    ):
         return None
     positions = range(*bounds)[: _MAX_UNROLLED_TERMS + 1]
     if not 0 < len(positions) <= _MAX_UNROLLED_TERMS:
@@ -105,14 +130,14 @@ def _unrolled(reduction: Reduce, span: Range, fresh: Fresh) -> Expr | None:
     # A sum starts from +0, which turns a total of -0.0 into 0.0.
     total: Expr | None = constant(0, reduction.dtype) if reduction.reducer is Reducer.SUM else None
     for position in positions:
-        term = simplify_expr(substitute(reduction.value, {span.var: integer(position)}), fresh)
+        term = copy_of(reduction.value, {span.var: integer(position)}, fresh)
         total = term if total is None else _combine(reduction.reducer, total, term)
     return total
 
 
 def _combine(reducer: Reducer, total: Expr, term: Expr) -> Expr:
     match term:
-        case Let(var, value, body) if var not in free_vars(total):
+        case Let(var, value, body):
             return Let(var, value, _combine(reducer, total, body))
         case Apply("mul", (a, b)) if reducer is Reducer.SUM and term.dtype.is_float:
             return call("mul_add", a, b, total)

@@ -1,0 +1,181 @@
+"""The view of a schedule that `kernel/schedule.c.j2` lays out."""
+
+import re
+from collections.abc import Set
+from dataclasses import dataclass
+
+from opkiln.emit.body import BodyPrinter
+from opkiln.emit.lines import Line
+from opkiln.emit.printer import C, value_type
+from opkiln.emit.symbols import Prologue, byte_count, port_numbers, shared_buffers
+from opkiln.emit.text import c_comment
+from opkiln.ir.expressions import BATCH_INDEX
+from opkiln.ir.guards import counted_sizes
+from opkiln.ir.program import Program
+from opkiln.ir.traverse import free_vars
+from opkiln.schedule.buffers import Home
+from opkiln.schedule.effects import effects
+from opkiln.schedule.grid import Footprint
+from opkiln.schedule.plan import Nest, Plan, Schedule
+from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN, loops_in
+from opkiln.targets.isa import InstructionSet
+
+
+@dataclass(frozen=True)
+class Function:
+    prologue: list[Line]
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class OperandView:
+    name: str
+    port: int
+    element_bytes: int
+    rank: int
+    flags: list[str]
+    reaches: list[tuple[int, int, int] | None]
+
+
+@dataclass(frozen=True)
+class NestView:
+    name: str
+    comment: list[str]
+    run: Function
+    measure: list[Line]
+    axes: list[tuple[C, int]]
+    work: C
+    private_bytes: list[C]
+    operands: list[OperandView]
+    flags: list[str]
+    has_product: bool
+
+
+@dataclass(frozen=True)
+class PlanView:
+    """`counts` pairs each `at_most` size's slot with the workspace that holds its value."""
+
+    name: str
+    nests: list[NestView]
+    prologue: list[Line]
+    workspaces: list[tuple[str, C]]
+    counts: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class ScheduleView:
+    plans: list[PlanView]
+    headers: list[str]
+    products: list[str]
+
+
+def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
+    headers: set[str] = set()
+    plans = [
+        _plan_view(name, schedule.program, plan, isa, headers)
+        for name, plan in zip(("fused", "spread"), schedule.plans, strict=False)
+    ]
+    nests = [nest for plan in schedule.plans for nest in plan.nests]
+    products = sorted({value_type(nest.product.dtype) for nest in nests if nest.product})
+    return ScheduleView(plans, sorted(headers), products)
+
+
+def _plan_view(name: str, program: Program, plan: Plan, isa: InstructionSet, headers: set[str]) -> PlanView:
+    nests = []
+    for number, nest in enumerate(plan.nests):
+        read_later = {buffer for later in plan.nests[number + 1 :] for buffer in effects(later.block).buffers}
+        nests.append(_nest_view(f"{name}_{number}", program, plan, nest, read_later, isa, headers))
+    prologue = Prologue(program, plan)
+    shared = [buffer.name for buffer in shared_buffers(plan)]
+    workspaces = [
+        (c_comment(buffer.name), prologue.value(byte_count(buffer))) for buffer in shared_buffers(plan)
+    ]
+    sizes = program.signature.sizes
+    counts = [
+        (sizes.index(size.name), shared.index(size.name))
+        for size in counted_sizes(program)
+        if size.name in shared
+    ]
+    return PlanView(name, nests, prologue.lines, workspaces, counts)
+
+
+def _nest_view(
+    name: str,
+    program: Program,
+    plan: Plan,
+    nest: Nest,
+    read_later: Set[str],
+    isa: InstructionSet,
+    headers: set[str],
+) -> NestView:
+    inside = effects(nest.block)
+    buffers = [buffer for buffer in plan.buffers.values() if buffer.name in inside.buffers]
+    streamable = {
+        use.buffer
+        for use in nest.footprints
+        if use.is_overwritten and not plan.buffers[use.buffer].is_updated
+    }
+
+    opening = Prologue(program, plan, nest)
+    strides = (buffer.stride(axis) for buffer in buffers for axis in range(len(buffer.shape)))
+    opening.need(inside.reads | {var for stride in strides for var in free_vars(stride)})
+    for buffer in buffers:
+        opening.pointer(buffer, is_written=buffer.name in inside.stores)
+    printer = BodyPrinter(opening.names, plan.buffers, isa.vector_bytes, streamable - read_later)
+    run = Function(opening.lines, printer.body(nest.block))
+    headers |= printer.headers
+
+    measure = Prologue(program, plan, nest)
+    is_batched = BATCH_RUN in inside.reads or any(loop.var == BATCH_INDEX for loop in loops_in(nest.block))
+    is_batched |= any(buffer.batched for buffer in buffers)
+    flags = {
+        "is_batched": is_batched,
+        "is_sequential": is_batched
+        and not nest.product
+        and BATCH_RUN in inside.reads
+        and not _has_free_batch(nest),
+        "is_ordered": BATCH_ORIGIN in inside.reads
+        or any(b.batched and b.home is Home.SHARED for b in buffers),
+        "may_starve": nest.may_starve,
+    }
+    return NestView(
+        name=name,
+        comment=[
+            c_comment(text)
+            for source in dict.fromkeys(nest.sources)
+            for text in re.split(r"\r\n?|\n", source)
+        ],
+        run=run,
+        axes=[(measure.value(axis.extent), axis.granule) for axis in nest.grid],
+        work=measure.value(nest.work),
+        private_bytes=[
+            measure.value(byte_count(buffer)) for buffer in buffers if buffer.home is Home.PRIVATE
+        ],
+        measure=measure.lines,
+        operands=[_operand_view(use, program, plan, nest) for use in nest.footprints],
+        flags=[flag for flag, is_set in flags.items() if is_set],
+        has_product=nest.product is not None,
+    )
+
+
+def _has_free_batch(nest: Nest) -> bool:
+    return any(axis.var == BATCH_INDEX for axis in nest.grid)
+
+
+def _operand_view(use: Footprint, program: Program, plan: Plan, nest: Nest) -> OperandView:
+    buffer = plan.buffers[use.buffer]
+    slots = {axis.var: slot for slot, axis in enumerate(nest.grid)}
+    flags = {
+        "is_batched": buffer.batched,
+        "is_written": use.is_written,
+        "is_overwritten": use.is_overwritten,
+        "wants_unit_stride": use.wants_unit_stride,
+    }
+    return OperandView(
+        use.buffer,
+        port_numbers(program)[use.buffer],
+        buffer.dtype.bytes,
+        len(buffer.shape),
+        [flag for flag, is_set in flags.items() if is_set],
+        [reach and (slots[reach.grid_axis], reach.before, reach.after) for reach in use.reaches],
+    )

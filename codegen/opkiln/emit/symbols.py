@@ -1,0 +1,106 @@
+"""The declarations that open a generated function: the sizes, attrs, pointers and strides that it uses."""
+
+from collections.abc import Iterable
+
+from opkiln.emit.lines import Line, line
+from opkiln.emit.names import Names
+from opkiln.emit.printer import C, ScalarPrinter, function_call, stored_type, value_type
+from opkiln.ir.construct import call, constant, product
+from opkiln.ir.expressions import Cast, Const, Expr, Var
+from opkiln.ir.program import Program
+from opkiln.ir.traverse import free_vars
+from opkiln.schedule.buffers import Buffer, Home
+from opkiln.schedule.plan import Nest, Plan
+from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN
+from opkiln.schedule.tiles import TILE_SIZES
+from opkiln.spec.dtypes import DType
+
+
+def port_numbers(program: Program) -> dict[str, int]:
+    signature = program.signature
+    return {port.name: number for number, port in enumerate((*signature.inputs, *signature.outputs))}
+
+
+def shared_buffers(plan: Plan) -> list[Buffer]:
+    return [buffer for buffer in plan.buffers.values() if buffer.home is Home.SHARED]
+
+
+def byte_count(buffer: Buffer) -> Expr:
+    """In float64, which cannot overflow. The driver refuses whatever is too large to be exact."""
+    total: Expr = constant(buffer.dtype.bytes, DType.FLOAT64)
+    for size in buffer.shape:
+        total = call(
+            "mul",
+            total,
+            constant(size.value, DType.FLOAT64) if isinstance(size, Const) else Cast(size, DType.FLOAT64),
+        )
+    return total
+
+
+class Prologue:
+    """Declares each symbol when it is first asked for, after those that it needs."""
+
+    def __init__(self, program: Program, plan: Plan, nest: Nest | None = None) -> None:
+        self.names = Names()
+        self.printer = ScalarPrinter(self.names, plan.buffers)
+        self.lines: list[Line] = []
+        self._program, self._plan, self._nest = program, plan, nest
+        self._declared: set[object] = set()
+        self._fields = self._task_fields()
+
+    def value(self, expr: Expr) -> C:
+        self.need(free_vars(expr))
+        return self.printer.scalar(expr)
+
+    def need(self, variables: Iterable[Var]) -> None:
+        wanted = set(variables)
+        for var in (*self._fields, *self._plan.derived, *TILE_SIZES):
+            if var in wanted and var not in self._declared:
+                self._symbol(var)
+
+    def pointer(self, buffer: Buffer, is_written: bool) -> None:
+        element = stored_type(buffer.dtype)
+        if buffer.home is Home.PORT:
+            start = C(f"task->views[{port_numbers(self._program)[buffer.name]}].data")
+        elif buffer.home is Home.PRIVATE:
+            start = function_call(
+                "ok_take", "&scratch", self.value(product([buffer.dtype.bytes, *buffer.shape]))
+            )
+        else:
+            start = C(f"task->workspaces[{shared_buffers(self._plan).index(buffer)}]")
+            if buffer.batched:
+                start = C(f"({element} *){start} + {self.value(product([BATCH_ORIGIN, buffer.stride(0)]))}")
+        name = self.names.declare(buffer.name, buffer.name)
+        self.lines.append(line("pointer", type=element, name=name, value=start, is_written=is_written))
+
+    def _symbol(self, var: Var) -> None:
+        self._declared.add(var)
+        if var in TILE_SIZES:
+            self._product()
+            self.names[var] = f"product.{var.name.partition('.')[0]}"
+            return
+        value = self._fields[var] if var in self._fields else self.value(self._plan.derived[var]).text
+        name = self.names.declare(var, var.name)
+        self.lines.append(line("declare", type=value_type(var.dtype), name=name, value=value, is_const=True))
+
+    def _product(self) -> None:
+        assert self._nest and (shape := self._nest.product)
+        if shape not in self._declared:
+            self._declared.add(shape)
+            sizes = [self.value(size) for size in (shape.rows, shape.columns, shape.depth, shape.count)]
+            self.lines.append(line("product", element=value_type(shape.dtype), sizes=sizes))
+
+    def _task_fields(self) -> dict[Var, str]:
+        signature = self._program.signature
+        fields = {Var(name): f"task->sizes[{slot}]" for slot, name in enumerate(signature.sizes)}
+        for slot, attr in enumerate(signature.attrs):
+            fields[attr.var] = f"task->attrs[{slot}].{'real' if attr.var.dtype.is_float else 'integer'}"
+        fields |= {BATCH_RUN: "task->batch_run", BATCH_ORIGIN: "task->batch_origin"}
+        for slot, axis in enumerate(self._nest.grid if self._nest else ()):
+            fields |= {axis.begin: f"task->begin[{slot}]", axis.end: f"task->end[{slot}]"}
+        for name, number in port_numbers(self._program).items():
+            buffer = self._plan.buffers.get(name)
+            for position in range(len(buffer.shape)) if buffer and buffer.home is Home.PORT else ():
+                assert buffer and isinstance(stride := buffer.stride(position), Var)
+                fields[stride] = f"task->views[{number}].strides[{position}]"
+        return fields

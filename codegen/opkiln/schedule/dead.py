@@ -1,0 +1,44 @@
+"""Drops the steps that no store or test depends on."""
+
+from opkiln.ir.expressions import Var
+from opkiln.ir.traverse import free_vars
+from opkiln.schedule.steps import (
+    Accumulate,
+    Assign,
+    Begin,
+    Block,
+    Break,
+    Declare,
+    If,
+    Loop,
+    Prefetch,
+    Step,
+    blocks,
+    own_expressions,
+    transform_block,
+    walk_block,
+)
+
+
+def remove_dead_steps(block: Block) -> Block:
+    needed: set[Var] = set()
+
+    def keep(step: Step) -> list[Step]:
+        match step:
+            case Declare(var) | Assign(var) | Begin(var) | Accumulate(var):
+                is_live = var in needed
+            case Loop():
+                inner = (s for part in blocks(step) for s in walk_block(part))
+                is_live = any(not isinstance(s, If | Break | Prefetch) for s in inner)
+            case If(_, then, otherwise):
+                is_live = bool(then or otherwise)
+            case _:
+                is_live = True
+        return [step] if is_live else []
+
+    while True:
+        kept = transform_block(block, keep)
+        used = {var for step in walk_block(kept) for expr in own_expressions(step) for var in free_vars(expr)}
+        if used <= needed:
+            return kept
+        needed |= used

@@ -1,0 +1,137 @@
+"""What steps read and write, and which of them may therefore be reordered."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.traverse import free_vars, loads
+from opkiln.schedule.buffers import Buffers
+from opkiln.schedule.steps import (
+    Accumulate,
+    Assign,
+    Begin,
+    Block,
+    Break,
+    Check,
+    Declare,
+    If,
+    Loop,
+    Multiply,
+    Operand,
+    Step,
+    Store,
+    own_expressions,
+    walk_block,
+)
+
+Subscripts = tuple[Expr, ...]
+
+
+@dataclass
+class Effects:
+    loads: dict[str, list[Subscripts]] = field(default_factory=lambda: defaultdict(list))
+    stores: dict[str, list[Subscripts]] = field(default_factory=lambda: defaultdict(list))
+    reads: set[Var] = field(default_factory=set)
+    declared: set[Var] = field(default_factory=set)
+    assigned: set[Var] = field(default_factory=set)
+    accumulated: set[Var] = field(default_factory=set)
+    private: set[str] = field(default_factory=set)
+    can_fail: bool = False
+
+    @property
+    def buffers(self) -> set[str]:
+        return self.loads.keys() | self.stores.keys()
+
+    @property
+    def written(self) -> set[Var]:
+        return self.declared | self.assigned | self.accumulated
+
+    def accesses(self, buffer: str) -> list[Subscripts]:
+        return self.loads.get(buffer, []) + self.stores.get(buffer, [])
+
+    def changes(self, expr: Expr) -> bool:
+        """Whether `expr` can have different values while these steps run."""
+        return bool(free_vars(expr) & self.written) or any(load.tensor in self.stores for load in loads(expr))
+
+    def shared_buffers(self, other: "Effects") -> set[str]:
+        """Those that one writes and the other touches."""
+        return (self.stores.keys() & other.buffers) | (other.stores.keys() & self.buffers)
+
+    def shares_variables(self, other: "Effects") -> bool:
+        return bool(self.written & (other.reads | other.written) or other.written & self.reads)
+
+
+def effects(block: Iterable[Step]) -> Effects:
+    found = Effects()
+    for step in walk_block(block):
+        for expr in own_expressions(step):
+            found.reads |= free_vars(expr)
+            for load in loads(expr):
+                found.loads[load.tensor].append(load.indices)
+        match step:
+            case Declare(var) | Begin(var):
+                found.declared.add(var)
+            case Assign(var):
+                found.assigned.add(var)
+            case Accumulate(var):
+                found.accumulated.add(var)
+            case Store(buffer, indices):
+                found.stores[buffer].append(indices)
+            case Operand(buffer=buffer):
+                found.loads[buffer].append(())
+            case Multiply(tile, panels):
+                found.stores[tile].append(())
+                found.stores[panels].append(())
+            case Check():
+                found.can_fail = True
+            case Loop():
+                found.declared |= {step.var, step.first}
+                found.declared.update(
+                    partial.var for partial in (step.vector.partials if step.vector else ())
+                )
+                found.private.update(step.private)
+    return found
+
+
+def breaks(block: Block) -> bool:
+    """Whether the block can leave the loop around it."""
+    return any(
+        isinstance(step, Break) or (isinstance(step, If) and breaks(step.then + step.otherwise))
+        for step in block
+    )
+
+
+def risks_partial_update(a: Effects, b: Effects, buffers: Buffers) -> bool:
+    """A call that fails leaves its inputs unchanged, so no test may move past a write to one."""
+
+    def updates(steps: Effects) -> bool:
+        return any(buffers[name].is_updated for name in steps.stores)
+
+    return (a.can_fail and updates(b)) or (b.can_fail and updates(a))
+
+
+def commute(a: Effects, b: Effects, buffers: Buffers) -> bool:
+    return not (a.shared_buffers(b) or a.shares_variables(b) or risks_partial_update(a, b, buffers))
+
+
+def owned_axis(accesses: list[Subscripts], var: Var, around: Effects) -> int | None:
+    """An axis on which each value of `var` has a position to itself, whatever else `around` varies."""
+    for axis, indices in enumerate(zip(*accesses, strict=False)):
+        parts = Polynomial.of(indices[0]).linear_in(var)
+        if parts and parts[0].constant and len(set(indices)) == 1 and not around.changes(parts[1].expr):
+            return axis
+    return None
+
+
+def is_independent(loop: Loop, around: Loop | None = None, *, reducing: bool = False) -> bool:
+    """Whether iterations touch different elements. With `around`, also across that outer loop's iterations."""
+    if loop.is_known_independent:
+        return True
+    inside = effects([around or loop])
+    carried = (inside.assigned if reducing else inside.assigned | inside.accumulated) - inside.declared
+    if carried or breaks(loop.body):
+        return False
+    written = inside.stores.keys() - inside.private
+    return all(owned_axis(inside.accesses(name), loop.var, inside) is not None for name in written)

@@ -1,0 +1,171 @@
+"""The loops of a nest that the driver shares out, and the part of each port that one share touches."""
+
+from dataclasses import dataclass, replace
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import minus, plus
+from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Var
+from opkiln.ir.traverse import free_vars
+from opkiln.schedule.buffers import Home
+from opkiln.schedule.context import Context
+from opkiln.schedule.effects import breaks, effects, is_independent
+from opkiln.schedule.lanes import Lanes
+from opkiln.schedule.registers import is_tiny
+from opkiln.schedule.steps import Block, Loop, Store, loops_in
+
+MAX_GRID_AXES = 6
+
+_WIDE_SHARE = 256  # elements: a share of an axis inside a sequential loop must still fill cache lines
+
+
+@dataclass(frozen=True)
+class GridAxis:
+    """A task runs the loop from `start + begin` to `start + end`. Shares are multiples of `granule`."""
+
+    var: Var
+    start: Expr
+    extent: Expr
+    begin: Var
+    end: Var
+    granule: int = 1
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A task touches an axis from `before` past its share's beginning to `after` past its end."""
+
+    grid_axis: Var
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """How a nest uses a port. An axis without a `Reach` may be touched anywhere."""
+
+    buffer: str
+    reaches: tuple[Reach | None, ...]
+    is_written: bool
+    is_overwritten: bool
+    wants_unit_stride: bool
+
+
+def carve_grid(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:
+    axes: list[GridAxis] = []
+
+    def carve(body: Block, top: Loop | None, is_outermost: bool) -> Block:
+        if len(body) != 1 or not isinstance(loop := body[0], Loop) or len(axes) == MAX_GRID_AXES:
+            return body
+        if not all(map(context.facts.is_symbolic, (loop.start, loop.stop))):
+            return body
+        top = top or loop
+        if not is_independent(loop, top):
+            # The driver walks the outer axes of `...`, so a sequential batch makes the whole nest sequential.
+            return (
+                body
+                if loop.var == BATCH_INDEX or loop.private
+                else (replace(loop, body=carve(loop.body, top, False)),)
+            )
+        if is_tiny(loop) and not loop.is_known_independent:
+            return (replace(loop, body=carve(loop.body, top, is_outermost)),) if not loop.private else body
+        begin, end = Var(f"begin.{len(axes)}"), Var(f"end.{len(axes)}")
+        axes.append(
+            GridAxis(
+                loop.var,
+                loop.start,
+                minus(loop.stop, loop.start),
+                begin,
+                end,
+                1 if is_outermost else _WIDE_SHARE,
+            )
+        )
+        inner = loop.body if loop.private else carve(loop.body, top, is_outermost)
+        return (replace(loop, start=plus(loop.start, begin), stop=plus(loop.start, end), body=inner),)
+
+    return carve(block, None, True), axes
+
+
+def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
+    """After scheduling: the axes in their loops' order, with shares that fill tiles and strips."""
+    fitted = []
+    for loop in loops_in(block):
+        for axis in axes:
+            if axis.begin in free_vars(loop.start) and axis.var not in {done.var for done in fitted}:
+                width = (
+                    loop.copies
+                    * (loop.vector.lanes if loop.vector else 1)
+                    * (Polynomial.of(loop.step).constant or 1)
+                )
+                fitted.append(replace(axis, granule=max(axis.granule, width)))
+    return tuple(fitted)
+
+
+def footprints(
+    plain: Block, scheduled: Block, grid: tuple[GridAxis, ...], context: Context
+) -> tuple[Footprint, ...]:
+    """`plain` is the nest before vectorising, where subscripts still use the grid's own indices."""
+    inside = effects(plain)
+    contiguous = {
+        name for loop in loops_in(scheduled) if loop.vector for name in Lanes(loop).contiguous_buffers()
+    }
+    found = []
+    for name in sorted(inside.buffers):
+        buffer = context.buffers[name]
+        if buffer.home is not Home.PORT:
+            continue
+        accesses = inside.accesses(name)
+        is_affine = all(len(indices) == len(buffer.shape) for indices in accesses)
+        reaches = tuple(
+            _reach([indices[axis] for indices in accesses], grid) if is_affine else None
+            for axis in range(len(buffer.shape))
+        )
+        is_written = name in inside.stores
+        owned = [reach.grid_axis for reach in reaches if reach and reach.before == reach.after]
+        # A copy is written back whole, so no other task may have a part in it.
+        is_exclusive = set(owned) == {axis.var for axis in grid} and (
+            buffer.batched or not _is_batched(plain)
+        )
+        can_copy = is_affine and (is_exclusive or not is_written)
+        is_overwritten = is_written and name not in inside.loads and _fills(plain, name, reaches, context)
+        found.append(Footprint(name, reaches, is_written, is_overwritten, can_copy and name in contiguous))
+    return tuple(found)
+
+
+def _is_batched(block: Block) -> bool:
+    return any(loop.var == BATCH_INDEX for loop in loops_in(block))
+
+
+def _reach(indices: list[Expr], grid: tuple[GridAxis, ...]) -> Reach | None:
+    for axis in grid:
+        offsets = [(Polynomial.of(index) - axis.var + axis.start).constant for index in indices]
+        known = [offset for offset in offsets if offset is not None and abs(offset) < 2**15]
+        if len(known) == len(offsets):
+            return Reach(axis.var, min(known), max(known))
+    return None
+
+
+def _fills(
+    block: Block,
+    name: str,
+    reaches: tuple[Reach | None, ...],
+    context: Context,
+    whole: dict[Expr, Expr] | None = None,
+) -> bool:
+    """Whether a store that always runs covers the task's whole footprint."""
+    whole = whole or {}
+    for step in block:
+        if isinstance(step, Store) and step.buffer == name:
+            axes = zip(step.indices, context.buffers[name].shape, reaches, strict=True)
+            distinct = len(set(step.indices)) == len(step.indices)
+            return distinct and all(reach or whole.get(index) == size for index, size, reach in axes)
+        if isinstance(step, Loop) and not breaks(step.body) and name in effects([step]).stores:
+            is_sure = any(reach and reach.grid_axis == step.var for reach in reaches) or step.start == ZERO
+            runs = {**whole, step.var: step.stop}
+            return is_sure and _uses_index(step, name) and _fills(step.body, name, reaches, context, runs)
+    return False
+
+
+def _uses_index(loop: Loop, name: str) -> bool:
+    return all(
+        any(loop.var in free_vars(index) for index in indices) for indices in effects([loop]).stores[name]
+    )

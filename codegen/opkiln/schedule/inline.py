@@ -1,0 +1,138 @@
+"""Computes workspaces where they are read, when that costs no more than storing them."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
+
+from opkiln.ir.checks import Guard, has_checks
+from opkiln.ir.construct import whole_axis
+from opkiln.ir.expressions import ONE, TRANSCENDENTAL, Apply, Const, Expr, Let, Load, Range, Reduce, Var
+from opkiln.ir.simplify import copy_of
+from opkiln.ir.statements import Define, Loop
+from opkiln.ir.traverse import (
+    children,
+    loads,
+    map_statement,
+    reductions,
+    replace_all,
+    statement_expressions,
+    tensors_read,
+    transform,
+    walk,
+)
+from opkiln.schedule.context import Context
+from opkiln.schedule.products import find_product
+
+Statement = Define | Loop | Guard
+
+_VIEW_NODES = 4  # a definition with one load and no more arithmetic than this is a view of that load
+_MAX_NODES = 600
+
+
+def inline_workspaces(statements: Sequence[Statement], context: Context, forced: Set[str]) -> list[Statement]:
+    """`forced` workspaces are recomputed at each read, whatever it costs."""
+    remaining = list(statements)
+    for producer_name in [statement.target for statement in statements if isinstance(statement, Define)]:
+        producer = next(s for s in remaining if isinstance(s, Define) and s.target == producer_name)
+        readers = [s for s in remaining if not isinstance(s, Guard) and producer_name in tensors_read(s)]
+        if not _is_movable(producer, readers, context):
+            continue
+        if producer_name in forced or _is_view(producer) or _is_read_once(producer, readers, context):
+            remaining = [
+                _inline(producer, s, context) if not isinstance(s, Guard) and s in readers else s
+                for s in remaining
+                if s is not producer
+            ]
+    return remaining
+
+
+def _is_movable(producer: Define, readers: list[Define | Loop], context: Context) -> bool:
+    """A test must still run for every element, and recurrences and loops need real memory."""
+    steps = [span.step for reduction in reductions(producer.value) for span in reduction.ranges]
+    can_fail = has_checks(producer.value) or not all(isinstance(step, Const) for step in steps)
+    starts_loop = any(c.initial == producer.target for s in readers if isinstance(s, Loop) for c in s.carried)
+    return not (producer.target in context.results or producer in readers or can_fail or starts_loop)
+
+
+def _is_costly(expr: Expr) -> bool:
+    functions = {node.function for node in walk(expr) if isinstance(node, Apply)}
+    return any(reductions(expr)) or bool(functions & {*TRANSCENDENTAL, "pow", "random"})
+
+
+def _is_view(producer: Define) -> bool:
+    reads = list(loads(producer.value))
+    arithmetic = sum(1 for _ in walk(producer.value)) - sum(1 for read in reads for _ in walk(read))
+    return len(reads) <= 1 and arithmetic <= _VIEW_NODES and not _is_costly(producer.value)
+
+
+def _is_read_once(producer: Define, readers: list[Define | Loop], context: Context) -> bool:
+    if len(readers) != 1 or not isinstance(reader := readers[0], Define):
+        return not readers
+    if sum(1 for value in (producer.value, reader.value) for _ in walk(value)) > _MAX_NODES:
+        return False
+    own = tuple(map(whole_axis, reader.indices, context.tensors[reader.target].shape))
+    reads = list(_reads(reader.value, producer.target, own))
+    if len({read for read, _ in reads}) > 1 or (
+        len(reads) > 1 and not _reads_in_step(producer, reader, context)
+    ):
+        return False
+    read, around = reads[0]
+    is_product = find_product(producer, context) is not None
+    if is_product and (
+        reader.target in tensors_read(reader) or not reader.indices or _is_tiled(reader, context)
+    ):
+        return False
+    if {span.var for span in around} <= set(read.indices):
+        return not is_product or all(span.step == ONE for span in around)
+    # A product computes each operand element once for a whole tile.
+    return not any(reductions(producer.value)) and _feeds_product(read, reader, context)
+
+
+def _is_tiled(reader: Define, context: Context) -> bool:
+    return find_product(reader, context) is not None
+
+
+def _feeds_product(read: Load, reader: Define, context: Context) -> bool:
+    product = find_product(reader, context)
+    return product is not None and read in walk(product.reduction)
+
+
+def _reads(expr: Expr, tensor: str, around: tuple[Range, ...]) -> Iterator[tuple[Load, tuple[Range, ...]]]:
+    if isinstance(expr, Load) and expr.tensor == tensor:
+        yield expr, around
+    inner = around + expr.ranges if isinstance(expr, Reduce) else around
+    for child in children(expr):
+        yield from _reads(child, tensor, inner)
+
+
+def _reads_in_step(producer: Define, reader: Define, context: Context) -> bool:
+    """Whether the reader wants only the element at its own position, which is then safe to compute first."""
+    same_shape = context.tensors[producer.target].shape == context.tensors[reader.target].shape
+    reads = (read for read in loads(reader.value) if read.tensor == producer.target)
+    return same_shape and all(read.indices == reader.indices for read in reads)
+
+
+def _inline(producer: Define, reader: Define | Loop, context: Context) -> Define | Loop:
+    def value_at(indices: Sequence[Expr]) -> Expr:
+        # A subscript with a test or a load is evaluated once, even where the producer does not use it.
+        names = [context.fresh.var(index.name) for index in producer.indices]
+        value = copy_of(producer.value, dict(zip(producer.indices, names, strict=True)), context.fresh)
+        for name, index in zip(names, indices, strict=True):
+            value = Let(name, index, value)
+        return copy_of(value, {}, context.fresh)
+
+    count = sum(read.tensor == producer.target for e in statement_expressions(reader) for read in loads(e))
+    if isinstance(reader, Define) and count > 1 and _reads_in_step(producer, reader, context):
+        shared: Var = context.fresh.var(producer.target, producer.value.dtype)
+        body = replace_all(reader.value, Load(producer.target, reader.indices, shared.dtype), shared)
+        reader = replace(reader, value=Let(shared, value_at(reader.indices), body))
+    else:
+
+        def expand(expr: Expr) -> Expr:
+            return (
+                value_at(expr.indices) if isinstance(expr, Load) and expr.tensor == producer.target else expr
+            )
+
+        reader = map_statement(reader, lambda expr: transform(expr, expand))
+    return replace(
+        reader, source=replace(reader.source, text=f"{producer.source.text}\n{reader.source.text}")
+    )

@@ -1,0 +1,85 @@
+"""Finds the part of a vector loop in which its tests on indices all come out one way, and need no masks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import ceil_divide, floor_divide, maximum, minimum, plus
+from opkiln.ir.expressions import Apply
+from opkiln.ir.facts import Facts, slacks
+from opkiln.ir.traverse import loads, walk
+from opkiln.schedule.effects import effects
+from opkiln.schedule.lanes import Lanes
+from opkiln.schedule.steps import Block, Check, If, Loop, Step, loops_in, transform_block, walk_block
+
+
+def find_interiors(block: Block, facts: Facts) -> Block:
+    def visit(step: Step) -> list[Step]:
+        return [_with_interior(step, facts) if isinstance(step, Loop) and step.vector else step]
+
+    return transform_block(block, visit)
+
+
+def _with_interior(loop: Loop, facts: Facts) -> Loop:
+    assert loop.vector
+    lows, highs, assumed = [loop.start], [loop.stop], {}
+    for comparison in _index_tests(loop):
+        slack, outcome = _usual_side(comparison, loop)
+        parts = _least(slack, loop)
+        if parts is None:
+            continue
+        factor, rest = parts
+        if facts.proves(factor - 1):
+            lows.append(ceil_divide(-rest, factor))
+        elif facts.proves(-factor - 1):
+            highs.append(plus(floor_divide(rest, -factor), 1))
+        else:
+            continue
+        assumed[comparison] = outcome
+    if not assumed:
+        return loop
+    interior = reduce(maximum, dict.fromkeys(lows)), reduce(minimum, dict.fromkeys(highs))
+    return replace(loop, vector=replace(loop.vector, interior=interior, assumed=tuple(assumed.items())))
+
+
+def _index_tests(loop: Loop) -> Iterator[Apply]:
+    lanes = Lanes(loop)
+    for step in walk_block(loop.body):
+        for node in walk(step.condition) if isinstance(step, If | Check) else ():
+            if (
+                isinstance(node, Apply)
+                and lanes.compares_indices(node)
+                and lanes.varies(node)
+                and not any(loads(node))
+            ):
+                yield node
+
+
+def _usual_side(comparison: Apply, loop: Loop) -> tuple[Polynomial, bool]:
+    """A polynomial that is at least 0 for most of the loop, and what the comparison gives there."""
+    slack = slacks(
+        Apply("le" if comparison.function in ("eq", "ne") else comparison.function, comparison.operands)
+    )[0]
+    factor, rest = slack.linear_in(loop.var) or (Polynomial(), slack)
+    rises = (factor.constant or 1) > 0
+    is_near_start = rest.constant is not None
+    if comparison.function in ("eq", "ne"):
+        return (slack if rises == is_near_start else -slack) - 1, comparison.function == "ne"
+    return (-slack - 1, False) if is_near_start and not rises and abs(rest.offset) < 8 else (slack, True)
+
+
+def _least(slack: Polynomial, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
+    """`(factor, rest)` of the loop's index, with each inner index at its worst."""
+    for inner in reversed(loops_in(loop.body)):
+        parts = slack.linear_in(inner.var)
+        if parts is None or parts[0].constant is None:
+            return None
+        slack = parts[1] + parts[0] * (
+            inner.start if parts[0].constant > 0 else Polynomial.of(inner.stop) - 1
+        )
+    parts = slack.linear_in(loop.var)
+    inside = effects([loop])
+    if parts is None or any(inside.changes(part.expr) or any(loads(part.expr)) for part in parts):
+        return None
+    return parts

@@ -1,0 +1,79 @@
+"""Turns fused stages into nests for one instruction set."""
+
+from collections.abc import Sequence, Set
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import call, constant, plus, product
+from opkiln.ir.expressions import Cast, Expr, Var
+from opkiln.schedule import cost
+from opkiln.schedule.accumulate import spell_out_reductions
+from opkiln.schedule.context import Context
+from opkiln.schedule.dead import remove_dead_steps
+from opkiln.schedule.grid import GridAxis, carve_grid, fit_grid, footprints
+from opkiln.schedule.hoist import hoist_invariants
+from opkiln.schedule.interior import find_interiors
+from opkiln.schedule.plan import Nest
+from opkiln.schedule.registers import shape_vector_loops
+from opkiln.schedule.split import PARTS
+from opkiln.schedule.steps import Block, loops_in
+from opkiln.schedule.storage import Stage
+from opkiln.schedule.tiles import TILE_COLUMNS, TILE_ROWS
+from opkiln.schedule.vectorize import choose_vector_loops
+from opkiln.spec.dtypes import DType
+from opkiln.targets.isa import InstructionSet
+
+
+def schedule_nests(
+    stages: Sequence[Stage], isa: InstructionSet, context: Context, starving: Set[str]
+) -> tuple[Nest, ...]:
+    """`starving` are the statements that another plan would share out better."""
+    return tuple(_nest(stage, isa, context, starving) for stage in _join_straight_lines(stages))
+
+
+def _join_straight_lines(stages: Sequence[Stage]) -> list[Stage]:
+    joined: list[Stage] = []
+    for stage in stages:
+        if joined and not loops_in(joined[-1].block + stage.block):
+            joined[-1] = Stage(joined[-1].block + stage.block, joined[-1].sources + stage.sources)
+        else:
+            joined.append(stage)
+    return joined
+
+
+def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str]) -> Nest:
+    plain, axes = carve_grid(remove_dead_steps(stage.block), context)
+    block = choose_vector_loops(plain, isa.vector_bytes, _grid_trips(axes, context))
+    block = shape_vector_loops(block, isa, context)
+    block = spell_out_reductions(block, context.fresh)
+    block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
+    block = remove_dead_steps(block)
+    block = find_interiors(block, context.facts)
+    grid = fit_grid(axes, block)
+    return Nest(
+        block,
+        grid,
+        _work(stage, plain, block, axes, isa, context),
+        footprints(plain, block, grid, context),
+        stage.sources,
+        stage.product,
+        may_starve=not starving.isdisjoint(stage.sources),
+    )
+
+
+def _grid_trips(axes: list[GridAxis], context: Context) -> dict[Var, float]:
+    # A reduction is cut into parts only when it has few results.
+    has_parts = any(
+        var.name.startswith(PARTS) and var == axis.extent for var in context.derived for axis in axes
+    )
+    guess = cost.SHORT_TRIP if has_parts else cost.LONG_TRIP
+    return {axis.var: Polynomial.of(axis.extent).constant or guess for axis in axes}
+
+
+def _work(
+    stage: Stage, plain: Block, block: Block, axes: list[GridAxis], isa: InstructionSet, context: Context
+) -> Expr:
+    if stage.product:
+        terms = Cast(product([TILE_ROWS, TILE_COLUMNS, plus(stage.product.depth, 16)]), DType.FLOAT64)
+        return call("mul", terms, constant(stage.product.dtype.bytes / isa.vector_bytes, DType.FLOAT64))
+    lanes = [loop.vector.lanes for loop in loops_in(block) if loop.vector]
+    return cost.work(plain, context.facts, {axis.var for axis in axes}, speedup=min(lanes, default=1))

@@ -1,0 +1,171 @@
+"""The passes from a program to its loop nests, in order."""
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+from opkiln.ir import statements as ir
+from opkiln.ir.bounds import BoundsChecker
+from opkiln.ir.checks import Guard
+from opkiln.ir.construct import Fresh, spelling
+from opkiln.ir.facts import Facts
+from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard, workspace_guards
+from opkiln.ir.program import Program
+from opkiln.ir.simplify import simplify, simplify_expr
+from opkiln.schedule.aliasing import may_share
+from opkiln.schedule.buffers import Home
+from opkiln.schedule.context import Context
+from opkiln.schedule.effects import effects
+from opkiln.schedule.fuse import fuse_inside, fuse_stages
+from opkiln.schedule.inline import Statement, inline_workspaces
+from opkiln.schedule.lower import Lowering
+from opkiln.schedule.nests import schedule_nests
+from opkiln.schedule.plan import Plan, Schedule
+from opkiln.schedule.products import find_product, separate_products
+from opkiln.schedule.shrink import shrink_workspaces
+from opkiln.schedule.split import split_reductions, splittable
+from opkiln.schedule.steps import BATCH_RUN, Block
+from opkiln.schedule.storage import Stage, assign_storage, initial_buffers
+from opkiln.schedule.tiles import TILE_SIZES, tile_product
+from opkiln.spec.diagnostics import Diagnostic, SpecError
+from opkiln.targets.isa import InstructionSet
+
+
+def schedule(program: Program, isa: InstructionSet) -> Schedule:
+    """Two plans at most: a fused one, and one for calls whose few, long rows would leave threads idle."""
+    forced: set[str] = set()
+    fused, block = _plan(program, isa, forced, spread=False)
+    while too_large := _materialised(program, fused) - forced:
+        forced |= too_large
+        fused, block = _plan(program, isa, forced, spread=False)
+    _refuse_materialised(program, fused)
+
+    plans, blocks = [fused], [block]
+    if any(nest.may_starve for nest in fused.nests):
+        spread, block = _plan(program, isa, forced, spread=True)
+        if not _materialised(program, spread):
+            plans.append(spread)
+            blocks.append(block)
+    return Schedule(program, tuple(plans), _shareable(program, blocks))
+
+
+def schedule_guards(program: Program, isa: InstructionSet) -> Schedule:
+    """Only the tests that must pass before a passthrough body runs."""
+    context = _context(program)
+    stages = _lower(_checked_statements(replace(program, statements=()), context), context)
+    nests = schedule_nests(stages, isa, context, starving=set())
+    return Schedule(program, (Plan(nests, context.buffers, context.derived),), {})
+
+
+def _plan(program: Program, isa: InstructionSet, forced: Set[str], spread: bool) -> tuple[Plan, Block]:
+    context = _context(program)
+    statements = _checked_statements(program, context)
+    statements = inline_workspaces(statements, context, forced)
+    statements = _separate(statements, context, spread)
+    stages = assign_storage(_lower(statements, context), context)
+    if spread:
+        stages = [fuse_inside(stage, context.buffers) for stage in stages]
+    else:
+        stages = fuse_stages(stages, context.buffers)
+    stages = shrink_workspaces(stages, context)
+    starving = (
+        set()
+        if spread
+        else {
+            s.source.text
+            for s in statements
+            if isinstance(s, ir.Define) and s.indices and splittable(s, context)
+        }
+    )
+    nests = schedule_nests(stages, isa, context, starving)
+
+    used = {name for nest in nests for name in effects(nest.block).buffers}
+    buffers = {name: buffer for name, buffer in context.buffers.items() if name in used}
+    return Plan(nests, buffers, context.derived), tuple(step for stage in stages for step in stage.block)
+
+
+def _context(program: Program) -> Context:
+    return Context(
+        program, Facts.of(program).with_symbols(BATCH_RUN, *TILE_SIZES), Fresh(), dict(program.tensors)
+    )
+
+
+def _checked_statements(program: Program, context: Context) -> list[Statement]:
+    """The program's statements, simplified, among the tests that they and its declarations need."""
+    checker = BoundsChecker(program, context.facts)
+    body: list[Statement] = [
+        requirement_guard(checker.condition(simplify_expr(r.condition, context.fresh)), r.source.text)
+        for r in program.requirements
+    ]
+    for statement in program.statements:
+        assert not isinstance(statement, ir.Opaque)
+        body.append(checker.statement(simplify(statement, context.fresh)))
+        made = (
+            [statement.target] if isinstance(statement, ir.Define) else [c.tensor for c in statement.carried]
+        )
+        body += (capacity_guard(size) for size in counted_sizes(program) if size.name in made)
+    return [*workspace_guards(program, context.facts), *checker.entry_guards(), *body]
+
+
+def _separate(statements: Sequence[Statement], context: Context, spread: bool) -> list[Statement]:
+    """Products and the parts of long reductions become statements of their own."""
+    result: list[Statement] = []
+    for statement in statements:
+        if not isinstance(statement, ir.Define):
+            result.append(statement)
+            continue
+        for define in separate_products(statement, context):
+            result += split_reductions(define, context) if spread or not define.indices else [define]
+    return result
+
+
+def _lower(statements: Sequence[Statement], context: Context) -> list[Stage]:
+    initial_buffers(context)
+    stages = []
+    for statement in statements:
+        sources = statement.sources if isinstance(statement, Guard) else (statement.source.text,)
+        if isinstance(statement, ir.Define) and (product := find_product(statement, context)):
+            block, shape = tile_product(statement, product, context)
+            stages.append(Stage(block, sources, product=shape))
+        else:
+            block = Lowering(context.tensors, context.facts, context.fresh).statement(statement)
+            stages.append(Stage(block, sources, statement.carried if isinstance(statement, ir.Loop) else ()))
+    return stages
+
+
+def _materialised(program: Program, plan: Plan) -> set[str]:
+    """The values of `materialize: false` workspaces that the plan stores in full."""
+    forbidden = {port.name for port in program.signature.workspaces if not port.materialize}
+    stored = (name for name, buffer in plan.buffers.items() if buffer.home is Home.SHARED and buffer.shape)
+    return {name for name in stored if spelling(name) in forbidden}
+
+
+def _refuse_materialised(program: Program, plan: Plan) -> None:
+    stored = {spelling(name) for name in _materialised(program, plan)}
+    if stored:
+        raise SpecError(
+            Diagnostic(
+                port.location,
+                f"workspace `{port.name}` has `materialize: false`, but it must be stored in full: it is read"
+                " in another order than it is written, and a loop, a recurrence or a checked index keeps it"
+                " from being recomputed",
+                "read it only at the position where it is written, or remove `materialize: false`",
+            )
+            for port in program.signature.workspaces
+            if port.name in stored
+        )
+
+
+def _shareable(program: Program, blocks: Sequence[Block]) -> dict[str, frozenset[str]]:
+    signature, tensors = program.signature, program.tensors
+    updated = {port.updates for port in signature.outputs}
+    return {
+        output.name: frozenset(
+            port.name
+            for port in signature.inputs
+            if port.name not in updated
+            and (tensors[port.name].dtype, tensors[port.name].shape)
+            == (tensors[output.name].dtype, tensors[output.name].shape)
+            and all(may_share(block, port.name, output.updates or output.name) for block in blocks)
+        )
+        for output in signature.outputs
+    }

@@ -1,0 +1,160 @@
+"""Gives each tensor a buffer. Loops work in place where they can, and a failed call changes no input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opkiln.ir import statements as ir
+from opkiln.ir.construct import constant, spelling
+from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Load, Var
+from opkiln.schedule.buffers import Buffer, Home
+from opkiln.schedule.context import Context
+from opkiln.schedule.dead import remove_dead_steps
+from opkiln.schedule.effects import effects
+from opkiln.schedule.steps import (
+    BATCH_RUN,
+    Block,
+    Multiply,
+    Operand,
+    Prefetch,
+    Store,
+    nested,
+    rename_buffers,
+    transform_block,
+)
+from opkiln.schedule.tiles import ProductShape
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The steps of one statement, or of several after fusion."""
+
+    block: Block
+    sources: tuple[str, ...] = ()
+    carried: tuple[ir.Carried, ...] = ()
+    product: ProductShape | None = None
+
+
+def initial_buffers(context: Context) -> None:
+    """Every tensor starts with a buffer of its own. An updated input is written only through `assign_storage`."""
+    signature = context.program.signature
+    updated = {port.updates for port in signature.outputs}
+    ports = {port.name for port in (*signature.inputs, *signature.outputs) if not port.updates}
+    for name, tensor in context.tensors.items():
+        home = Home.PORT if name in ports else Home.SHARED
+        context.buffers[name] = Buffer(name, tensor.dtype, tensor.shape, home, name in updated)
+
+
+def assign_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
+    updates = {port.name: port.updates for port in context.program.signature.outputs if port.updates}
+    reused = _reused_buffers(stages, context)
+    in_place = {name: updates[name] for name in updates if _origin(name, reused) == updates[name]}
+    first = next(
+        (
+            n
+            for n, s in enumerate(stages)
+            if any(reused.get(c.tensor) in in_place.values() for c in s.carried)
+        ),
+        len(stages),
+    )
+    rehearsals = _rehearsals(stages[first:])
+    if rehearsals is None:
+        in_place, rehearsals = {}, []
+    # Only the input that an output updates can lend that output its memory.
+    reused = {
+        new: old
+        for new, old in reused.items()
+        if old in in_place.values() or not context.buffers[old].is_updated
+    }
+    names = _buffer_names(reused, in_place)
+
+    result: list[Stage] = []
+    for position, stage in enumerate(stages):
+        if position == first:
+            result += rehearsals
+        for carried in stage.carried:
+            if carried.tensor not in reused:
+                result.append(_fill(carried.tensor, carried.initial, context))
+        result.append(stage)
+    # Fusion turns these copies into plain stores, unless something still needs the old values.
+    result += (_fill(old, new, context) for new, old in updates.items() if new not in in_place)
+    for name, buffer in names.items():
+        if name != buffer:
+            del context.buffers[name]
+    return [replace(stage, block=rename_buffers(stage.block, names)) for stage in result]
+
+
+def _reused_buffers(stages: Sequence[Stage], context: Context) -> dict[str, str]:
+    """For each loop target that can continue in the memory of its initial value, that value."""
+    reused: dict[str, str] = {}
+    needed = set(context.results)
+    for stage in reversed(stages):
+        needed |= effects(stage.block).loads.keys()
+        for carried in stage.carried:
+            if carried.initial is None:
+                continue
+            old = context.buffers[carried.initial]
+            is_free = carried.initial not in needed and (old.home is Home.SHARED or old.is_updated)
+            if (
+                is_free
+                and old.dtype is context.buffers[carried.tensor].dtype
+                and _is_same_shape(carried, context)
+            ):
+                reused[carried.tensor] = carried.initial
+            needed.add(carried.initial)
+    return reused
+
+
+def _is_same_shape(carried: ir.Carried, context: Context) -> bool:
+    return context.buffers[carried.tensor].shape == context.buffers[carried.initial or ""].shape
+
+
+def _origin(name: str, reused: dict[str, str]) -> str:
+    while name in reused:
+        name = reused[name]
+    return name
+
+
+def _buffer_names(reused: dict[str, str], in_place: dict[str, str]) -> dict[str, str]:
+    """A chain of values lives in the buffer of its last one, or in the input that it updates."""
+    names = {}
+    for last in reused.keys() - reused.values():
+        name = last
+        names[name] = in_place.get(last, last)
+        while name in reused:
+            name = reused[name]
+            names[name] = names[last]
+    return names
+
+
+def _fill(target: str, source: str | None, context: Context) -> Stage:
+    buffer = context.buffers[target]
+    axes: list[tuple[Var, Expr, Expr]] = [(context.fresh.var("i"), ZERO, size) for size in buffer.shape]
+    if buffer.batched:
+        axes[0] = (BATCH_INDEX, ZERO, BATCH_RUN)
+    indices = tuple(var for var, _, _ in axes)
+    value: Expr = constant(0, buffer.dtype)
+    if source:
+        # A local that was set once can start a loop that runs for each position of `...`.
+        value = Load(source, indices[len(indices) - len(context.buffers[source].shape) :], buffer.dtype)
+    return Stage(
+        nested(axes, (Store(target, indices, value),)),
+        (f"{spelling(target)} = {spelling(source) if source else 0}",),
+    )
+
+
+def _rehearsals(stages: Sequence[Stage]) -> list[Stage] | None:
+    """The stages' tests by themselves, to run before the first write; None if they need what is written."""
+    written = {name for stage in stages for name in effects(stage.block).stores}
+    tests = [_tests_only(stage.block) for stage in stages]
+    if any(stage.product and block for stage, block in zip(stages, tests, strict=True)):
+        return None
+    if any(effects(block).loads.keys() & written for block in tests):
+        return None
+    return [
+        Stage(block, ("the tests of what follows, before any input is changed",)) for block in tests if block
+    ]
+
+
+def _tests_only(block: Block) -> Block:
+    writes = Store | Prefetch | Operand | Multiply
+    return remove_dead_steps(transform_block(block, lambda step: [] if isinstance(step, writes) else [step]))

@@ -1,0 +1,305 @@
+"""The loop nest of a product. Each task makes one tile of the result:
+
+for each slice of the summed axes:
+    point at the two operands, or compute them into blocks
+    multiply, with the package's micro-kernels
+apply the rest of the statement to the tile, while it is in cache
+"""
+
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import (
+    all_of,
+    call,
+    ceil_divide,
+    floor_divide,
+    integer,
+    less,
+    maximum,
+    minimum,
+    minus,
+    plus,
+    product,
+    spelling,
+)
+from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Expr, Load, Range, Reducer, Select, Var
+from opkiln.ir.statements import Define
+from opkiln.ir.traverse import free_vars, loads, replace_all, substitute
+from opkiln.schedule.context import Context
+from opkiln.schedule.lower import Lowering
+from opkiln.schedule.products import Product, Side
+from opkiln.schedule.steps import (
+    BATCH_RUN,
+    Accumulate,
+    Begin,
+    Block,
+    Declare,
+    If,
+    Loop,
+    Multiply,
+    Operand,
+    Step,
+    Store,
+    nested,
+)
+from opkiln.spec.dtypes import DType
+
+# The run-time library picks these from the product's sizes.
+TILE_ROWS = Var("tile_rows.0")
+TILE_COLUMNS = Var("tile_columns.0")
+TILE_STRIDE = Var("tile_stride.0")
+PANEL_SIZE = Var("panel_size.0")
+TILE_SIZES = (TILE_ROWS, TILE_COLUMNS, TILE_STRIDE, PANEL_SIZE)
+
+SLICE_DEPTH = 256  # terms in a computed block; a multiple of what the micro-kernels take at once
+
+
+@dataclass(frozen=True)
+class ProductShape:
+    """`count` is how many such products each position of the outer axes of `...` has."""
+
+    dtype: DType
+    rows: Expr
+    columns: Expr
+    depth: Expr
+    count: Expr
+
+
+@dataclass(frozen=True)
+class _Window:
+    """`count` positions of several axes, in row-major order, from `first` on."""
+
+    axes: tuple[Range, ...]
+    first: Expr
+    count: Expr
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Loops over a window: `rows` over all its axes but the last, if it has several, and `run` along that."""
+
+    rows: Loop | None
+    run: Loop
+    values: dict[Expr, Expr]
+    position: Expr
+
+    def in_rows(self, body: Block) -> Block:
+        return (replace(self.rows, body=(*self.rows.body, *body)),) if self.rows else body
+
+    def in_run(self, body: Block) -> Block:
+        return (replace(self.run, body=body),)
+
+    def around(self, body: Block) -> Block:
+        return self.in_rows(self.in_run(body))
+
+
+def tile_product(define: Define, found: Product, context: Context) -> tuple[Block, ProductShape]:
+    return _Tiler(define, found, context).nest()
+
+
+def _length(axis: Range) -> Expr:
+    if axis.var == BATCH_INDEX:
+        return BATCH_RUN
+    return (
+        axis.stop
+        if axis.start == ZERO and isinstance(axis.stop, Var)
+        else maximum(minus(axis.stop, axis.start), 0)
+    )
+
+
+def _size(axes: Sequence[Range]) -> Expr:
+    return product(map(_length, axes))
+
+
+class _Tiler:
+    def __init__(self, define: Define, found: Product, context: Context) -> None:
+        self.define, self.found, self.context, self.fresh = define, found, context, context.fresh
+        self.dtype = found.reduction.dtype
+        self.tile = context.new_private("tile", self.dtype, (TILE_ROWS, TILE_STRIDE))
+        self.private = [self.tile.name, context.new_private("panels", self.dtype, (PANEL_SIZE,)).name]
+
+    def nest(self) -> tuple[Block, ProductShape]:
+        found = self.found
+        grid = [(axis.var, _length(axis)) for axis in found.shared]
+        setup: list[Step] = []
+        windows, sizes = [], []
+        for name, side, tile_size in (
+            ("row", found.rows, TILE_ROWS),
+            ("column", found.columns, TILE_COLUMNS),
+        ):
+            first: Expr = ZERO
+            size = end = _size(side.axes)
+            if found.groups and side.axes[0].var == found.groups.axis:
+                size = self.context.derive(
+                    "group_size", Select(less(0, found.groups.size), found.groups.size, maximum(end, 1))
+                )
+                grid.insert(len(found.shared), (found.groups.var, ceil_divide(end, size)))
+                first = product([found.groups.var, size])
+                end = minimum(plus(first, size), end)
+            number, start, count = (
+                self.fresh.var(hint) for hint in (f"{name}_tile", f"first_{name}", f"{name}s")
+            )
+            grid.append((number, ceil_divide(size, tile_size)))
+            setup.append(Declare(start, plus(first, product([number, tile_size]))))
+            setup.append(Declare(count, minimum(tile_size, minus(end, start))))
+            windows.append(_Window(side.axes, start, count))
+            sizes.append(size)
+
+        rows, columns = windows
+        work = (self._slices(rows, columns), *self._repair(rows, columns), *self._finish(rows, columns))
+        body: Block = (*setup, If(all_of([less(0, rows.count), less(0, columns.count)]), work))
+        private = tuple(self.private)
+        for var, extent in reversed(grid):
+            body, private = (Loop(var, ZERO, extent, body, private=private, is_known_independent=True),), ()
+        count_of_products = product(extent for _, extent in grid[:-2])
+        return body, ProductShape(
+            self.dtype, sizes[0], sizes[1], _size(found.reduction.ranges), count_of_products
+        )
+
+    def _slices(self, rows: _Window, columns: _Window) -> Loop:
+        summed = self.found.reduction.ranges
+        first, depth = self.fresh.var("first_term"), self.fresh.var("terms")
+        terms = _Window(summed, first, depth)
+        sides = (
+            ("left", self.found.rows, rows, TILE_ROWS),
+            ("right", self.found.columns, columns, TILE_COLUMNS),
+        )
+        steps: list[Step] = []
+        in_place = []
+        for name, side, window, tile_size in sides:
+            is_strided, direct = self._direct(name, side, window, terms)
+            in_place.append(is_strided)
+            computed = () if is_strided == TRUE else self._computed(name, side, window, terms, tile_size)
+            steps += [If(is_strided, direct, computed)] if direct and computed else direct + computed
+        total = _size(summed)
+        at_once = all_of(in_place)
+        step = (
+            maximum(total, 1) if at_once == TRUE else Select(at_once, maximum(total, 1), integer(SLICE_DEPTH))
+        )
+        step = integer(SLICE_DEPTH) if at_once == FALSE else step
+        multiply = Multiply(self.tile.name, self.private[1], rows.count, columns.count, depth, less(0, first))
+        body = (Declare(depth, minimum(step, minus(total, first))), *steps, multiply)
+        # An empty sum still takes one turn, which clears the tile.
+        return Loop(first, ZERO, maximum(total, 1), body, step=step)
+
+    def _direct(self, name: str, side: Side, window: _Window, terms: _Window) -> tuple[Expr, Block]:
+        """An operand that can be read where it is, if the condition on its strides holds."""
+        load = side.value
+        if not isinstance(load, Load) or not all(
+            self._is_affine(index, window, terms) for index in load.indices
+        ):
+            return FALSE, ()
+        conditions, strides = [], []
+        corner: dict[Var, Expr] = {}
+        for axes, first in ((window.axes, window.first), (terms.axes, terms.first)):
+            steps = [self._stride(load, axis.var) for axis in axes]
+            for (_, outer), (axis, inner) in pairwise(zip(axes, steps, strict=True)):
+                conditions.append(call("eq", outer, product([inner, _length(axis)])))
+            strides.append(steps[-1])
+            corner |= {axis.var: axis.start for axis in axes} | {axes[-1].var: plus(axes[-1].start, first)}
+        indices = tuple(Polynomial.of(substitute(index, corner)).expr for index in load.indices)
+        return all_of(conditions), (Operand(name, load.tensor, indices, *strides),)
+
+    def _is_affine(self, index: Expr, *windows: _Window) -> bool:
+        varying = {axis.var for window in windows for axis in window.axes}
+        parts = [Polynomial.of(index).linear_in(var) for var in varying]
+        is_linear = all(part and self.context.facts.is_symbolic(part[0].expr) for part in parts)
+        # Anywhere but as a subscript of its own, the batch index counts from the start of all of `...`.
+        is_plain = index == BATCH_INDEX or BATCH_INDEX not in free_vars(index)
+        return is_linear and is_plain and all(isinstance(atom, Var) for atom in Polynomial.of(index).atoms)
+
+    def _stride(self, load: Load, var: Var) -> Expr:
+        total = Polynomial()
+        for axis, index in enumerate(load.indices):
+            parts = Polynomial.of(index).linear_in(var)
+            assert parts
+            total += parts[0] * self.context.buffers[load.tensor].stride(axis)
+        return total.expr
+
+    def _computed(self, name: str, side: Side, window: _Window, terms: _Window, tile_size: Expr) -> Block:
+        own, summed = self._walk(window), self._walk(terms)
+        last_subscripts = [load.indices[-1] for load in loads(side.value) if load.indices]
+        runs_along_own = any(window.axes[-1].var in free_vars(index) for index in last_subscripts)
+        # Rows are padded, so that walking down a column does not stay in one cache set.
+        shape = (
+            (integer(SLICE_DEPTH), plus(tile_size, 16))
+            if runs_along_own
+            else (tile_size, plus(SLICE_DEPTH, 16))
+        )
+        block = self.context.new_private(f"{name}_block", self.dtype, shape)
+        self.private.append(block.name)
+        lowering = self._lowering(own, summed)
+        value = lowering.expr(side.value)
+        position = (summed.position, own.position) if runs_along_own else (own.position, summed.position)
+        body = (*lowering.steps, Store(block.name, position, value))
+        if runs_along_own:
+            loops, strides = own.in_rows(summed.around(own.in_run(body))), (ONE, shape[1])
+        else:
+            loops, strides = own.around(summed.around(body)), (shape[1], ONE)
+        return (If(less(0, terms.count), loops), Operand(name, block.name, (ZERO, ZERO), *strides))
+
+    def _repair(self, rows: _Window, columns: _Window) -> Block:
+        """A dropped term is a zero here, and zero times infinity is NaN: such elements are summed again."""
+        if not self.found.reduction.filters:
+            return ()
+        has_nan = self.fresh.var("has_nan", DType.BOOL)
+        row, column = self._walk(rows), self._walk(columns)
+        element = Load(self.tile.name, (row.position, column.position), self.dtype)
+        lowering = self._lowering(row, column)
+        exact = lowering.expr(self.found.reduction)
+        again = If(call("isnan", element), (*lowering.steps, Store(self.tile.name, element.indices, exact)))
+        i, j = self.fresh.var("row"), self.fresh.var("column")
+        test = Accumulate(has_nan, call("isnan", Load(self.tile.name, (i, j), self.dtype)))
+        return (
+            Begin(has_nan, Reducer.ANY, FALSE),
+            *nested([(i, ZERO, rows.count), (j, ZERO, columns.count)], (test,)),
+            If(has_nan, row.around(column.around((again,))), is_rare=True),
+        )
+
+    def _finish(self, rows: _Window, columns: _Window) -> Block:
+        row, column = self._walk(rows), self._walk(columns)
+        total = self.fresh.var("total", self.dtype)
+        lowering = self._lowering(row, column)
+        lowering.steps.append(
+            Declare(total, Load(self.tile.name, (row.position, column.position), self.dtype))
+        )
+        value = replace_all(self.define.value, self.found.reduction, total)
+        lowering.store(self.define.target, self.define.indices, value)
+        return column.in_rows(row.around(column.in_run(tuple(lowering.steps))))
+
+    def _lowering(self, *walks: _Walk) -> Lowering:
+        found = self.found
+        facts = self.context.facts.within(
+            *found.shared, *found.rows.axes, *found.columns.axes, *found.reduction.ranges
+        )
+        values = {var: value for walk in walks for var, value in walk.values.items()}
+        batch = values.pop(BATCH_INDEX, BATCH_INDEX)
+        hint = spelling(self.define.target)
+        return Lowering(self.context.tensors, facts, self.fresh, hint, batch, ChainMap(values))
+
+    def _walk(self, window: _Window) -> _Walk:
+        *outer, last = window.axes
+        end = plus(window.first, window.count)
+        counter = self.fresh.var(last.var.name)
+        values: dict[Expr, Expr] = {last.var: plus(last.start, counter)}
+        if not outer:
+            return _Walk(None, Loop(counter, window.first, end, ()), values, minus(counter, window.first))
+        line = self.fresh.var("line")
+        decoded: list[Step] = []
+        for position, axis in enumerate(outer):
+            index = floor_divide(line, _size(outer[position + 1 :]))
+            values[axis.var] = var = self.fresh.var(axis.var.name)
+            decoded.append(
+                Declare(var, plus(axis.start, call("mod", index, _length(axis)) if position else index))
+            )
+        length = _length(last)
+        skipped = product([line, length])
+        lines = Loop(line, floor_divide(window.first, length), ceil_divide(end, length), tuple(decoded))
+        run = Loop(
+            counter, maximum(minus(window.first, skipped), 0), minimum(minus(end, skipped), length), ()
+        )
+        return _Walk(lines, run, values, minus(plus(skipped, counter), window.first))

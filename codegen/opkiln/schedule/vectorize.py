@@ -1,0 +1,103 @@
+"""Picks the loops that run on SIMD lanes, by comparing the cost of every choice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opkiln.ir.expressions import ONE, Load, Var
+from opkiln.ir.traverse import free_vars
+from opkiln.schedule import cost
+from opkiln.schedule.effects import effects, is_independent
+from opkiln.schedule.lanes import Lanes
+from opkiln.schedule.packing import reused_loads
+from opkiln.schedule.steps import (
+    Block,
+    If,
+    Loop,
+    Multiply,
+    Step,
+    Vector,
+    loops_in,
+    own_expressions,
+    own_loads,
+    walk_block,
+)
+
+_LANE_REDUCTION_COST = 14
+_HANDICAP = 1.2  # what vectors lose to tails and set-up
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    vector_bytes: int
+    known_trips: Mapping[Var, float]
+
+    def block(self, block: Block, around: tuple[Loop, ...] = ()) -> tuple[float, Block]:
+        """`around` are the independent loops whose whole body this is."""
+        chosen = [self.step(step, around if len(block) == 1 else ()) for step in block]
+        return sum(price for price, _ in chosen), tuple(step for _, step in chosen)
+
+    def step(self, step: Step, around: tuple[Loop, ...]) -> tuple[float, Step]:
+        if isinstance(step, If) and not step.is_rare:
+            (taken, then), (skipped, otherwise) = self.block(step.then), self.block(step.otherwise)
+            return 1 + taken + skipped, replace(step, then=then, otherwise=otherwise)
+        if not isinstance(step, Loop):
+            return cost.scalar_cost(step), step
+        trips = cost.trips(step, self.known_trips)
+        price, body = self.block(step.body, (*around, step) if can_interchange(step) else ())
+        options: list[tuple[float, Step]] = [(trips * (1 + price), replace(step, body=body))]
+        if vectorised := self._vectorised(step, trips, around):
+            options.append(vectorised)
+        return min(options, key=lambda option: option[0])
+
+    def _vectorised(self, loop: Loop, trips: float, around: tuple[Loop, ...]) -> tuple[float, Step] | None:
+        if loop.step != ONE or any(isinstance(step, Multiply) for step in walk_block(loop.body)):
+            return None
+        if not is_independent(loop, reducing=True):
+            return None
+        lanes = Lanes(loop)
+        if any(lanes.varies(bound) for inner in loops_in(loop.body) for bound in own_expressions(inner)):
+            return None
+        width = self.vector_bytes // lanes.widest()
+        reuse = {
+            use.load: max(cost.trips(other, self.known_trips) for other in use.repeats)
+            for use in reused_loads(loop, around)
+        }
+        inside = effects([loop])
+        finish = _LANE_REDUCTION_COST * len(inside.accumulated - inside.declared)
+        per_vector = self._vector_block(loop.body, lanes, width, reuse)
+        price = _HANDICAP * max(trips / width, 1) * (1 + per_vector) + finish
+        return price, replace(loop, vector=Vector(width))
+
+    def _vector_block(self, block: Block, lanes: Lanes, width: int, reuse: Mapping[Load, float]) -> float:
+        total = 0.0
+        for step in block:
+            total += cost.vector_cost(step, lanes, width, reuse)
+            if isinstance(step, If):
+                total += self._vector_block(step.then + step.otherwise, lanes, width, reuse)
+            elif isinstance(step, Loop):
+                # An operand that this loop does not move is gathered once, before it.
+                trips, moving = cost.trips(step, self.known_trips), effects([step])
+                hoisted = {load: trips for load in _loads_in(step) if not moving.changes(load)}
+                inner = trips * self._vector_block(step.body, lanes, width, {**hoisted, **reuse})
+                # Scalar loops are a sign that the lanes have a short axis, such as coordinates.
+                is_scalar = not any(
+                    lanes.varies(e) for s in walk_block(step.body) for e in own_expressions(s)
+                )
+                total += inner * (width / 2 if is_scalar else 1)
+        return total
+
+
+def choose_vector_loops(block: Block, vector_bytes: int, known_trips: Mapping[Var, float]) -> Block:
+    return _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}).block(block)[1]
+
+
+def can_interchange(loop: Loop) -> bool:
+    """Whether the loop can move inside the one loop that is its body."""
+    if len(loop.body) != 1 or not isinstance(inner := loop.body[0], Loop) or loop.private:
+        return False
+    is_rectangular = not any(loop.var in free_vars(bound) for bound in own_expressions(inner))
+    return is_rectangular and is_independent(loop)
+
+
+def _loads_in(loop: Loop) -> list[Load]:
+    return [load for step in walk_block(loop.body) for load in own_loads(step)]

@@ -1,0 +1,128 @@
+"""A plan as data, and as text for people."""
+
+from typing import Any
+
+from opkiln.emit.jinja import render
+from opkiln.emit.symbols import Prologue
+from opkiln.ir.construct import spelling
+from opkiln.ir.expressions import Expr
+from opkiln.ir.program import Op, Program
+from opkiln.schedule.buffers import Buffer, Home
+from opkiln.schedule.effects import effects
+from opkiln.schedule.pipeline import schedule
+from opkiln.schedule.plan import Nest, Plan
+from opkiln.schedule.steps import Block, Check, If, Loop, Multiply, walk_block
+from opkiln.targets.cpu.bodies import passthrough_for
+from opkiln.targets.isa import InstructionSet
+
+_PLAN_USES = (
+    "always, unless a later plan applies",
+    "when a heavy reduction has fewer than 8 rows to share out",
+)
+
+
+def explain(op: Op, isa: InstructionSet) -> dict[str, Any]:
+    signature = op.signature
+    sections = {"input": signature.inputs, "workspace": signature.workspaces, "output": signature.outputs}
+    ports = [
+        {
+            "role": role,
+            "name": port.name,
+            "dtype": str(port.dtype),
+            "shape": ["..."] * port.batched + list(port.shape_text),
+            "format": port.format,
+            "updates": port.updates,
+        }
+        for role, declared in sections.items()
+        for port in declared
+    ]
+    kernels = [_kernel(program, isa) for program in op.programs]
+    return {"op": signature.name, "device": "cpu", "isa": isa.name, "ports": ports, "kernels": kernels}
+
+
+def explain_text(op: Op, isa: InstructionSet) -> str:
+    return render("explain.txt.j2", **explain(op, isa))
+
+
+def _kernel(program: Program, isa: InstructionSet) -> dict[str, Any]:
+    if body := passthrough_for(program, isa):
+        described = {"language": body.language, "isa": body.isa, "logical_type": body.logical_type}
+        return {"variant": program.label, "passthrough": described, "plans": []}
+    plans = schedule(program, isa).plans
+    uses = _PLAN_USES if plans[1:] else ("always",)
+    described_plans = [{"when": use, **_plan(program, plan)} for plan, use in zip(plans, uses, strict=False)]
+    return {"variant": program.label, "passthrough": None, "plans": described_plans}
+
+
+def _plan(program: Program, plan: Plan) -> dict[str, Any]:
+    scratch = [buffer for buffer in plan.buffers.values() if buffer.home is not Home.PORT]
+    owners = {name: nest for nest in plan.nests for name in effects(nest.block).buffers}
+    memory = [_memory(buffer, Prologue(program, plan, owners[buffer.name])) for buffer in scratch]
+    stored = {entry["name"] for entry in memory}
+    memory += (
+        {
+            "name": port.name,
+            "storage": "registers",
+            "dtype": str(program.tensors[port.name].dtype),
+            "shape": [],
+        }
+        for port in program.signature.workspaces
+        if port.name not in stored
+    )
+    return {"nests": [_nest(nest) for nest in plan.nests], "memory": memory}
+
+
+def _memory(buffer: Buffer, symbols: Prologue) -> dict[str, Any]:
+    def spelt(size: Expr) -> str:
+        return symbols.value(size).text.replace("product.", "").replace("i64_", "")
+
+    storage = "per thread" if buffer.home is Home.PRIVATE else "full"
+    return {
+        "name": spelling(buffer.name),
+        "storage": storage,
+        "dtype": str(buffer.dtype),
+        "shape": list(map(spelt, buffer.shape)),
+    }
+
+
+def _nest(nest: Nest) -> dict[str, Any]:
+    steps = list(walk_block(nest.block))
+    notes = []
+    if nest.product:
+        notes.append(
+            "a tiled product: packed operands, register tiles, and the rest of the statement on each tile"
+        )
+        notes.append("the factors of each term are grouped by operand, and terms are added in blocks")
+    if any(isinstance(step, If) and step.is_rare for step in steps):
+        notes.append("filtered terms are zeros; a tile that then holds NaN is summed again without them")
+    checks = dict.fromkeys(
+        step.failure.message.format(*"?" * len(step.failure.values))
+        for step in steps
+        if isinstance(step, Check)
+    )
+    return {
+        "statements": [line for source in dict.fromkeys(nest.sources) for line in source.splitlines()],
+        "threads_over": [spelling(axis.var.name) for axis in nest.grid],
+        "loops": _loops(nest.block),
+        "checks": list(checks),
+        "notes": notes,
+    }
+
+
+def _loops(block: Block) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for step in block:
+        if isinstance(step, If) and not step.is_rare:
+            found += _loops(step.then + step.otherwise)
+        elif isinstance(step, Loop):
+            found.append(
+                {
+                    "index": spelling(step.var.name),
+                    "lanes": step.vector.lanes if step.vector else 1,
+                    "copies": step.copies,
+                    "sweeps": step.sweeps,
+                    "multiplies": any(isinstance(inner, Multiply) for inner in step.body),
+                    "loops": _loops(step.body),
+                }
+            )
+    return found

@@ -1,0 +1,90 @@
+"""An op's kernels as C files, with the run-time files that they need."""
+
+from functools import cache
+from pathlib import Path
+
+from opkiln.emit.jinja import render
+from opkiln.emit.kernel import ScheduleView, schedule_view
+from opkiln.emit.layout import lay_out
+from opkiln.emit.passthrough import passthrough_view
+from opkiln.emit.simd import simd_sources
+from opkiln.emit.sources import Sources
+from opkiln.emit.text import c_comment, c_string
+from opkiln.ir.program import Op, Program
+from opkiln.resources import TEMPLATES
+from opkiln.schedule.pipeline import schedule, schedule_guards
+from opkiln.targets.cpu.bodies import passthrough_for
+from opkiln.targets.isa import InstructionSet
+
+_DRIVER = (
+    "opkiln.h",
+    "kernel.h",
+    "loops.h",
+    "walk.h",
+    "copy.h",
+    "driver.c",
+    "walk.c",
+    "staging.c",
+    "copy.c",
+    "threads.c",
+)
+_PASSTHROUGH = ("packed.h", "packed.c")
+
+
+def kernel_sources(op: Op, isa: InstructionSet) -> Sources:
+    sources = _runtime(_DRIVER)
+    for number, program in enumerate(op.programs):
+        sources |= _kernel(program, number, isa)
+    return sources
+
+
+def _kernel(program: Program, number: int, isa: InstructionSet) -> Sources:
+    signature = program.signature
+    body = passthrough_for(program, isa)
+    scheduled = schedule_guards(program, isa) if body else schedule(program, isa)
+    view = schedule_view(scheduled, isa)
+    inputs = [port.name for port in signature.inputs]
+    common = {
+        "op": signature.name,
+        "symbol": f"ok_kernel_{signature.name}_{number}",
+        "banner": c_comment(f"{signature.name} ({program.label})" if program.label else signature.name),
+        "spec": c_comment(Path(signature.location.file).name),
+        "isa": isa,
+        "schedule": view,
+        "may_share": [
+            sum(1 << inputs.index(name) for name in scheduled.shareable.get(port.name, ()))
+            for port in signature.outputs
+        ],
+        "lay_out": lay_out,
+    }
+    path = f"kernels/{signature.name}.{number}"
+    if body is None:
+        return Sources({f"{path}.c": render("kernel/compute.c.j2", **common)}) | _support(view, isa)
+    wrapper = {**common, "body": passthrough_view(program, body), "path": c_string(f"{path}.c")}
+    files = {f"{path}.c": render("kernel/passthrough.c.j2", **wrapper)}
+    return Sources(files, body.libraries) | _runtime(_PASSTHROUGH) | _support(view, isa)
+
+
+def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
+    sources = simd_sources(isa, ["simd/scalar.h", *view.headers])
+    for element in view.products:
+        sources |= _micro_kernels(element, isa)
+    return sources
+
+
+@cache
+def _micro_kernels(element: str, isa: InstructionSet) -> Sources:
+    element_bytes = int(element[1:]) // 8
+    lanes = isa.vector_bytes // element_bytes
+    # Two vectors of columns by as many rows as leave registers for the operands.
+    rows = 6 if isa.registers == 16 else 12
+    text = render("runtime/product.c.j2", E=element, V=f"{element}x{lanes}", lanes=lanes, rows=rows, isa=isa)
+    library = Sources({f"runtime/product_{element}.c": text})
+    return library | _runtime(("product.h",)) | simd_sources(isa, [f"simd/{element}x{lanes}.h"])
+
+
+@cache
+def _runtime(names: tuple[str, ...]) -> Sources:
+    return Sources(
+        {f"runtime/{name}": (TEMPLATES / "runtime" / name).read_text(encoding="utf-8") for name in names}
+    )

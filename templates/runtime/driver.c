@@ -1,0 +1,203 @@
+/* Runs a kernel's nests, one after another, each on as many threads as pay. */
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "runtime/walk.h"
+#include "simd/types.h"
+
+#define MAX_SCRATCH_BYTES 0x1p47
+#define STREAMING_BYTES (8 << 20) /* an output this large pushes out more than it could leave in the cache */
+
+typedef struct {
+    const ok_walk *walk;
+    const ok_task *common;
+    char *scratch;
+    ok_error *error;
+    atomic_int_fast64_t next_task;
+    atomic_flag failing;
+    int64_t failed_task;
+    ok_status status;
+} ok_team;
+
+ok_status ok_task_fail(const ok_task *task, ok_status status, const char *format, ...) {
+    char *message = task->error->message;
+    const size_t room = sizeof task->error->message;
+    const int used = snprintf(message, room, "%s: ", task->op);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message + used, room - (size_t)used, format, values);
+    va_end(values);
+    return status;
+}
+
+ok_status ok_request_scratch(ok_call *call, const char *op, double bytes) {
+    if (!(bytes < MAX_SCRATCH_BYTES))
+        return ok_fail(call, OK_MEMORY_ERROR, "%s: its workspaces would need %.3g bytes", op, bytes);
+    call->scratch_bytes = (size_t)bytes;
+    return OK_SUCCESS;
+}
+
+static void begin_task(ok_task *task, const ok_schedule *schedule, const ok_call *call) {
+    task->op = schedule->op;
+    task->sizes = call->sizes;
+    task->attrs = call->attrs;
+    task->threads = call->threads;
+}
+
+/* Calls the nest for each run of `...` in one tile. */
+static ok_status run_tile(const ok_walk *walk, ok_task *task, const int64_t *first, const int64_t *last,
+                          ok_staged *held) {
+    const ok_nest *nest = walk->nest;
+    ok_region regions[nest->operand_count + 1];
+    ok_view views[OK_MAX_PORTS];
+    char *buffers[OK_MAX_PORTS], *spare = task->scratch + (size_t)walk->nest_scratch;
+    for (int n = 0; n < nest->operand_count; n++) {
+        if (walk->staged >> n & 1) {
+            buffers[n] = ok_take(&spare, (int64_t)walk->staged_bytes[n]);
+            ok_stage_in(walk, n, first, last, buffers[n], &held[n], &regions[n]);
+        } else {
+            ok_whole_region(walk, n, &regions[n]);
+        }
+        for (int axis = 0; axis < nest->operands[n].rank; axis++)
+            views[nest->operands[n].port].strides[axis] = regions[n].strides[walk->outer + axis];
+    }
+    task->views = views;
+    for (int axis = 0; axis < nest->axis_count; axis++) {
+        task->begin[axis] = first[walk->outer + axis];
+        task->end[axis] = last[walk->outer + axis];
+    }
+
+    int64_t position[OK_MAX_RANK];
+    for (int axis = 0; axis < walk->outer; axis++) position[axis] = first[axis];
+    for (int moving = 0; moving >= 0;) {
+        int64_t run = 0;
+        for (int axis = 0; axis < walk->outer; axis++) run = run * walk->extent[axis] + position[axis];
+        task->batch_origin = run * walk->batch_run;
+        for (int n = 0; n < nest->operand_count; n++) {
+            int64_t offset = 0;
+            for (int axis = 0; axis < walk->outer; axis++) offset += position[axis] * regions[n].strides[axis];
+            views[nest->operands[n].port].data = regions[n].data + offset * nest->operands[n].element_bytes;
+        }
+        const ok_status status = nest->run(task);
+        if (status) return status;
+        for (moving = walk->outer - 1; moving >= 0 && ++position[moving] == last[moving]; moving--)
+            position[moving] = first[moving];
+    }
+
+    for (int n = 0; walk->staged && n < nest->operand_count; n++)
+        if (walk->staged >> n & 1 && nest->operands[n].is_written) ok_stage_out(walk, n, first, last, buffers[n]);
+    return OK_SUCCESS;
+}
+
+/* Tasks are handed out in order, so the earliest failure is always among those that are found. */
+static void report(ok_team *team, int64_t task, ok_status status, const ok_error *error) {
+    atomic_store(&team->next_task, team->walk->tasks);
+    while (atomic_flag_test_and_set(&team->failing)) continue;
+    if (!team->status || task < team->failed_task) {
+        team->status = status;
+        team->failed_task = task;
+        *team->error = *error;
+    }
+    atomic_flag_clear(&team->failing);
+}
+
+static void take_tasks(void *context, int32_t thread) {
+    ok_team *team = context;
+    const ok_walk *walk = team->walk;
+    ok_error error;
+    ok_task task = *team->common;
+    task.scratch = team->scratch + thread * (size_t)walk->thread_scratch;
+    task.error = &error;
+    ok_staged held[OK_MAX_PORTS];
+    for (int n = 0; n < walk->nest->operand_count; n++) held[n].source = NULL;
+
+    for (int64_t number; (number = atomic_fetch_add_explicit(&team->next_task, 1, memory_order_relaxed)) < walk->tasks;) {
+        int64_t first[OK_MAX_WALK_AXES], last[OK_MAX_WALK_AXES], rest = number;
+        for (int axis = walk->axes - 1; axis >= 0; axis--) {
+            const int64_t count = ok_pieces(walk->extent[axis], walk->tile[axis]);
+            first[axis] = rest % count * walk->tile[axis];
+            last[axis] = ok_least(first[axis] + walk->tile[axis], walk->extent[axis]);
+            rest /= count;
+        }
+        const ok_status status = run_tile(walk, &task, first, last, held);
+        if (status) report(team, number, status, &error);
+    }
+    if (task.may_stream) simd_stream_fence();
+}
+
+static bool should_stream(const ok_walk *walk) {
+    bool is_large = false;
+    for (int n = 0; n < walk->nest->operand_count; n++) {
+        const ok_operand *operand = &walk->nest->operands[n];
+        if (!operand->is_overwritten) continue;
+        if (walk->staged >> n & 1) return false;
+        const ok_tensor *tensor = &walk->call->tensors[operand->port];
+        int64_t bytes = operand->element_bytes;
+        for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->shape[axis];
+        is_large |= bytes >= STREAMING_BYTES;
+    }
+    return is_large;
+}
+
+static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_error *error) {
+    task->may_stream = should_stream(walk);
+    if (walk->tasks == 1 && !walk->staged && !task->may_stream) {
+        static const int64_t origin[OK_MAX_WALK_AXES];
+        task->scratch = scratch;
+        task->error = error;
+        return run_tile(walk, task, origin, walk->extent, NULL);
+    }
+    ok_team team = {.walk = walk, .common = task, .scratch = scratch, .error = error, .failing = ATOMIC_FLAG_INIT};
+    ok_in_parallel(walk->threads, take_tasks, &team);
+    return team.status;
+}
+
+/* The scratch of a plan, or -1 if it starves and another can stand in. */
+static double measure_plan(const ok_schedule *schedule, ok_call *call) {
+    const ok_nest_list *plan = &schedule->plans[call->plan];
+    ok_task task;
+    begin_task(&task, schedule, call);
+    double bytes[plan->workspace_count + 1], shared = 0, most_private = 0;
+    if (plan->workspace_count) plan->size_workspaces(&task, bytes);
+    for (int n = 0; n < plan->workspace_count; n++) shared += ok_padded(bytes[n]);
+
+    call->work = 0;
+    for (int n = 0; n < plan->nest_count; n++) {
+        ok_walk walk;
+        ok_plan_walk(&walk, &plan->nests[n], call, &task);
+        if (plan->nests[n].may_starve && call->plan + 1 < schedule->plan_count && ok_starves(&walk)) return -1;
+        call->work += walk.work;
+        if (walk.threads * walk.thread_scratch > most_private) most_private = walk.threads * walk.thread_scratch;
+    }
+    return shared + most_private;
+}
+
+ok_status ok_prepare(const ok_schedule *schedule, ok_call *call) {
+    call->threads = ok_thread_limit();
+    double bytes;
+    for (call->plan = 0; (bytes = measure_plan(schedule, call)) < 0; call->plan++) continue;
+    return ok_request_scratch(call, schedule->op, bytes);
+}
+
+ok_status ok_run(const ok_schedule *schedule, ok_call *call, void *scratch) {
+    const ok_nest_list *plan = &schedule->plans[call->plan];
+    ok_task task;
+    begin_task(&task, schedule, call);
+    double bytes[plan->workspace_count + 1];
+    void *workspaces[plan->workspace_count + 1];
+    char *rest = scratch;
+    if (plan->workspace_count) plan->size_workspaces(&task, bytes);
+    for (int n = 0; n < plan->workspace_count; n++) workspaces[n] = ok_take(&rest, (int64_t)bytes[n]);
+    task.workspaces = workspaces;
+
+    for (int n = 0; n < plan->nest_count; n++) {
+        ok_walk walk;
+        ok_plan_walk(&walk, &plan->nests[n], call, &task);
+        const ok_status status = walk.tasks ? run_nest(&walk, &task, rest, &call->error) : OK_SUCCESS;
+        if (status) return status;
+    }
+    for (int n = 0; n < plan->counted_count; n++)
+        call->final_sizes[plan->counted[n].size] = *(const int64_t *)workspaces[plan->counted[n].workspace];
+    return OK_SUCCESS;
+}

@@ -1,0 +1,188 @@
+/* The loops of generated kernels. Each takes its body as its last argument and expands it twice, so that a
+ * formula is written once:
+ *
+ *   - inside: whole vectors, unit strides, several copies side by side, and no masks;
+ *   - at the edge: one vector of `ok_lanes` lanes, at any stride.
+ *
+ * `ok_inside` is a constant in each, so the compiler keeps only the side that applies. */
+#ifndef OPKILN_LOOPS_H
+#define OPKILN_LOOPS_H
+
+#include "simd/scalar.h"
+
+/* for (i = start; i < stop; i++), on `lanes` lanes. If `fast`, whole vectors in [low, high) are inside. */
+#define OK_VECTORS(i, start, stop, lanes, copies, fast, low, high, ...) \
+    OK_VECTOR_LOOP(i, start, stop, lanes, copies, copies, fast, low, high, __VA_ARGS__)
+
+/* The same with up to `copies` vectors at a time, whose variables live in the L1 cache. */
+#define OK_SWEEP(i, start, stop, lanes, copies, fast, low, high, ...) \
+    OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), fast, low, high, __VA_ARGS__)
+
+#define OK_VECTOR_LOOP(i, start, stop, lanes, fewest, copies, fast, low, high, ...)                     \
+    do {                                                                                                \
+        OK_UNUSED const int ok_stride_##i = lanes;                                                      \
+        i64 OK_FIRST(i) = start;                                                                        \
+        const i64 ok_stop = stop, ok_low = i64_min(low, ok_stop);                                       \
+        const i64 ok_high = (fast) ? i64_max(i64_min(high, ok_stop), OK_FIRST(i)) : OK_FIRST(i);        \
+        while (OK_FIRST(i) < ok_stop) {                                                                 \
+            if (OK_FIRST(i) >= ok_low) {                                                                \
+                while (ok_high - OK_FIRST(i) >= lanes * fewest) {                                       \
+                    enum { ok_inside = true, ok_lanes = lanes };                                        \
+                    OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = copies;                        \
+                    __VA_ARGS__                                                                         \
+                    OK_FIRST(i) += lanes * ok_copies_##i;                                               \
+                }                                                                                       \
+                if (OK_FIRST(i) == ok_stop) break;                                                      \
+            }                                                                                           \
+            enum { ok_inside = false };                                                                 \
+            OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = 1;                                     \
+            const int ok_lanes = (int)i64_min(lanes, (i < ok_low ? ok_low : ok_stop) - i);              \
+            __VA_ARGS__                                                                                 \
+            OK_FIRST(i) += ok_lanes;                                                                    \
+        }                                                                                               \
+    } while (0)
+
+/* for (i = start; i < stop; i++), `copies` iterations at a time and then the rest one by one. */
+#define OK_UNROLLED(i, start, stop, copies, ...)                           \
+    do {                                                                   \
+        OK_UNUSED const int ok_stride_##i = 1;                             \
+        const i64 ok_stop_##i = stop;                                      \
+        i64 OK_FIRST(i) = start;                                           \
+        for (; OK_FIRST(i) <= ok_stop_##i - copies; OK_FIRST(i) += copies) { \
+            OK_UNUSED const i64 ok_copies_##i = copies;                    \
+            __VA_ARGS__                                                    \
+        }                                                                  \
+        for (; OK_FIRST(i) < ok_stop_##i; OK_FIRST(i)++) {                 \
+            OK_UNUSED const i64 ok_copies_##i = 1;                         \
+            __VA_ARGS__                                                    \
+        }                                                                  \
+    } while (0)
+
+/* The value of i in the first lane of the first copy. */
+#define OK_FIRST(i) ok_first_##i
+
+/* The body once for each copy of loop i. OK_EACH is unrolled, so that arrays indexed by `copy` are registers. */
+#define OK_ALONG(i, copy, ...)                                         \
+    for (i64 copy = 0; copy < ok_copies_##i; copy++) {                 \
+        OK_UNUSED const i64 i = OK_FIRST(i) + copy * ok_stride_##i;    \
+        __VA_ARGS__                                                    \
+    }
+#define OK_EACH(i, copy, ...) _Pragma("GCC unroll 8") OK_ALONG(i, copy, __VA_ARGS__)
+
+/* At the edge, accumulators take turns as they do inside: strides then change neither accuracy nor bits. */
+#define OK_ROTATE(array, copies)                                       \
+    if (!ok_inside) {                                                  \
+        const __typeof__(array[0]) ok_front = array[0];                \
+        _Pragma("GCC unroll 8") for (int ok_n = 1; ok_n < copies; ok_n++) array[ok_n - 1] = array[ok_n]; \
+        array[copies - 1] = ok_front;                                  \
+    }
+
+/* Masks. V is a vector type, and M a mask type. */
+
+#define OK_LANE_COUNT(V) ((int)(sizeof(V) / sizeof((V){0}[0])))
+#define OK_LIVE(M) (ok_inside ? ~(M){0} : M##_first(ok_lanes))
+#define OK_BLEND(V, edge_mask, new, old) (ok_inside ? (new) : V##_select(edge_mask, new, old))
+#define OK_KEEP(V, M, new, old) OK_BLEND(V, M##_first(ok_lanes), new, old)
+
+/* The lanes in which first + lane * step compares so with 0. A far `first` is clamped into 32 bits. */
+#define OK_COMPARE(M, first, step, comparison)                                                   \
+    ({                                                                                           \
+        const i64 ok_start = first, ok_step = step;                                              \
+        M ok_holds = {0};                                                                        \
+        if (SIMD_RARELY(ok_step < -(1 << 24) || ok_step > (1 << 24))) {                          \
+            for (int lane = 0; lane < OK_LANE_COUNT(M); lane++)                                  \
+                ok_holds[lane] = -(ok_start + lane * ok_step comparison 0);                      \
+        } else {                                                                                 \
+            const M ok_near = M##_splat(i64_max(-(1 << 30), i64_min(ok_start, 1 << 30)));        \
+            ok_holds = (M)(ok_near + M##_iota() * M##_splat(ok_step) comparison (M){0});         \
+        }                                                                                        \
+        ok_holds;                                                                                \
+    })
+
+#define OK_FAIL_IN_LANE(M, failing, ...)              \
+    do {                                              \
+        const M ok_failing = failing;                 \
+        if (SIMD_RARELY(M##_any(ok_failing))) {       \
+            int lane = 0;                             \
+            while (!ok_failing[lane]) lane++;         \
+            return ok_task_fail(task, __VA_ARGS__);   \
+        }                                             \
+    } while (0)
+
+/* Memory. Lanes follow a row from `at` on; inside, its stride is 1.
+ * WHERE has a mask everywhere, and EDGE a mask that is full inside. */
+
+#define OK_AT(row, at, stride) ((row) + (at) * (ok_inside ? 1 : (stride))), (ok_inside ? 1 : (stride))
+
+#define OK_LOAD(V, row, at, stride) \
+    (ok_inside ? V##_load((row) + (at)) : V##_load_some(OK_AT(row, at, stride), ok_lanes))
+#define OK_LOAD_WHERE(V, row, at, stride, mask) V##_load_where(OK_AT(row, at, stride), mask)
+#define OK_LOAD_EDGE(V, row, at, stride, mask) \
+    (ok_inside ? V##_load((row) + (at)) : OK_LOAD_WHERE(V, row, at, stride, mask))
+
+#define OK_STORE(V, row, at, stride, value) V##_store_some(OK_AT(row, at, stride), ok_lanes, value)
+#define OK_STORE_WHERE(V, row, at, stride, mask, value) V##_store_where(OK_AT(row, at, stride), mask, value)
+#define OK_STORE_EDGE(V, row, at, stride, mask, value) \
+    (ok_inside ? V##_store((row) + (at), value) : OK_STORE_WHERE(V, row, at, stride, mask, value))
+
+/* Lanes `distance` elements apart. */
+
+#define OK_LOAD_STRIDED(V, first, distance) \
+    (ok_inside ? OK_LOAD_APART(V, first, distance) : V##_load_some(first, distance, ok_lanes))
+#define OK_LOAD_STRIDED_EDGE(V, first, distance, mask) \
+    (ok_inside ? OK_LOAD_APART(V, first, distance) : V##_load_where(first, distance, mask))
+#define OK_LOAD_APART(V, first, distance) V##_load_some(first, distance, OK_LANE_COUNT(V))
+#define OK_STORE_STRIDED(V, first, distance, value) V##_store_some(first, distance, ok_lanes, value)
+#define OK_STORE_STRIDED_EDGE(V, first, distance, mask, value) \
+    (ok_inside ? OK_STORE_STRIDED(V, first, distance, value) : V##_store_where(first, distance, mask, value))
+
+/* Lane by lane; `element` mentions `lane`. */
+
+#define OK_GATHER(V, mask, element)                                                        \
+    ({                                                                                     \
+        const __auto_type ok_wanted = mask;                                                \
+        V ok_gathered = {0};                                                               \
+        _Pragma("GCC unroll 8") for (int lane = 0; lane < OK_LANE_COUNT(V); lane++)        \
+            if (ok_wanted[lane]) ok_gathered[lane] = element;                              \
+        ok_gathered;                                                                       \
+    })
+
+#define OK_SCATTER(V, mask, element, value)                       \
+    do {                                                          \
+        const __auto_type ok_wanted = mask;                       \
+        const V ok_scattered = value;                             \
+        for (int lane = 0; lane < OK_LANE_COUNT(V); lane++)       \
+            if (ok_wanted[lane]) element = ok_scattered[lane];    \
+    } while (0)
+
+/* For a V that is wider than a register, and so has no functions. */
+#define OK_STORE_WIDE(V, row, at, stride, value)                                                       \
+    do {                                                                                               \
+        const V ok_wide = value;                                                                       \
+        if (ok_inside) __builtin_memcpy((row) + (at), &ok_wide, sizeof ok_wide);                       \
+        else for (int lane = 0; lane < ok_lanes; lane++) (row)[((at) + lane) * (stride)] = ok_wide[lane]; \
+    } while (0)
+
+/* A streaming store skips the cache, which saves reading the line first. It needs an aligned address, so
+ * the inside of its loop starts at OK_ALIGNED. */
+
+#define OK_ALIGNED(streams, row, low) \
+    ((low) + ((streams) ? (i64)(-(uintptr_t)((row) + (low)) % 64 / sizeof *(row)) : 0))
+
+#define OK_STREAM(V, row, at, stride, streams, value)                    \
+    do {                                                                 \
+        const V ok_streamed = value;                                     \
+        if (ok_inside && (streams)) V##_stream((row) + (at), ok_streamed); \
+        else OK_STORE(V, row, at, stride, ok_streamed);                  \
+    } while (0)
+
+/* The start of a row; the hardware follows on from there. */
+#define OK_PREFETCH(row, elements)                                                               \
+    do {                                                                                         \
+        const uintptr_t ok_row = (uintptr_t)(row);                                               \
+        const uintptr_t ok_end = ok_row + (uintptr_t)i64_min((elements) * sizeof *(row), 512);   \
+        for (uintptr_t ok_line = ok_row & -64; ok_line < ok_end; ok_line += 64)                  \
+            __builtin_prefetch((const void *)ok_line);                                           \
+    } while (0)
+
+#endif

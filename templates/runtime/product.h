@@ -1,0 +1,29 @@
+/* Matrix products, one tile at a time. A kernel supplies the operands and finishes the tile. */
+#ifndef OPKILN_PRODUCT_H
+#define OPKILN_PRODUCT_H
+
+#include "runtime/kernel.h"
+
+/* Strides in elements: along the operand's own axis, and along the summed one. */
+typedef struct {
+    const void *first;
+    int64_t stride, depth_stride;
+} ok_matrix;
+
+/* Tiles depend on the number of threads. The order in which terms are added does not. */
+typedef struct {
+    int64_t rows, columns, depth; /* of the whole product */
+    int64_t tile_rows, tile_columns, tile_stride;
+    int64_t panel_size; /* elements of scratch for packed operands */
+} ok_product;
+
+#define OK_DECLARE_PRODUCT(suffix, type)                                                                     \
+    ok_product ok_plan_product_##suffix(const ok_task *task, int64_t rows, int64_t columns, int64_t depth,   \
+                                        int64_t count);                                                      \
+    void ok_multiply_##suffix(const ok_product *product, type *tile, type *panels, ok_matrix left,           \
+                              ok_matrix right, int64_t rows, int64_t columns, int64_t depth, bool adds)
+
+OK_DECLARE_PRODUCT(f32, float);
+OK_DECLARE_PRODUCT(f64, double);
+
+#endif

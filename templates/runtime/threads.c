@@ -1,0 +1,34 @@
+/* The only file that knows about OpenMP. Without it, everything runs on the calling thread. */
+#include "runtime/walk.h"
+
+static int32_t limit = 1;
+
+int32_t ok_thread_limit(void) { return limit; }
+
+#ifdef _OPENMP
+#include <omp.h>
+#include <pthread.h>
+
+/* A forked child has none of its parent's pool, and libgomp would wait for it forever. */
+static void forget_pool(void) { limit = 1; }
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_pool); }
+
+void ok_set_thread_limit(int32_t threads) { limit = threads > 1 ? threads : 1; }
+
+void ok_in_parallel(int32_t threads, void (*function)(void *context, int32_t thread), void *context) {
+    if (threads < 2 || limit < 2) {
+        function(context, 0);
+        return;
+    }
+    /* The team's size stays the same, because libgomp ends and restarts threads whenever it changes. */
+#pragma omp parallel num_threads(limit)
+    if (omp_get_thread_num() < threads) function(context, omp_get_thread_num());
+}
+#else
+void ok_set_thread_limit(OK_UNUSED int32_t threads) {}
+
+void ok_in_parallel(OK_UNUSED int32_t threads, void (*function)(void *context, int32_t thread), void *context) {
+    function(context, 0);
+}
+#endif
