@@ -27,13 +27,16 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# Unlike a normal install, an editable one compiles no bytecode.
 $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m compileall -q codegen
 	@touch $@
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m compileall -q codegen
 	@touch $@ $(VENV)/.has-core
 
 SEEDS ?= --first 0 --count 300

@@ -1,6 +1,7 @@
 """`opkiln.load` and `opkiln.build`: what is rebuilt, what is refused, and what survives."""
 
 import inspect
+import os
 import pickle
 import shutil
 import sysconfig
@@ -114,6 +115,12 @@ def test_paths_may_hold_spaces_and_accents(tmp_path):
     env = {"OPKILN_CACHE_DIR": str(home / "le cache"), "TMPDIR": str(home / "tmp")}
     assert run_python(code, home / "mes ops.yaml", cwd=home, env=env) == "2.0"
     assert not list((home / "tmp").iterdir())
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
+    os.mkfifo(tmp_path / "pipe.yaml")
+    with pytest.raises(opkiln.SpecError, match=r"pipe\.yaml"):
+        opkiln.load(tmp_path / "pipe.yaml")
 
 
 def test_no_compiler_is_one_line(spec, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """opkiln installed outside the checkout, and a package with opkiln gone. No test here needs a network."""
 
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def wheel_of(clone, folder):
 def test_an_installed_opkiln_builds_and_runs_an_op(clone, spec, tmp_path, monkeypatch, source):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, source(clone, tmp_path)], check=True)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     subprocess.run([site / "bin/opkiln", "build", spec, "-o", "generated"], cwd=tmp_path, check=True)
     result, *resources = run_python(USE, cwd=tmp_path).splitlines()
     assert result == "2.0"

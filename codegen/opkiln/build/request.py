@@ -13,6 +13,7 @@ from opkiln.build.cache import file_digest, key_of
 from opkiln.errors import BuildError
 from opkiln.resources import TEMPLATES
 from opkiln.spec.files import spec_files
+from opkiln.spec.limits import MAX_FILE_BYTES
 from opkiln.targets.isa import GENERIC, InstructionSet
 from opkiln.targets.toolchain import Toolchain, architecture_sets, host_set
 
@@ -32,7 +33,7 @@ class Request:
 
     def spec_digests(self) -> SpecDigests:
         """By path, in reading order. Specs that cannot be read are left for the reader to report."""
-        return {str(file): file_digest(file) for file in spec_files(self.paths)}
+        return {str(file): _spec_digest(file) for file in spec_files(self.paths)}
 
     def fingerprint(self, specs: SpecDigests) -> str:
         isas = [isa.name for isa in self.isas]
@@ -90,6 +91,11 @@ def python_abi() -> str:
             raise BuildError(f"{package} is not installed: pip install {package}")
         installs.append((found.origin, file_digest(Path(found.origin).with_name(version_file))))
     return key_of(sys.version, EXTENSION_SUFFIXES, installs)
+
+
+def _spec_digest(file: Path) -> str | None:
+    """The reader refuses a pipe or a huge file at once, so neither may be read here."""
+    return file_digest(file) if os.path.isfile(file) and file.stat().st_size <= MAX_FILE_BYTES else None
 
 
 def _is_template(file: Path) -> bool:
