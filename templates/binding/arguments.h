@@ -203,7 +203,7 @@ static uint32_t shareable_inputs(const invocation *self, int output)
     return may_share ? may_share[output] : 0;
 }
 
-static bool targets_may_overlap(const invocation *self)
+__attribute__((noinline)) static bool targets_may_overlap(const invocation *self)
 {
     const ok_op *op = self->op;
     PyArrayObject *const *arrays = (PyArrayObject *const *)self->arrays;
@@ -231,7 +231,7 @@ static int place_of_axis(const invocation *self, int port)
 {
     int rank = self->tensors[port].rank;
     const ok_port *declared = &self->op->ports[port];
-    if (self->axis == -1 || !declared->batched || declared->rank != 1 || rank < 2) return OK_NONE;
+    if (!declared->batched || declared->rank != 1 || rank < 2) return OK_NONE;
     return rank + self->axis > 0 ? (int)(rank + self->axis) : 0;
 }
 
@@ -244,17 +244,19 @@ static void move_axis_last(invocation *self, int port)
     if (self->plan.mode != OK_INFER) move_axis(tensor->strides, place, tensor->rank - 1);
 }
 
-/* A planned output's shape, as the caller sees it. */
-static void callers_shape(const invocation *self, int port, int64_t *shape)
+/* A planned output's shape, as the caller sees it. `moved` is room for it, if it is not the tensor's own. */
+static inline const int64_t *callers_shape(const invocation *self, int port, int64_t *moved)
 {
     const ok_tensor *tensor = &self->tensors[port];
-    for (int axis = 0; axis < tensor->rank; axis++) shape[axis] = tensor->shape[axis];
-    int place = place_of_axis(self, port);
-    if (place != OK_NONE) move_axis(shape, tensor->rank - 1, place);
+    int place = self->axis == -1 ? OK_NONE : place_of_axis(self, port);
+    if (place == OK_NONE) return tensor->shape;
+    memcpy(moved, tensor->shape, (size_t)tensor->rank * sizeof *moved);
+    move_axis(moved, tensor->rank - 1, place);
+    return moved;
 }
 
 /* `axis` counts the axes of the inputs as they are once broadcast. */
-static outcome apply_axis(invocation *self)
+__attribute__((cold, noinline)) static outcome apply_axis(invocation *self)
 {
     const ok_op *op = self->op;
     int rank = 1;

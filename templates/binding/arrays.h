@@ -32,14 +32,14 @@ __attribute__((cold)) static PyArray_Descr *import_bfloat16(void)
 }
 
 /* A borrowed reference; NULL, with an exception, if bfloat16 is wanted and ml_dtypes is missing. */
-static PyArray_Descr *descr_of(ok_dtype dtype)
+static inline PyArray_Descr *descr_of(ok_dtype dtype)
 {
     if (!descrs[dtype])
         descrs[dtype] = dtype == OK_BFLOAT16 ? import_bfloat16() : PyArray_DescrFromType(numpy_type[dtype]);
     return descrs[dtype];
 }
 
-static bool is_bfloat16(int type)
+__attribute__((noinline)) static bool is_bfloat16(int type)
 {
     if (!PyTypeNum_ISUSERDEF(type)) return false;
     PyArray_Descr *descr = descr_of(OK_BFLOAT16);
@@ -48,7 +48,7 @@ static bool is_bfloat16(int type)
 }
 
 /* The dtype of an array that kernels can use as it is; otherwise OK_NONE. */
-static int plain_dtype(PyObject *object)
+static inline int plain_dtype(PyObject *object)
 {
     if (!PyArray_CheckExact(object)) return OK_NONE;
     PyArrayObject *array = (PyArrayObject *)object;

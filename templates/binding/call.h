@@ -57,7 +57,7 @@ __attribute__((cold)) static void raise_wrong_out(const invocation *self, int po
     Py_XDECREF(wanted);
 }
 
-static PyObject *allocate_output(const invocation *self, int port, const int64_t *shape)
+static inline PyObject *allocate_output(const invocation *self, int port, const int64_t *shape)
 {
     ok_dtype dtype = dtype_of(self, &self->op->ports[port]);
     PyArray_Descr *descr = descr_of(dtype);
@@ -91,8 +91,8 @@ static PyObject *supply_output(invocation *self, int port)
         return Py_NewRef(array);
     }
 
-    int64_t shape[OK_MAX_RANK];
-    callers_shape(self, port, shape);
+    int64_t moved_shape[OK_MAX_RANK];
+    const int64_t *shape = callers_shape(self, port, moved_shape);
     if (!array) {
         array = allocate_output(self, port, shape);
         if (!array) return NULL;
@@ -103,7 +103,7 @@ static PyObject *supply_output(invocation *self, int port)
         return NULL;
     }
     describe(&self->tensors[port], array, dtype_of(self, declared));
-    move_axis_last(self, port);
+    if (self->axis != -1) move_axis_last(self, port);
     return array;
 }
 
@@ -174,8 +174,8 @@ static outcome run_kernel(invocation *self, heap_scratch *kept)
 static PyObject *trimmed(const invocation *self, int port, PyObject *full)
 {
     PyArrayObject *array = (PyArrayObject *)full;
-    int64_t shape[OK_MAX_RANK];
-    callers_shape(self, port, shape);
+    int64_t moved_shape[OK_MAX_RANK];
+    const int64_t *shape = callers_shape(self, port, moved_shape);
     if (has_shape(array, shape, PyArray_NDIM(array))) return Py_NewRef(full);
     for (int axis = 0; axis < PyArray_NDIM(array); axis++)
         if (shape[axis] > PyArray_DIM(array, axis))

@@ -46,7 +46,8 @@ static PyObject *new_small_array(PyArray_Descr *descr, int rank, const npy_intp 
     return PyArray_NewFromDescr(&PyArray_Type, descr, rank, shape, NULL, NULL, 0, NULL);
 }
 
-static PyObject *new_large_array(PyArray_Descr *descr, int rank, const npy_intp *shape)
+__attribute__((noinline)) static PyObject *new_large_array(PyArray_Descr *descr, int rank,
+                                                           const npy_intp *shape)
 {
     PyObject *usual_handler = PyDataMem_SetHandler(pool_handler_capsule);
     if (!usual_handler) {

@@ -138,8 +138,8 @@ __attribute__((cold)) static PyObject *op_infer(PyObject *state, PyObject *const
 
     PyObject *shapes[OK_MAX_PORTS];
     for (int output = 0; output < op->output_count; output++) {
-        int64_t shape[OK_MAX_RANK];
-        callers_shape(&self, op->input_count + output, shape);
+        int64_t moved_shape[OK_MAX_RANK];
+        const int64_t *shape = callers_shape(&self, op->input_count + output, moved_shape);
         shapes[output] = shape_tuple(shape, self.tensors[op->input_count + output].rank);
         if (shapes[output]) continue;
         drop_outputs(shapes, output);

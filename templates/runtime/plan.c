@@ -74,7 +74,7 @@ __attribute__((cold, noinline)) static void refuse_rank(ok_plan *plan, int port)
 static void check_ranks(ok_plan *plan)
 {
     ok_call *call = plan->call;
-    call->batch_rank = 0;
+    int batch_rank = 0;
     for (int port = 0; port < plan->op->input_count; port++) {
         if (call->tensors[port].rank == OK_OMITTED) continue;
         int leading = leading_rank(plan, port);
@@ -82,8 +82,9 @@ static void check_ranks(ok_plan *plan)
             refuse_rank(plan, port);
             return;
         }
-        if (leading > call->batch_rank) call->batch_rank = leading;
+        if (leading > batch_rank) batch_rank = leading;
     }
+    call->batch_rank = batch_rank;
 }
 
 /* The length of an input along an axis of `...`, counted from the last. */
