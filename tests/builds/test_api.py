@@ -82,7 +82,7 @@ def test_a_partly_deleted_package_is_restored(spec, tmp_path):
     out = tmp_path / "out"
     opkiln.build(spec, out)
     whole = snapshot(out)
-    assert any(path.parts[0] == "src" and path.name == "scale_0.c" for path in whole)
+    assert any(path.parts[0] == "src" and path.name == "scale.0.c" for path in whole)
     shutil.rmtree(out / "lib")
     (out / "__init__.py").write_text("")
     opkiln.build(spec, out)
@@ -101,9 +101,9 @@ def test_a_failed_build_leaves_the_last_good_package(spec, tmp_path):
 
 def test_generated_c_that_does_not_compile_is_called_a_bug(spec, monkeypatch):
     monkeypatch.setattr(
-        cpu, "kernel_sources", lambda op, isa: Sources({"kernels/scale_0.c": "int x = oops;"})
+        cpu, "kernel_sources", lambda op, isa: Sources({"kernels/scale.0.c": "int x = oops;"})
     )
-    with pytest.raises(opkiln.BuildError, match=r"(?s)kernels/scale_0\.c:1:9.*oops.*a bug in opkiln"):
+    with pytest.raises(opkiln.BuildError, match=r"(?s)kernels/scale\.0\.c:1:9.*oops.*a bug in opkiln"):
         opkiln.load(spec)
 
 

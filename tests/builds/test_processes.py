@@ -62,7 +62,7 @@ def test_a_builder_killed_while_compiling_blocks_nothing(spec, tmp_path):
 
         def run_then_die(self, arguments, run=Toolchain.run):
             result = run(self, arguments)
-            if arguments[-1].endswith("scale_0.c"):
+            if arguments[-1].endswith("scale.0.c"):
                 os.truncate(arguments[arguments.index("-o") + 1], 100)
                 os.kill(os.getpid(), signal.SIGKILL)
             return result
@@ -85,7 +85,7 @@ def test_a_threaded_op_runs_again_after_a_fork(home):
 
     assert doubles(scale)
     if os.fork() == 0:
-        signal.alarm(60)
+        signal.alarm(40)
         os._exit(0 if doubles(scale) else 1)
     print(os.wait()[1], doubles(scale))
     """
@@ -100,7 +100,7 @@ def test_a_package_imported_after_a_fork_runs_too(home):
 
     assert doubles(scale)
     if os.fork() == 0:
-        signal.alarm(120)
+        signal.alarm(40)
         os._exit(0 if doubles(opkiln.load("scale.yaml", isa="generic").scale) else 1)
     print(os.wait()[1])
     """

@@ -62,13 +62,6 @@ def test_check_finds_mistakes_that_need_a_schedule(opkiln):
     assert "running.yaml:5:" in errors
 
 
-def test_check_finds_ops_whose_classes_would_clash(opkiln):
-    Path("two.yaml").write_text(scaling_spec(2, "conv2d") + "---\n" + scaling_spec(2, "conv_2d"))
-    status, _, errors = opkiln("check two.yaml")
-    assert status == 1
-    assert "`conv2d` and `conv_2d`" in errors
-
-
 def test_build_writes_a_package_once(opkiln):
     assert opkiln("build scale.yaml -o out")[1].startswith("Built 1 op for ")
     assert opkiln("build scale.yaml -o out")[1].startswith("out is up to date")

@@ -34,7 +34,7 @@ class _Body:
         return (self.entry.function, *([self.entry.preamble] if self.entry.preamble else []))
 
     def is_in(self, source: str) -> bool:
-        return re.fullmatch(rf"kernels/{re.escape(self.op.signature.name)}_\d+\.c", source) is not None
+        return source.startswith(f"kernels/{self.op.signature.name}.")
 
 
 def blame(failures: Sequence[Failure], ops: Sequence[Op], toolchain: Toolchain) -> SpecError | BuildError:
@@ -64,7 +64,8 @@ def _compile_mistakes(source: str, output: str, bodies: Sequence[_Body]) -> list
             mistakes.append(Diagnostic(mention, f"the C compiler says: {message}", _fix(message)))
         elif suspects:
             location = last_mention or suspects[0].entry.function.location
-            text = f"the C compiler says, at {error['place']}: {message}"
+            where = "in the code around this" if error["place"].startswith(source) else f"at {error['place']}"
+            text = f"the C compiler says, {where}: {message}"
             strays.append(Diagnostic(location, text, "correct the C code, and check that its braces pair up"))
     # Errors beyond the spec's own lines mostly follow from an earlier one.
     return mistakes or strays[:1]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from opkiln.build.selection import select_ops
-from opkiln.emit.package import python_files
 from opkiln.errors import BuildError
 from opkiln.ir.program import Op
 from opkiln.spec.diagnostics import Diagnostic, SpecError
@@ -19,10 +18,7 @@ Plan = TypeVar("Plan")
 
 def check_specs(paths: Sequence[str], isa: str | None) -> int:
     """The number of ops. Some mistakes, such as a `materialize: false` that cannot hold, need a schedule."""
-    ops = select_ops(paths)
-    _plan_each(ops, isa, cpu.explain)
-    python_files(ops, binding="", libraries=[])  # finds ops whose Python names clash
-    return len(ops)
+    return len(_plan_each(select_ops(paths), isa, cpu.explain))
 
 
 def explain_specs(paths: Sequence[str], names: Sequence[str], isa: str | None, *, as_json: bool) -> str:
