@@ -1,0 +1,22 @@
+op: softplus
+doc: >-
+  A smooth rectifier, `log(1 + exp(beta * x)) / beta`. This form of it cannot overflow, so it needs no
+  threshold above which to turn linear.
+types:
+  T: [float32, float64]
+attrs:
+  beta:
+    type: float
+    default: 1.0
+    doc: The larger it is, the sharper the bend.
+inputs:
+  x: T[...]
+requires:
+  - beta > 0
+outputs:
+  y: T[...]
+compute: |
+  y[...] = max(x[...], 0) + log1p(exp(-beta * abs(x[...]))) / beta
+examples:
+  - inputs: {x: [-2, 0, 1]}
+    outputs: {y: [0.12693, 0.69315, 1.31326]}

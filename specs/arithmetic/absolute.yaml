@@ -1,0 +1,10 @@
+op: absolute
+doc: The magnitude of each element.
+types:
+  T: [float32, float64]
+inputs:
+  x: T[...]
+outputs:
+  y: T[...]
+compute: |
+  y[...] = abs(x[...])

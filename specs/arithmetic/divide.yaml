@@ -1,0 +1,11 @@
+op: divide
+doc: Element-wise quotient, broadcast as in NumPy. A zero divisor gives an infinity, or NaN for 0 / 0.
+types:
+  T: [float32, float64]
+inputs:
+  a: T[...]
+  b: T[...]
+outputs:
+  y: T[...]
+compute: |
+  y[...] = a[...] / b[...]

@@ -1,0 +1,14 @@
+op: equal
+doc: Element-wise `a == b`, broadcast as in NumPy. NaN equals nothing, not even itself.
+types:
+  T: [float32, float64, int64]
+inputs:
+  a: T[...]
+  b: T[...]
+outputs:
+  y: bool[...]
+compute: |
+  y[...] = a[...] == b[...]
+examples:
+  - inputs: {a: [1, 2, 3], b: 2}
+    outputs: {y: [false, true, false]}

@@ -1,0 +1,11 @@
+op: maximum
+doc: The larger of each pair of elements, broadcast as in NumPy. A NaN in either gives NaN.
+types:
+  T: [float32, float64]
+inputs:
+  a: T[...]
+  b: T[...]
+outputs:
+  y: T[...]
+compute: |
+  y[...] = max(a[...], b[...])

@@ -1,0 +1,11 @@
+op: multiply
+doc: Element-wise product, broadcast as in NumPy. Integers wrap.
+types:
+  T: [float32, float64, int32, int64]
+inputs:
+  a: T[...]
+  b: T[...]
+outputs:
+  y: T[...]
+compute: |
+  y[...] = a[...] * b[...]
