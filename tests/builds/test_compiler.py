@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import threading
+from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
@@ -136,3 +137,12 @@ def test_the_most_urgent_job_runs_first():
         job.result()
     pool.close()
     assert order == [9, 5, 2, -1]
+
+
+def test_a_job_that_waits_for_another_holds_no_thread():
+    pool, earlier = PriorityPool(1), Future()
+    waiting = pool.submit(9, earlier.result, after=[earlier])
+    assert pool.submit(1, lambda: "free").result(timeout=60) == "free"
+    earlier.set_result("done")
+    assert waiting.result(timeout=60) == "done"
+    pool.close()

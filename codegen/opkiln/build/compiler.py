@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -90,8 +91,8 @@ class Batch:
 
     def link(self, flags: Sequence[str]) -> Future[Record]:
         """The record's `reads` cover the objects' too. Raises `CompilerError` with every file that failed."""
-        # Being least urgent, this starts after all of its objects have, so it can wait for them.
-        return self._compiler.pool.submit(-1, partial(self._link, tuple(flags)))
+        job = partial(self._link, tuple(flags))
+        return self._compiler.pool.submit(sys.maxsize, job, after=self._objects.values())
 
     def _compile(self, name: str, files: Mapping[str, str], include_dirs: Sequence[str]) -> Record:
         cache = self._compiler.cache

@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from queue import PriorityQueue
 from typing import Any, TypeVar
@@ -20,10 +20,18 @@ class PriorityPool:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, urgency: float, job: Callable[[], T]) -> Future[T]:
-        """Jobs of equal urgency start in the order in which they came."""
+    def submit(self, urgency: float, job: Callable[[], T], after: Iterable[Future[Any]] = ()) -> Future[T]:
+        """The job joins the queue once all of `after` are done, so no thread is spent on waiting."""
         future: Future[T] = Future()
-        self._queue.put((-urgency, next(self._arrival), (job, future)))
+        awaited = iter(list(after))
+
+        def enqueue(_: object = None) -> None:
+            if unfinished := next((other for other in awaited if not other.done()), None):
+                unfinished.add_done_callback(enqueue)
+            else:
+                self._queue.put((-urgency, next(self._arrival), (job, future)))
+
+        enqueue()
         return future
 
     def close(self) -> None:
