@@ -9,10 +9,12 @@ int32_t ok_thread_limit(void) { return limit; }
 #include <omp.h>
 #include <pthread.h>
 
-/* A forked child has none of its parent's pool, and libgomp would wait for it forever. */
-static void forget_pool(void) { limit = 1; }
+/* A forked child has none of its parent's pool, and libgomp would wait for it forever. So the child uses one
+ * thread; and the pool is ended first, for the sake of libraries that the child has yet to load. */
+static void end_pool(void) { omp_pause_resource_all(omp_pause_soft); }
+static void go_alone(void) { limit = 1; }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_pool); }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(end_pool, NULL, go_alone); }
 
 void ok_set_thread_limit(int32_t threads) { limit = threads > 1 ? threads : 1; }
 

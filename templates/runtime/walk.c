@@ -4,6 +4,7 @@
 /* In cycles. Waking a thread costs a few microseconds, and starting a task a few dozen nanoseconds. */
 #define THREAD_WORK 20e3
 #define TASK_WORK 8e3
+#define TINY_WORK 200 /* less than it takes to plan */
 #define TASKS_PER_THREAD 16 /* enough to even out ragged rows and a busy machine */
 
 #define STARVED_POINTS 8
@@ -129,6 +130,10 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
     walk->work = grid.work * points;
     walk->thread_scratch = walk->nest_scratch = grid.scratch;
 
+    if (walk->work < TINY_WORK) {
+        walk->tasks = walk->threads = 1;
+        return;
+    }
     const bool is_alone = nest->is_sequential || walk->work < 2 * THREAD_WORK || call->threads == 1;
     walk->threads = is_alone ? 1 : walk->work < call->threads * THREAD_WORK ? walk->work / THREAD_WORK : call->threads;
     double wanted_points = points;
@@ -136,7 +141,7 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
         const double share = walk->work / (walk->threads * TASKS_PER_THREAD);
         wanted_points = (share < TASK_WORK ? TASK_WORK : share) / grid.work;
     }
-    if (walk->work >= TASK_WORK / 16 && !nest->is_sequential) ok_plan_staging(walk, wanted_points);
+    if (!nest->is_sequential) ok_plan_staging(walk, wanted_points);
     if (!walk->staged) cut(walk, wanted_points);
 
     walk->tasks = 1;

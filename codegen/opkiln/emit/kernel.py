@@ -1,14 +1,13 @@
 """The view of a schedule that `kernel/schedule.c.j2` lays out."""
 
-import re
 from collections.abc import Set
 from dataclasses import dataclass
 
-from opkiln.emit.body import BodyPrinter
 from opkiln.emit.lines import Line
 from opkiln.emit.printer import C, value_type
 from opkiln.emit.symbols import Prologue, byte_count, port_numbers, shared_buffers
 from opkiln.emit.text import c_comment
+from opkiln.emit.vector_loops import NestBody
 from opkiln.ir.expressions import BATCH_INDEX
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
@@ -121,9 +120,10 @@ def _nest_view(
     opening.need(inside.reads | {var for stride in strides for var in free_vars(stride)})
     for buffer in buffers:
         opening.pointer(buffer, is_written=buffer.name in inside.stores)
-    printer = BodyPrinter(opening.names, plan.buffers, isa.vector_bytes, streamable - read_later)
-    run = Function(opening.lines, printer.body(nest.block))
-    headers |= printer.headers
+    body = NestBody(
+        opening.printer, inside.assigned, set(), isa.vector_bytes, streamable - read_later, headers
+    )
+    run = Function(opening.lines, body.block(nest.block))
 
     measure = Prologue(program, plan, nest)
     is_batched = BATCH_RUN in inside.reads or any(loop.var == BATCH_INDEX for loop in loops_in(nest.block))
@@ -140,11 +140,7 @@ def _nest_view(
     }
     return NestView(
         name=name,
-        comment=[
-            c_comment(text)
-            for source in dict.fromkeys(nest.sources)
-            for text in re.split(r"\r\n?|\n", source)
-        ],
+        comment=list(map(c_comment, nest.source_lines)),
         run=run,
         axes=[(measure.value(axis.extent), axis.granule) for axis in nest.grid],
         work=measure.value(nest.work),
@@ -177,5 +173,5 @@ def _operand_view(use: Footprint, program: Program, plan: Plan, nest: Nest) -> O
         buffer.dtype.bytes,
         len(buffer.shape),
         [flag for flag, is_set in flags.items() if is_set],
-        [reach and (slots[reach.grid_axis], reach.before, reach.after) for reach in use.reaches],
+        [(slots[reach.grid_axis], reach.before, reach.after) if reach else None for reach in use.reaches],
     )

@@ -21,7 +21,7 @@ def lay_out(lines: Iterable[Line]) -> str:
 
 def _indented(lines: Iterable[Line]) -> str:
     macros = environment().get_template("kernel/lines.c.j2").module
-    texts = (getattr(macros, line.kind)(inner=_indented, **line.parts).rstrip("\n") for line in lines)
+    texts = (getattr(macros, type(line).__name__)(line, _indented).rstrip("\n") for line in lines)
     return textwrap.indent("\n".join(texts), INDENT)
 
 

@@ -1,18 +1,116 @@
-"""The view of a function's body that `kernel/lines.c.j2` lays out."""
+"""The view of a function's body. Each kind of line has the macro of its name in `kernel/lines.c.j2`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opkiln.emit.printer import C
+
+Text = C | str
 
 
 @dataclass(frozen=True)
 class Line:
-    """`kind` names a macro of the template, and `parts` are its arguments."""
-
-    kind: str
-    parts: dict[str, Any] = field(default_factory=dict)
+    pass
 
 
-def line(kind: str, /, **parts: Any) -> Line:
-    return Line(kind, parts)
+@dataclass(frozen=True)
+class Variable(Line):
+    type: str
+    name: str
+    value: Text
+    is_const: bool = True
+
+
+@dataclass(frozen=True)
+class Pointer(Line):
+    type: str
+    name: str
+    value: Text
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Array(Line):
+    type: str
+    name: str
+    lengths: Sequence[int]
+    fill: Text | None = None
+
+
+@dataclass(frozen=True)
+class Assignment(Line):
+    target: Text
+    value: Text
+
+
+@dataclass(frozen=True)
+class Call(Line):
+    call: Text
+
+
+@dataclass(frozen=True)
+class Branch(Line):
+    condition: Text
+    then: Sequence[Line]
+    otherwise: Sequence[Line] = ()
+
+
+@dataclass(frozen=True)
+class Leave(Line):
+    unless: Text | None = None
+
+
+@dataclass(frozen=True)
+class Test(Line):
+    fails: Text
+    arguments: Sequence[str]
+
+
+@dataclass(frozen=True)
+class LaneTest(Line):
+    type: str
+    failing: Text
+    arguments: Sequence[str]
+    at_edge_only: bool
+
+
+@dataclass(frozen=True)
+class ScalarLoop(Line):
+    var: str
+    start: C
+    stop: C
+    step: C | None
+    copies: int
+    body: Sequence[Line]
+
+
+@dataclass(frozen=True)
+class VectorLoop(Line):
+    """Vectors between `low` and `high` take the fast path, if all of `strides` are 1."""
+
+    var: str
+    start: C
+    stop: C
+    lanes: int
+    copies: int
+    sweeps: bool
+    strides: Sequence[C]
+    low: C
+    high: C
+    body: Sequence[Line]
+
+
+@dataclass(frozen=True)
+class EachCopy(Line):
+    var: str
+    counter: str
+    sweeps: bool
+    body: Sequence[Line]
+
+
+@dataclass(frozen=True)
+class Matrix(Line):
+    side: str
+    fields: Sequence[Text]

@@ -104,7 +104,7 @@ def passthrough_view(program: Program, body: Opaque) -> PassthroughView:
             for port in ports
         ],
         workspace_bytes=[scalar_c(byte_count(workspace), symbols) for workspace in workspaces],
-        preamble=body.preamble and _quoted(body.preamble),
+        preamble=_quoted(body.preamble) if body.preamble else None,
         function=_quoted(body.function),
     )
 

@@ -33,6 +33,11 @@ class C:
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def operand(self) -> str:
+        """Fit to stand beside a comparison."""
+        return self.at_least(Binding.SUM)
+
     def at_least(self, binding: int) -> str:
         return self.text if self.binding >= binding else f"({self.text})"
 
@@ -102,11 +107,8 @@ def literal(constant: Const) -> C:
     if not dtype.is_float and value == dtype.lowest != 0 and dtype.bits >= 32:
         return C(f"INT{dtype.bits}_MIN")
     is_negative = math.copysign(1, value) < 0 and not math.isnan(value)
-    size = (
-        _float_size(abs(value), dtype)
-        if dtype.is_float
-        else f"{abs(value)}{'u' * (dtype.is_unsigned and dtype.bits >= 32)}"
-    )
+    suffix = "u" if dtype.is_unsigned and dtype.bits >= 32 else ""
+    size = _float_size(abs(value), dtype) if dtype.is_float else f"{abs(value)}{suffix}"
     return C(f"-{size}", Binding.UNARY) if is_negative else C(size)
 
 
@@ -128,7 +130,7 @@ def _float_size(value: float, dtype: DType) -> str:
 
 
 class ScalarPrinter:
-    """With `overflow`, the address of a flag, int64 arithmetic sets that flag instead of wrapping silently."""
+    """With `overflow`, the address of a flag, int64 arithmetic sets that flag when it wraps."""
 
     def __init__(self, names: Names, buffers: Mapping[str, Buffer], overflow: str | None = None) -> None:
         self.names, self.buffers, self._overflow = names, buffers, overflow

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from opkiln.emit.lines import Line, line
+from opkiln.emit.lines import Line, Pointer, Variable
 from opkiln.emit.names import Names
 from opkiln.emit.printer import C, ScalarPrinter, function_call, stored_type, value_type
 from opkiln.ir.construct import call, constant, product
@@ -71,7 +71,7 @@ class Prologue:
             if buffer.batched:
                 start = C(f"({element} *){start} + {self.value(product([BATCH_ORIGIN, buffer.stride(0)]))}")
         name = self.names.declare(buffer.name, buffer.name)
-        self.lines.append(line("pointer", type=element, name=name, value=start, is_written=is_written))
+        self.lines.append(Pointer(element, name, start, is_written))
 
     def _symbol(self, var: Var) -> None:
         self._declared.add(var)
@@ -81,14 +81,16 @@ class Prologue:
             return
         value = self._fields[var] if var in self._fields else self.value(self._plan.derived[var]).text
         name = self.names.declare(var, var.name)
-        self.lines.append(line("declare", type=value_type(var.dtype), name=name, value=value, is_const=True))
+        self.lines.append(Variable(value_type(var.dtype), name, value))
 
     def _product(self) -> None:
-        assert self._nest and (shape := self._nest.product)
+        shape = self._nest.product if self._nest else None
+        assert shape
         if shape not in self._declared:
             self._declared.add(shape)
             sizes = [self.value(size) for size in (shape.rows, shape.columns, shape.depth, shape.count)]
-            self.lines.append(line("product", element=value_type(shape.dtype), sizes=sizes))
+            planned = function_call(f"ok_plan_product_{value_type(shape.dtype)}", "task", *sizes)
+            self.lines.append(Variable("ok_product", "product", planned))
 
     def _task_fields(self) -> dict[Var, str]:
         signature = self._program.signature
@@ -99,8 +101,7 @@ class Prologue:
         for slot, axis in enumerate(self._nest.grid if self._nest else ()):
             fields |= {axis.begin: f"task->begin[{slot}]", axis.end: f"task->end[{slot}]"}
         for name, number in port_numbers(self._program).items():
-            buffer = self._plan.buffers.get(name)
-            for position in range(len(buffer.shape)) if buffer and buffer.home is Home.PORT else ():
-                assert buffer and isinstance(stride := buffer.stride(position), Var)
-                fields[stride] = f"task->views[{number}].strides[{position}]"
+            if (buffer := self._plan.buffers.get(name)) and buffer.home is Home.PORT:
+                strides = enumerate(buffer.port_strides)
+                fields |= {stride: f"task->views[{number}].strides[{axis}]" for axis, stride in strides}
         return fields

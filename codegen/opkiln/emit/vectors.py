@@ -51,7 +51,8 @@ class VectorPrinter(ScalarPrinter):
     def __init__(self, outer: ScalarPrinter, lanes: Lanes, vector_bytes: int, headers: set[str]) -> None:
         super().__init__(outer.names, outer.buffers)
         assert lanes.loop.vector
-        self.lanes, self.width, self.headers = lanes, lanes.loop.vector.lanes, headers
+        self.lanes, self.plan, self.headers = lanes, lanes.loop.vector, headers
+        self.width = self.plan.lanes
         self.mask = Mask()
         self._mask_bits = 8 * vector_bytes // self.width
         self._in_one_lane = False
@@ -101,8 +102,8 @@ class VectorPrinter(ScalarPrinter):
 
     def vector(self, expr: Expr) -> C:
         if not self.lanes.varies(expr):
-            value = self.scalar(expr)
-            lane = prefix("-", prefix("(int)", value)) if expr.dtype is DType.BOOL else value
+            uniform = self.scalar(expr)
+            lane = prefix("-", prefix("(int)", uniform)) if expr.dtype is DType.BOOL else uniform
             return function_call(f"{self.type(expr.dtype)}_splat", lane)
         if (step := self.lanes.step_of(expr)) is not None:
             return self._ramp(expr, step, DType.INT64)

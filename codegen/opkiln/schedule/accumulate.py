@@ -223,15 +223,11 @@ class _Speller:
             user = next(n for n, step in enumerate(steps) if begin.var in effects([step]).accumulated)
             declarations, steps[user : user + 1] = self._reduction(begin, steps[user], in_lanes)
             steps[position : position + 1] = declarations
-        return tuple(
-            map_blocks(
-                step,
-                lambda inner, step=step: self.block(
-                    inner, in_lanes or (isinstance(step, Loop) and step.vector is not None)
-                ),
-            )  # type: ignore[misc]
-            for step in steps
-        )
+        return tuple(self._inside(step, in_lanes) for step in steps)
+
+    def _inside(self, step: Step, in_lanes: bool) -> Step:
+        in_lanes = in_lanes or (isinstance(step, Loop) and step.vector is not None)
+        return map_blocks(step, lambda inner: self.block(inner, in_lanes))
 
     def _reduction(self, begin: Begin, loop: Step, in_lanes: bool) -> tuple[list[Step], list[Step]]:
         """What stands for `begin`, and what stands for the loop that accumulates."""
@@ -260,30 +256,29 @@ class _Speller:
 
     def _search(self, begin: Begin, loop: Step, in_lanes: bool) -> list[Step]:
         own = next(s for s in walk_block([loop]) if isinstance(s, Accumulate) and s.var == begin.var)
-        assert own.position
+        assert own.position and isinstance(loop, Loop)
         is_narrow = in_lanes and isinstance(own.position, Var)
         dtype = _INDEX if is_narrow else DType.INT64
         best, index = self.fresh.var("best", begin.term.dtype), self.fresh.var("best_index", dtype)
         setup: list[Step] = [Declare(best, begin.term)]
         if is_narrow:
-            assert isinstance(loop, Loop)
             fits = all_of([less(-_INDEX_LIMIT, loop.start), less(loop.stop, _INDEX_LIMIT)])
             message = f"this {begin.reducer} is limited to positions below 2**31; its range is {{}} to {{}}"
             setup += (
                 [] if fits == TRUE else [Check(fits, Failure(Error.VALUE, message, (loop.start, loop.stop)))]
             )
-        if isinstance(loop, Loop) and own in loop.body:
-            # With no filter the first position holds until a better one comes.
+        start: Expr = integer(-1)
+        is_first: Expr = FALSE
+        seen: list[Step] = []
+        if host := next((inner for inner in loops_in([loop]) if own in inner.body), None):
+            # With no filter, the first position holds until a better one comes.
             start = Select(
-                less(loop.start, loop.stop), substitute(own.position, {loop.var: loop.start}), integer(-1)
+                less(loop.start, loop.stop), substitute(own.position, {host.var: loop.start}), start
             )
-            is_first: Expr = FALSE
-            seen: list[Step] = []
         else:
-            start, is_first = integer(-1), self.fresh.var("is_first", DType.BOOL)
-            assert isinstance(is_first, Var)
-            setup.append(Declare(is_first, TRUE))
-            seen = [Assign(is_first, FALSE)]
+            is_first = flag = self.fresh.var("is_first", DType.BOOL)
+            setup.append(Declare(flag, TRUE))
+            seen.append(Assign(flag, FALSE))
 
         def narrow(position: Expr) -> Expr:
             return Cast(position, dtype) if is_narrow else position

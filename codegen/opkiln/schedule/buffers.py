@@ -26,10 +26,12 @@ class Buffer:
     def batched(self) -> bool:
         return self.shape[:1] == (BATCH_SIZE,)
 
+    @property
+    def port_strides(self) -> list[Var]:
+        return [Var(f"{self.name}_stride{axis}.0") for axis in range(len(self.shape))]
+
     def stride(self, axis: int) -> Expr:
-        if self.home is Home.PORT:
-            return Var(f"{self.name}_stride{axis}.0")
-        return product(self.shape[axis + 1 :])
+        return self.port_strides[axis] if self.home is Home.PORT else product(self.shape[axis + 1 :])
 
 
 Buffers = dict[str, Buffer]

@@ -20,6 +20,7 @@ class Context:
     tensors: dict[str, Tensor]
     buffers: Buffers = field(default_factory=dict)
     derived: dict[Var, Expr] = field(default_factory=dict)
+    short_loops: set[Var] = field(default_factory=set)
 
     @property
     def results(self) -> set[str]:

@@ -7,7 +7,7 @@ from opkiln.ir.construct import call, constant, maximum, minus
 from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
-from opkiln.schedule.lanes import Lanes, Pattern
+from opkiln.schedule.lanes import Access, Lanes, Pattern
 from opkiln.schedule.steps import Block, If, Loop, Step, Store, own_expressions, own_loads, walk_block
 from opkiln.spec.dtypes import DType
 
@@ -29,13 +29,11 @@ def trips(loop: Loop, known: Mapping[Var, float]) -> float:
 
 def window_trips(block: Block) -> dict[Var, float]:
     """A loop whose index is added to an outer one in a subscript slides a window, and windows are short."""
-    depth = {step.var: n for n, step in enumerate(walk_block(block)) if isinstance(step, Loop)}
     loops = {step.var: step for step in walk_block(block) if isinstance(step, Loop)}
     short = {}
     for step in walk_block(block):
         for index in (index for load in own_loads(step) for index in load.indices):
-            polynomial = Polynomial.of(index)
-            used = sorted((var for var in polynomial.atoms if var in depth), key=lambda var: depth[var])
+            used = [var for var in loops if var in Polynomial.of(index).atoms]
             if len(used) > 1 and free_vars(loops[used[-1]].stop) and _is_reduction(loops[used[-1]]):
                 short[used[-1]] = SHORT_TRIP
     return short
@@ -65,18 +63,23 @@ def _weight(node: Expr) -> float:
 
 def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float]) -> float:
     """Of the step's own expressions, for one vector. `amortised` loads are gathered once for many uses."""
-    by_pattern = {Pattern.STRIDED: 1.5 * width + 2, Pattern.SCATTERED: 3.0 * width + 4}
     total = scalar_cost(step) + (3 if isinstance(step, If) and lanes.varies(step.condition) else 0)
     if isinstance(step, Store):
-        total += by_pattern.get(lanes.access(step.buffer, step.indices).pattern, 0)
+        total += _access_cost(lanes.access(step.buffer, step.indices), width)
     for node in (node for expr in own_expressions(step) for node in _computed(expr)):
         if isinstance(node, Load):
-            total += by_pattern.get(lanes.access(node.tensor, node.indices).pattern, 0) / amortised.get(
-                node, 1
-            )
+            total += _access_cost(lanes.access(node.tensor, node.indices), width) / amortised.get(node, 1)
         elif isinstance(node, Apply) and node.function in _DIVISIONS and lanes.varies(node):
             total += _weight(node) * width
     return total
+
+
+def _access_cost(access: Access, width: int) -> float:
+    if access.pattern is not Pattern.STRIDED:
+        return 3.0 * width + 4 if access.pattern is Pattern.SCATTERED else 0
+    # A step that an attr decides, such as a convolution's stride, is mostly 1 or 2.
+    is_along_row = not any(step.terms for step in access.steps[:-1])
+    return 3 if is_along_row and access.steps[-1].constant in (None, 2) else 1.5 * width + 2
 
 
 def work(block: Block, facts: Facts, once: set[Var], speedup: float) -> Expr:

@@ -126,7 +126,7 @@ def owned_axis(accesses: list[Subscripts], var: Var, around: Effects) -> int | N
 
 
 def is_independent(loop: Loop, around: Loop | None = None, *, reducing: bool = False) -> bool:
-    """Whether iterations touch different elements. With `around`, also across that outer loop's iterations."""
+    """Whether iterations touch different elements. With `around`, across that loop's iterations too."""
     if loop.is_known_independent:
         return True
     inside = effects([around or loop])

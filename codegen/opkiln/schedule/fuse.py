@@ -31,7 +31,7 @@ def fuse_inside(stage: Stage, buffers: Buffers) -> Stage:
 
 
 def _fuse(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
-    """Each loop joins the nearest earlier one that it can. The stages between go to whichever side they may."""
+    """Each loop joins the nearest earlier one that it can. Stages between go to whichever side they may."""
     done: list[Stage] = []
     for stage in stages:
         late = _only_loop(stage)

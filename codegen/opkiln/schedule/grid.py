@@ -87,7 +87,7 @@ def carve_grid(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:
 
 def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
     """After scheduling: the axes in their loops' order, with shares that fill tiles and strips."""
-    fitted = []
+    fitted: list[GridAxis] = []
     for loop in loops_in(block):
         for axis in axes:
             if axis.begin in free_vars(loop.start) and axis.var not in {done.var for done in fitted}:

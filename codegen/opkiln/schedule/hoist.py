@@ -64,7 +64,7 @@ def _name_for(expr: Expr) -> str:
 
 
 def _hoist_arithmetic(block: Block, fresh: Fresh) -> Block:
-    """Arithmetic cannot fail, so it leaves branches too. Outermost loops go first, to take it the furthest."""
+    """Arithmetic cannot fail, so it leaves branches too. Outer loops go first, to take it the furthest."""
     steps: list[Step] = []
     for step in block:
         if isinstance(step, Loop):

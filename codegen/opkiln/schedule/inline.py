@@ -133,6 +133,8 @@ def _inline(producer: Define, reader: Define | Loop, context: Context) -> Define
             )
 
         reader = map_statement(reader, lambda expr: transform(expr, expand))
+    if producer.source.text in reader.source.text:
+        return reader
     return replace(
         reader, source=replace(reader.source, text=f"{producer.source.text}\n{reader.source.text}")
     )

@@ -128,14 +128,9 @@ class Lanes:
         match step:
             case Store(_, indices, value):
                 return max(self._result_width(value), self._subscript_width(indices))
-            case Declare(var, value):
-                is_widening = isinstance(value, Cast) and self.varies(value)
-                return (
-                    self._result_width(value)
-                    if is_widening or var not in self.varying
-                    else self._width(value, True)
-                )
-            case Assign(var, value):
+            case Declare(var, Cast() as value) if var in self.varying:
+                return self._result_width(value)
+            case Declare(var, value) | Assign(var, value):
                 return self._width(value, var in self.varying)
             case Accumulate(_, value, position):
                 index_bytes = 0 if position is None else 4 if isinstance(position, Var) else 8

@@ -42,7 +42,7 @@ from opkiln.ir.expressions import (
 )
 from opkiln.ir.facts import Facts
 from opkiln.ir.program import Tensor
-from opkiln.ir.traverse import children, free_vars, map_children, reductions, walk
+from opkiln.ir.traverse import children, free_vars, loads, map_children, reductions, walk
 from opkiln.schedule.locals import declared_in
 from opkiln.schedule.steps import (
     BATCH_ORIGIN,
@@ -153,7 +153,7 @@ class Lowering:
         def assign(value: Expr) -> Callable[[Lowering], None]:
             return lambda branch: branch.steps.append(Assign(result, branch.expr(value)))
 
-        if self._is_harmless(select.otherwise):
+        if not any(loads(select.otherwise)) and self._is_harmless(select.otherwise):
             self.steps.append(Declare(result, self.expr(select.otherwise)))
             self._branch(select.condition, assign(select.then))
         else:
@@ -289,8 +289,8 @@ class Lowering:
                 self.steps.append(Break())
 
     def _forget_results(self) -> Lowering:
-        variables = {key: value for key, value in self.values.items() if isinstance(key, Var)}
-        return replace(self, values=ChainMap(dict[Expr, Expr](variables)))
+        kept: dict[Expr, Expr] = {key: value for key, value in self.values.items() if isinstance(key, Var)}
+        return replace(self, values=ChainMap(kept))
 
 
 def _reuses_operands(reduction: Reduce) -> bool:

@@ -13,6 +13,7 @@ from opkiln.schedule.grid import GridAxis, carve_grid, fit_grid, footprints
 from opkiln.schedule.hoist import hoist_invariants
 from opkiln.schedule.interior import find_interiors
 from opkiln.schedule.plan import Nest
+from opkiln.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.schedule.registers import shape_vector_loops
 from opkiln.schedule.split import PARTS
 from opkiln.schedule.steps import Block, loops_in
@@ -42,8 +43,10 @@ def _join_straight_lines(stages: Sequence[Stage]) -> list[Stage]:
 
 def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str]) -> Nest:
     plain, axes = carve_grid(remove_dead_steps(stage.block), context)
-    block = choose_vector_loops(plain, isa.vector_bytes, _grid_trips(axes, context))
+    block = forward_previous(plain, context)
+    block = choose_vector_loops(block, isa.vector_bytes, _grid_trips(axes, context))
     block = shape_vector_loops(block, isa, context)
+    block = interleave_chains(block)
     block = spell_out_reductions(block, context.fresh)
     block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
     block = remove_dead_steps(block)
@@ -66,7 +69,8 @@ def _grid_trips(axes: list[GridAxis], context: Context) -> dict[Var, float]:
         var.name.startswith(PARTS) and var == axis.extent for var in context.derived for axis in axes
     )
     guess = cost.SHORT_TRIP if has_parts else cost.LONG_TRIP
-    return {axis.var: Polynomial.of(axis.extent).constant or guess for axis in axes}
+    known = {axis.var: Polynomial.of(axis.extent).constant or guess for axis in axes}
+    return known | dict.fromkeys(context.short_loops, cost.SHORT_TRIP)
 
 
 def _work(

@@ -33,6 +33,8 @@ class Reuse:
 
 def reused_loads(loop: Loop, around: tuple[Loop, ...]) -> list[Reuse]:
     inside = effects([loop])
+    if inside.can_fail:
+        return []  # a copy would be made before the test that makes it safe
     found: dict[Load, Reuse] = {}
     for load, loops in _unconditional_loads(loop.body, ()):
         used = free_vars(load)

@@ -7,6 +7,7 @@ from opkiln.ir import statements as ir
 from opkiln.ir.bounds import BoundsChecker
 from opkiln.ir.checks import Guard
 from opkiln.ir.construct import Fresh, spelling
+from opkiln.ir.edges import peel_edges
 from opkiln.ir.facts import Facts
 from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard, workspace_guards
 from opkiln.ir.program import Program
@@ -16,6 +17,7 @@ from opkiln.schedule.buffers import Home
 from opkiln.schedule.context import Context
 from opkiln.schedule.effects import effects
 from opkiln.schedule.fuse import fuse_inside, fuse_stages
+from opkiln.schedule.grid import carve_grid
 from opkiln.schedule.inline import Statement, inline_workspaces
 from opkiln.schedule.lower import Lowering
 from opkiln.schedule.nests import schedule_nests
@@ -62,20 +64,11 @@ def _plan(program: Program, isa: InstructionSet, forced: Set[str], spread: bool)
     statements = inline_workspaces(statements, context, forced)
     statements = _separate(statements, context, spread)
     stages = assign_storage(_lower(statements, context), context)
-    if spread:
-        stages = [fuse_inside(stage, context.buffers) for stage in stages]
-    else:
-        stages = fuse_stages(stages, context.buffers)
-    stages = shrink_workspaces(stages, context)
-    starving = (
-        set()
-        if spread
-        else {
-            s.source.text
-            for s in statements
-            if isinstance(s, ir.Define) and s.indices and splittable(s, context)
-        }
+    fused = (
+        [fuse_inside(s, context.buffers) for s in stages] if spread else fuse_stages(stages, context.buffers)
     )
+    starving = set() if spread else _starving(statements, stages, fused, context)
+    stages = shrink_workspaces(fused, context)
     nests = schedule_nests(stages, isa, context, starving)
 
     used = {name for nest in nests for name in effects(nest.block).buffers}
@@ -127,9 +120,26 @@ def _lower(statements: Sequence[Statement], context: Context) -> list[Stage]:
             block, shape = tile_product(statement, product, context)
             stages.append(Stage(block, sources, product=shape))
         else:
-            block = Lowering(context.tensors, context.facts, context.fresh).statement(statement)
+            peeled = peel_edges(statement, context.facts) if isinstance(statement, ir.Define) else statement
+            block = Lowering(context.tensors, context.facts, context.fresh).statement(peeled)
             stages.append(Stage(block, sources, statement.carried if isinstance(statement, ir.Loop) else ()))
     return stages
+
+
+def _starving(
+    statements: Sequence[Statement], apart: Sequence[Stage], fused: Sequence[Stage], context: Context
+) -> set[str]:
+    """The statements that have more parallelism when they are split, or not fused."""
+
+    def depth(stage: Stage) -> int:
+        return len(carve_grid(stage.block, context)[1])
+
+    depths = {source: depth(stage) for stage in fused for source in stage.sources}
+    defines = (
+        statement for statement in statements if isinstance(statement, ir.Define) and statement.indices
+    )
+    split = {define.source.text for define in defines if splittable(define, context)}
+    return split | {source for stage in apart for source in stage.sources if depth(stage) > depths[source]}
 
 
 def _materialised(program: Program, plan: Plan) -> set[str]:

@@ -26,6 +26,11 @@ class Nest:
     product: ProductShape | None = None
     may_starve: bool = False
 
+    @property
+    def source_lines(self) -> list[str]:
+        """One statement can have become several, each of which quotes it."""
+        return [line for source in dict.fromkeys(self.sources) for line in source.splitlines()]
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -74,10 +74,15 @@ def _promote(block: Block, context: Context) -> Block:
         element = Load(name, stores[0], context.buffers[name].dtype)
         own_stores = [step for step in block if isinstance(step, Store) and step.buffer == name]
         # Without a store that always runs, nothing says that the element exists.
-        if own_stores:
+        if own_stores and not _may_load_before_test(block, name):
             block, var = _in_variable(block, element, element, context)
             block = (*block, replace(own_stores[0], value=var))
     return tuple(map_blocks(step, lambda inner: _promote(inner, context)) for step in block)
+
+
+def _may_load_before_test(block: Block, name: str) -> bool:
+    first = next(n for n, step in enumerate(block) if name in effects([step]).buffers)
+    return not isinstance(block[first], Store | Declare | Assign) and effects(block[first:]).can_fail
 
 
 def _in_variable(block: Block, element: Load, initial: Expr, context: Context) -> tuple[Block, Var]:

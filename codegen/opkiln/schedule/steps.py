@@ -75,7 +75,7 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of the next `Multiply`: its first element, and its strides along its own axis and the sum's."""
+    """One side of the next `Multiply`: its first element, and strides along its own axis and the sum's."""
 
     side: str
     buffer: str
@@ -122,7 +122,7 @@ class Partial:
 class Vector:
     """How a loop runs on SIMD lanes.
 
-    Whole vectors of unit stride inside `interior` take a fast path, where the `assumed` comparisons are known.
+    Whole vectors of unit stride inside `interior` take a fast path, where `assumed` tests are known.
     `finish` runs once after the loop, and reduces the partials across lanes.
     """
 

@@ -35,7 +35,7 @@ class Stage:
 
 
 def initial_buffers(context: Context) -> None:
-    """Every tensor starts with a buffer of its own. An updated input is written only through `assign_storage`."""
+    """Every tensor starts with a buffer of its own. `assign_storage` decides which of them to share."""
     signature = context.program.signature
     updated = {port.updates for port in signature.outputs}
     ports = {port.name for port in (*signature.inputs, *signature.outputs) if not port.updates}

@@ -222,6 +222,8 @@ class _Tiler:
 
     def _computed(self, name: str, side: Side, window: _Window, terms: _Window, tile_size: Expr) -> Block:
         own, summed = self._walk(window), self._walk(terms)
+        if summed.rows:
+            self.context.short_loops.add(summed.run.var)  # such as the width of a filter
         last_subscripts = [load.indices[-1] for load in loads(side.value) if load.indices]
         runs_along_own = any(window.axes[-1].var in free_vars(index) for index in last_subscripts)
         # Rows are padded, so that walking down a column does not stay in one cache set.
@@ -236,6 +238,7 @@ class _Tiler:
         value = lowering.expr(side.value)
         position = (summed.position, own.position) if runs_along_own else (own.position, summed.position)
         body = (*lowering.steps, Store(block.name, position, value))
+        strides: tuple[Expr, Expr]
         if runs_along_own:
             loops, strides = own.in_rows(summed.around(own.in_run(body))), (ONE, shape[1])
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from opkiln.ir.construct import conjuncts
 from opkiln.ir.expressions import ONE, Load, Var
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule import cost
@@ -23,6 +24,7 @@ from opkiln.schedule.steps import (
 )
 
 _LANE_REDUCTION_COST = 14
+_EDGE_SHARE = 0.1
 _HANDICAP = 1.2  # what vectors lose to tails and set-up
 
 
@@ -73,7 +75,10 @@ class _Chooser:
         for step in block:
             total += cost.vector_cost(step, lanes, width, reuse)
             if isinstance(step, If):
-                total += self._vector_block(step.then + step.otherwise, lanes, width, reuse)
+                # The other side of a test on indices is an edge.
+                share = _EDGE_SHARE if all(map(lanes.compares_indices, conjuncts(step.condition))) else 1
+                total += self._vector_block(step.then, lanes, width, reuse)
+                total += self._vector_block(step.otherwise, lanes, width, reuse) * share
             elif isinstance(step, Loop):
                 # An operand that this loop does not move is gathered once, before it.
                 trips, moving = cost.trips(step, self.known_trips), effects([step])

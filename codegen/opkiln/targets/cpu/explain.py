@@ -101,7 +101,7 @@ def _nest(nest: Nest) -> dict[str, Any]:
         if isinstance(step, Check)
     )
     return {
-        "statements": [line for source in dict.fromkeys(nest.sources) for line in source.splitlines()],
+        "statements": nest.source_lines,
         "threads_over": [spelling(axis.var.name) for axis in nest.grid],
         "loops": _loops(nest.block),
         "checks": list(checks),

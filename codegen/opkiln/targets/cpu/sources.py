@@ -62,7 +62,8 @@ def _kernel(program: Program, number: int, isa: InstructionSet) -> Sources:
         return Sources({f"{path}.c": render("kernel/compute.c.j2", **common)}) | _support(view, isa)
     wrapper = {**common, "body": passthrough_view(program, body), "path": c_string(f"{path}.c")}
     files = {f"{path}.c": render("kernel/passthrough.c.j2", **wrapper)}
-    return Sources(files, body.libraries) | _runtime(_PASSTHROUGH) | _support(view, isa)
+    beside_spec = str(Path(signature.location.file).resolve().parent)
+    return Sources(files, body.libraries, (beside_spec,)) | _runtime(_PASSTHROUGH) | _support(view, isa)
 
 
 def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
