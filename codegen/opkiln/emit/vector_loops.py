@@ -58,7 +58,9 @@ class NestBody(Body):
             if loop.copies > 1
         )
         lanes, strides = loop.vector.lanes, _unit_strides(vectors)
-        lines.append(c.VectorLoop(name, start, stop, lanes, loop.copies, loop.sweeps, strides, low, high, steps))
+        lines.append(
+            c.VectorLoop(name, start, stop, lanes, loop.copies, loop.sweeps, strides, low, high, steps)
+        )
 
         for partial, array in storage.items() if loop.copies > 1 else ():
             names[partial.var] = _joined(

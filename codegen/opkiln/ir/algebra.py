@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -55,6 +56,12 @@ class Polynomial:
     @property
     def offset(self) -> int:
         return dict(self.terms).get((), 0)
+
+    @property
+    def reduced(self) -> Polynomial:
+        """Divided by the common factor of its variable terms, rounding down. It is negative where it was."""
+        divisor = math.gcd(*(factor for atoms, factor in self.terms if atoms)) or 1
+        return _collect((atoms, factor // divisor) for atoms, factor in self.terms)
 
     @cached_property
     def atoms(self) -> tuple[Expr, ...]:

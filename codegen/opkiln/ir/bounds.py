@@ -106,9 +106,12 @@ class BoundsChecker:
 
     def _subscripts(self, name: str, indices: tuple[Expr, ...], place: _Place) -> tuple[Expr, ...]:
         tensor = self.program.tensors[name]
+        # The caller knows an updated tensor by the name of the input.
+        updates = {port.name: port.updates for port in self.program.signature.outputs}
+        shown = updates.get(spelling(name)) or spelling(name)
         safe = []
         for axis, (index, size) in enumerate(zip(indices, tensor.shape, strict=True)):
-            where = f"axis {axis - len(indices) if tensor.batched else axis} of {spelling(name)}"
+            where = f"axis {axis - len(indices) if tensor.batched else axis} of {shown}"
             message = f"index {{}} is out of range for {where}, whose size is {{}}"
             inner = self._expr(index, place)
             is_safe = self._proves(place, Polynomial.of(index), Polynomial.of(size) - index - 1)

@@ -157,6 +157,7 @@ class _Search:
         if claim.constant is not None:
             return frozenset() if claim.constant >= 0 else None
         self._steps += 1
+        claim = claim.reduced
         atom = max(claim.atoms, key=facts.rank)
         parts = claim.split(atom)
         if parts is None or self._steps > _MAX_STEPS:
@@ -189,7 +190,9 @@ class _Search:
                 rest = [claim - bound]
             elif weight.constant is not None:
                 multiplier = factor if weight.constant > 0 else -factor
-                rest = [multiplier, claim * abs(weight.constant) - bound * multiplier]
+                scale = abs(weight.constant)
+                # The claim is a whole number, so its multiple need only be above `-scale`.
+                rest = [multiplier, claim * scale + (scale - 1) - bound * multiplier]
             else:
                 continue
             yield [(facts, obligation) for obligation in rest + provisos]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import call, constant, maximum, minus
+from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
 from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
@@ -63,6 +63,8 @@ def _weight(node: Expr) -> float:
 
 def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float]) -> float:
     """Of the step's own expressions, for one vector. `amortised` loads are gathered once for many uses."""
+    if isinstance(step, If) and all(map(lanes.compares_indices, conjuncts(step.condition))):
+        return 1  # known on the fast path
     total = scalar_cost(step) + (3 if isinstance(step, If) and lanes.varies(step.condition) else 0)
     if isinstance(step, Store):
         total += _access_cost(lanes.access(step.buffer, step.indices), width)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.expressions import ONE, Expr, Var
 from opkiln.ir.traverse import free_vars, loads
 from opkiln.schedule.buffers import Buffers
 from opkiln.schedule.steps import (
@@ -135,3 +135,20 @@ def is_independent(loop: Loop, around: Loop | None = None, *, reducing: bool = F
         return False
     written = inside.stores.keys() - inside.private
     return all(owned_axis(inside.accesses(name), loop.var, inside) is not None for name in written)
+
+
+def overwriting_loops(block: Block, name: str) -> list[Loop] | None:
+    """One loop for each axis, if the block stores at every combination of their indices and never reads."""
+    if name in effects(block).loads:
+        return None
+
+    def search(steps: Block, around: dict[Expr, Loop]) -> list[Loop] | None:
+        for step in [] if breaks(steps) else steps:
+            if isinstance(step, Store) and step.buffer == name:
+                is_permutation = len(step.indices) == len(around) and set(step.indices) == around.keys()
+                return [around[index] for index in step.indices] if is_permutation else None
+            if isinstance(step, Loop) and name in effects([step]).stores:
+                return search(step.body, {**around, step.var: step}) if step.step == ONE else None
+        return None
+
+    return search(block, {})

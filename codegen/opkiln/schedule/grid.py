@@ -6,12 +6,12 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import minus, plus
 from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Var
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule.buffers import Home
+from opkiln.schedule.buffers import Buffer, Home
 from opkiln.schedule.context import Context
-from opkiln.schedule.effects import breaks, effects, is_independent
+from opkiln.schedule.effects import effects, is_independent, overwriting_loops
 from opkiln.schedule.lanes import Lanes
 from opkiln.schedule.registers import is_tiny
-from opkiln.schedule.steps import Block, Loop, Store, loops_in
+from opkiln.schedule.steps import Block, Loop, loops_in
 
 MAX_GRID_AXES = 6
 
@@ -126,7 +126,7 @@ def footprints(
             buffer.batched or not _is_batched(plain)
         )
         can_copy = is_affine and (is_exclusive or not is_written)
-        is_overwritten = is_written and name not in inside.loads and _fills(plain, name, reaches, context)
+        is_overwritten = is_written and _fills(plain, buffer, reaches)
         found.append(Footprint(name, reaches, is_written, is_overwritten, can_copy and name in contiguous))
     return tuple(found)
 
@@ -144,28 +144,10 @@ def _reach(indices: list[Expr], grid: tuple[GridAxis, ...]) -> Reach | None:
     return None
 
 
-def _fills(
-    block: Block,
-    name: str,
-    reaches: tuple[Reach | None, ...],
-    context: Context,
-    whole: dict[Expr, Expr] | None = None,
-) -> bool:
-    """Whether a store that always runs covers the task's whole footprint."""
-    whole = whole or {}
-    for step in block:
-        if isinstance(step, Store) and step.buffer == name:
-            axes = zip(step.indices, context.buffers[name].shape, reaches, strict=True)
-            distinct = len(set(step.indices)) == len(step.indices)
-            return distinct and all(reach or whole.get(index) == size for index, size, reach in axes)
-        if isinstance(step, Loop) and not breaks(step.body) and name in effects([step]).stores:
-            is_sure = any(reach and reach.grid_axis == step.var for reach in reaches) or step.start == ZERO
-            runs = {**whole, step.var: step.stop}
-            return is_sure and _uses_index(step, name) and _fills(step.body, name, reaches, context, runs)
-    return False
-
-
-def _uses_index(loop: Loop, name: str) -> bool:
-    return all(
-        any(loop.var in free_vars(index) for index in indices) for indices in effects([loop]).stores[name]
+def _fills(block: Block, buffer: Buffer, reaches: tuple[Reach | None, ...]) -> bool:
+    """Whether a task writes its whole footprint."""
+    loops = overwriting_loops(block, buffer.name)
+    return loops is not None and all(
+        reach or (loop.start, loop.stop) == (ZERO, size)
+        for loop, size, reach in zip(loops, buffer.shape, reaches, strict=True)
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opkiln.ir.checks import Guard, has_checks
 from opkiln.ir.construct import whole_axis
-from opkiln.ir.expressions import ONE, TRANSCENDENTAL, Apply, Const, Expr, Let, Load, Range, Reduce, Var
+from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Const, Expr, Let, Load, Range, Reduce, Var
 from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import (
@@ -71,24 +71,22 @@ def _is_read_once(producer: Define, readers: list[Define | Loop], context: Conte
         return False
     own = tuple(map(whole_axis, reader.indices, context.tensors[reader.target].shape))
     reads = list(_reads(reader.value, producer.target, own))
-    if len({read for read, _ in reads}) > 1 or (
-        len(reads) > 1 and not _reads_in_step(producer, reader, context)
-    ):
+    if len(reads) > 1 and not _reads_in_step(producer, reader, context):
         return False
     read, around = reads[0]
-    is_product = find_product(producer, context) is not None
-    if is_product and (
-        reader.target in tensors_read(reader) or not reader.indices or _is_tiled(reader, context)
-    ):
+    if not {span.var for span in around} <= set(read.indices):
+        # A product computes each element of an operand once for a whole tile.
+        return not any(reductions(producer.value)) and _feeds_product(read, reader, context)
+    if not _is_tiled(producer, context):
+        return True
+    if _is_tiled(reader, context) or reader.target in tensors_read(reader) or not reader.indices:
         return False
-    if {span.var for span in around} <= set(read.indices):
-        return not is_product or all(span.step == ONE for span in around)
-    # A product computes each operand element once for a whole tile.
-    return not any(reductions(producer.value)) and _feeds_product(read, reader, context)
+    # Inside a reduction, a product gets a tile of registers. Elsewhere it must stay a product.
+    return around != own or _is_tiled(_inline(producer, reader, context), context)
 
 
-def _is_tiled(reader: Define, context: Context) -> bool:
-    return find_product(reader, context) is not None
+def _is_tiled(define: Define | Loop, context: Context) -> bool:
+    return isinstance(define, Define) and find_product(define, context) is not None
 
 
 def _feeds_product(read: Load, reader: Define, context: Context) -> bool:

@@ -46,8 +46,12 @@ def find_product(define: Define, context: Context) -> Product | None:
     if define.target in tensors_read(define):
         return None
     axes = tuple(map(whole_axis, define.indices, context.tensors[define.target].shape))
-    for node in unconditional(define.value):
-        if isinstance(node, Reduce) and _is_plain_sum(node, define, context):
+    always = list(unconditional(define.value))
+    for node in reductions(define.value):
+        if not _is_plain_sum(node, define, context):
+            continue
+        # Even where half of the elements do not want it, as under a causal mask, a tiled product is faster.
+        if node in always or context.facts.within(*axes, *node.ranges).makes_safe(node, context.tensors):
             for groups in (None, *_groupings(node, axes, context)):
                 if product := _factorise(node, axes, groups, context):
                     return product

@@ -32,7 +32,7 @@ def shrink_workspaces(stages: Sequence[Stage], context: Context) -> list[Stage]:
     for stage, names in zip(stages, touched, strict=True):
         block = stage.block
         for name in sorted(names):
-            is_local = users[name] == 1 and name not in context.results
+            is_local = users[name] == 1 and name not in context.program.signature.sizes
             if is_local and context.buffers[name].home is Home.SHARED and not stage.product:
                 block = _shrink(block, name, context) or block
         shrunk.append(replace(stage, block=block if stage.product else _promote(block, context)))

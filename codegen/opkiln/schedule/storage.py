@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from opkiln.ir import statements as ir
 from opkiln.ir.construct import constant, spelling
-from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Load, Var
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ZERO, Expr, Load, Var
 from opkiln.schedule.buffers import Buffer, Home
 from opkiln.schedule.context import Context
 from opkiln.schedule.dead import remove_dead_steps
-from opkiln.schedule.effects import effects
+from opkiln.schedule.effects import effects, overwriting_loops
 from opkiln.schedule.steps import (
     BATCH_RUN,
     Block,
@@ -48,14 +48,8 @@ def assign_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
     updates = {port.name: port.updates for port in context.program.signature.outputs if port.updates}
     reused = _reused_buffers(stages, context)
     in_place = {name: updates[name] for name in updates if _origin(name, reused) == updates[name]}
-    first = next(
-        (
-            n
-            for n, s in enumerate(stages)
-            if any(reused.get(c.tensor) in in_place.values() for c in s.carried)
-        ),
-        len(stages),
-    )
+    writes_input = [any(reused.get(c.tensor) in in_place.values() for c in s.carried) for s in stages]
+    first = [*writes_input, True].index(True)
     rehearsals = _rehearsals(stages[first:])
     if rehearsals is None:
         in_place, rehearsals = {}, []
@@ -72,7 +66,7 @@ def assign_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
         if position == first:
             result += rehearsals
         for carried in stage.carried:
-            if carried.tensor not in reused:
+            if carried.tensor not in reused and not _is_overwritten(carried.tensor, stage, context):
                 result.append(_fill(carried.tensor, carried.initial, context))
         result.append(stage)
     # Fusion turns these copies into plain stores, unless something still needs the old values.
@@ -124,6 +118,12 @@ def _buffer_names(reused: dict[str, str], in_place: dict[str, str]) -> dict[str,
             name = reused[name]
             names[name] = names[last]
     return names
+
+
+def _is_overwritten(name: str, stage: Stage, context: Context) -> bool:
+    loops = overwriting_loops(stage.block, name)
+    extents = [BATCH_RUN if size == BATCH_SIZE else size for size in context.buffers[name].shape]
+    return loops is not None and [(loop.start, loop.stop) for loop in loops] == [(ZERO, n) for n in extents]
 
 
 def _fill(target: str, source: str | None, context: Context) -> Stage:

@@ -67,7 +67,9 @@ class _Chooser:
         inside = effects([loop])
         finish = _LANE_REDUCTION_COST * len(inside.accumulated - inside.declared)
         per_vector = self._vector_block(loop.body, lanes, width, reuse)
-        price = _HANDICAP * max(trips / width, 1) * (1 + per_vector) + finish
+        # Outer axes, such as a batch, are the likeliest to be short.
+        handicap = _HANDICAP**2 if can_interchange(loop) and not reuse else _HANDICAP
+        price = handicap * max(trips / width, 1) * (1 + per_vector) + finish
         return price, replace(loop, vector=Vector(width))
 
     def _vector_block(self, block: Block, lanes: Lanes, width: int, reuse: Mapping[Load, float]) -> float:

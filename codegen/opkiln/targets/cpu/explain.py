@@ -96,7 +96,7 @@ def _nest(nest: Nest) -> dict[str, Any]:
     if any(isinstance(step, If) and step.is_rare for step in steps):
         notes.append("filtered terms are zeros; a tile that then holds NaN is summed again without them")
     checks = dict.fromkeys(
-        step.failure.message.format(*"?" * len(step.failure.values))
+        step.failure.message.format(*["<n>"] * len(step.failure.values))
         for step in steps
         if isinstance(step, Check)
     )
