@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select
+from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select, Var
 from opkiln.ir.program import Program
 from opkiln.ir.reference import Scalar, scalar
 from opkiln.ir.reference.binding import shape_of
-from opkiln.ir.reference.independence import own_expressions
+from opkiln.ir.reference.independence import all_steps, own_expressions
 from opkiln.ir.statements import Break, Define, For, If, Loop, Step
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads
 
@@ -24,11 +24,12 @@ class Cost:
 
 
 def cost(program: Program, scalars: Mapping[str, Scalar]) -> Cost:
-    counter = _Counter(scalars)
+    counter = _Counter(program, scalars)
     for statement in program.statements:
         if isinstance(statement, Define):
             shape = shape_of(program.tensors[statement.target].shape, scalars)
-            counter.typical.update({i.name: n // 2 for i, n in zip(statement.indices, shape, strict=True)})
+            for index, extent in zip(statement.indices, shape, strict=True):
+                counter.typical[index.name], counter.extents[index] = extent // 2, extent
             counter.terms += math.prod(shape)
             counter.expression(statement.value, math.prod(shape))
         elif isinstance(statement, Loop):
@@ -39,8 +40,10 @@ def cost(program: Program, scalars: Mapping[str, Scalar]) -> Cost:
 class _Counter:
     """A range that depends on an outer index is measured at that index's middle. Branches count half."""
 
-    def __init__(self, scalars: Mapping[str, Scalar]) -> None:
+    def __init__(self, program: Program, scalars: Mapping[str, Scalar]) -> None:
+        self._program = program
         self.typical = dict(scalars)
+        self.extents: dict[Var, float] = {}
         self.terms = 0.0
         self.flops = 0.0
         self.certain = True
@@ -48,7 +51,7 @@ class _Counter:
     def expression(self, expr: Expr, times: float) -> None:
         if isinstance(expr, Reduce):
             for span in expr.ranges:
-                times = self._enter(span, times)
+                times = self._enter(span, times, [expr])
             self.flops += times * expr.value.dtype.is_float
             self.expression(expr.value, times)
         elif isinstance(expr, Select):
@@ -67,7 +70,8 @@ class _Counter:
             for expr in own_expressions(step):
                 self.expression(expr, times)
             if isinstance(step, For):
-                self.steps(step.body, self._enter(step.range, times))
+                body = [expr for inner in all_steps(step.body) for expr in own_expressions(inner)]
+                self.steps(step.body, self._enter(step.range, times, body))
             elif isinstance(step, If):
                 self.steps(step.then + step.otherwise, times / 2)
             elif isinstance(step, Break):
@@ -76,13 +80,26 @@ class _Counter:
     def _is_known(self, expr: Expr) -> bool:
         return not any(loads(expr)) and all(var.name in self.typical for var in free_vars(expr))
 
-    def _enter(self, span: Range, times: float) -> float:
-        trips = _GUESSED_TRIPS
+    def _enter(self, span: Range, times: float, body: Sequence[Expr]) -> float:
+        trips: float
         if all(map(self._is_known, clause_parts(span))):
             start, stop, step = (int(scalar(part, self.typical)) for part in clause_parts(span))
             trips = len(range(start, stop, step or 1))
             self.typical[span.var.name] = (start + stop) // 2
         else:
-            self.certain = False
+            trips, self.certain = self._ragged_trips(span, body), False
+        self.extents[span.var] = trips
         self.terms += times * trips
         return times * trips
+
+    def _ragged_trips(self, span: Range, body: Sequence[Expr]) -> float:
+        """Supposes that the runs share out the axis which they index."""
+        lengths = [
+            scalar(axis, self.typical)
+            for load in (load for expr in body for load in loads(expr))
+            for index, axis in zip(load.indices, self._program.tensors[load.tensor].shape, strict=True)
+            if index == span.var
+        ]
+        outer = {var for part in clause_parts(span) for var in free_vars(part)}
+        runs = math.prod(self.extents.get(var, 1) for var in outer)
+        return min(lengths) / max(runs, 1) if lengths else _GUESSED_TRIPS
