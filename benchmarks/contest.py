@@ -1,0 +1,94 @@
+"""Runs a row: checks each contestant's result against opkiln's, then times them in alternating rounds."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from benchmarks.contestants import COPY, MODULES, OPKILN, PEERS
+from benchmarks.processes import Failure, Process
+from benchmarks.rows import Row
+
+# Under this, a threaded copy would measure how long threads take to wake.
+SMALLEST_COPY = 2**20
+DISAGREES = "disagrees with opkiln"
+
+
+@dataclass
+class Outcome:
+    """`rounds` has the seconds per call in each round, for those that gave the right result."""
+
+    name: str
+    shape: str
+    flops: int | None
+    traffic: int = 0
+    rounds: dict[str, list[float]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def seconds(self, contestant: str) -> float | None:
+        rounds = self.rounds.get(contestant)
+        return statistics.median(rounds) if rounds else None
+
+    @property
+    def fastest_peer(self) -> str | None:
+        return min(filter(self.seconds, PEERS), key=self.seconds, default=None)
+
+    def ratio(self, peer: str | None = None) -> float | None:
+        """How many times faster opkiln is than a peer: by default, the fastest."""
+        ours, theirs = self.seconds(OPKILN), self.seconds(peer or self.fastest_peer)
+        return theirs / ours if ours and theirs else None
+
+
+class Contest:
+    def __init__(self, peers: Iterable[str], rounds: int, round_seconds: float = 0.1) -> None:
+        self._peers = tuple(peers)
+        self._rounds = rounds
+        self._round_seconds = round_seconds
+        self._processes = {name: Process(module) for name, module in MODULES.items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._processes.values():
+            process.close()
+
+    def run(self, row: Row) -> Outcome:
+        outcome = Outcome(row.name, row.shape, row.flops)
+        self._admit(row, outcome)
+        for _ in range(self._rounds):
+            for name in list(outcome.rounds):
+                try:
+                    outcome.rounds[name].append(self._processes[name].ask("time", self._round_seconds))
+                except Failure as failure:
+                    outcome.failures[name] = str(failure)
+                    del outcome.rounds[name]
+        for process in self._processes.values():
+            process.forget()
+        return outcome
+
+    def _admit(self, row: Row, outcome: Outcome) -> None:
+        def prepare(name: str, inputs: Iterable[np.ndarray]) -> list[np.ndarray] | None:
+            try:
+                return self._processes[name].ask("prepare", row.task, inputs, self._round_seconds)
+            except Failure as failure:
+                outcome.failures[name] = str(failure)
+                return None
+
+        inputs = row.inputs()
+        expected = prepare(OPKILN, inputs)
+        if expected is None:
+            return
+        outcome.rounds[OPKILN] = []
+        outcome.traffic = row.traffic(inputs, expected)
+        for peer in self._peers:
+            if (row.peers and peer not in row.peers) or (results := prepare(peer, inputs)) is None:
+                continue
+            if difference := row.disagreement(results, expected):
+                outcome.failures[peer] = f"{DISAGREES}: {difference}"
+            else:
+                outcome.rounds[peer] = []
+        if outcome.traffic >= SMALLEST_COPY and prepare(COPY, [np.array(outcome.traffic)]) is not None:
+            outcome.rounds[COPY] = []

@@ -1,0 +1,168 @@
+"""Eager torch: its fused library kernels wherever one exists, and temporaries reused in place."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.contestants import named_ways, plain_call
+
+torch.set_grad_enabled(False)
+
+
+def ways(task):
+    return named_ways(globals(), task.op)
+
+
+def bind(function, task, inputs, out):
+    return plain_call(function, task.attrs, list(map(to_tensor, inputs)), to_tensor(out))
+
+
+def to_tensor(array):
+    """With the same strides, aligned as torch likes, and on the huge pages that NumPy asks for."""
+    if array is None:
+        return None
+    block = np.empty(array.nbytes + 64, np.uint8)
+    aligned = np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % 64, array.strides)
+    aligned[...] = array
+    return torch.from_numpy(aligned)
+
+
+add = torch.add
+matmul = torch.matmul
+matvec = torch.mv
+
+
+def bias_gelu(x, bias, out=None):
+    return torch.ops.aten.gelu_(torch.add(x, bias, out=out))
+
+
+def add_layer_norm(x, residual, gamma, beta, eps, out=None):
+    y = functional.layer_norm(torch.add(x, residual, out=out), gamma.shape, gamma, beta, eps)
+    return y if out is None else out.copy_(y)
+
+
+def softmax(x, out=None):
+    return torch.softmax(x, -1, out=out)
+
+
+@cache
+def _step_tensor(step):
+    return torch.tensor(float(step))
+
+
+def adam(weight, m, v, grad, step, **attrs):
+    """The kernel behind `torch.optim.Adam(fused=True)`, without the optimiser's Python."""
+    unused = {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    torch._fused_adam_([weight], [grad], [m], [v], [], [_step_tensor(step)], **attrs, **unused)
+    return weight, m, v
+
+
+def heat_step(u, alpha, out=None):
+    y = torch.add(u[:-2, 1:-1], u[2:, 1:-1], out=out).add_(u[1:-1, :-2]).add_(u[1:-1, 2:])
+    return y.mul_(alpha).add_(u[1:-1, 1:-1], alpha=1 - 4 * alpha)
+
+
+def fed_avg(weights, data_size):
+    return (data_size / data_size.sum()) @ weights
+
+
+def sparse_lengths_sum(table, indices, lengths):
+    offsets = functional.pad(lengths.cumsum(0), (1, 0))
+    return functional.embedding_bag(indices, table, offsets, mode="sum", include_last_offset=True)
+
+
+def nearest_centroid(points, centroids):
+    return torch.addmm(centroids.square().sum(1), points, centroids.T, alpha=-2).min(1).indices
+
+
+def swiglu(gate, up):
+    return functional.silu(gate).mul_(up)
+
+
+def rms_norm(x, gamma, eps):
+    return functional.rms_norm(x, gamma.shape, gamma, eps)
+
+
+def rms_norm_by_norm(x, gamma, eps):
+    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_()
+    return (x * torch.rsqrt(squares / len(gamma) + eps)).mul_(gamma)
+
+
+def log_sum_exp(x):
+    return torch.logsumexp(x, -1)
+
+
+def column_mean(x):
+    return x.mean(0)
+
+
+def column_mean_by_matmul(x):
+    return torch.full((len(x),), 1 / len(x)) @ x
+
+
+def sum_of_squares(x):
+    return torch.dot(x.view(-1), x.view(-1))
+
+
+def blur(image):
+    tall = image.clone()
+    tall[1:].add_(image[:-1])
+    tall[:-1].add_(image[1:])
+    y = tall * (1 / 9)
+    y[:, 1:].add_(tall[:, :-1], alpha=1 / 9)
+    y[:, :-1].add_(tall[:, 1:], alpha=1 / 9)
+    return y
+
+
+def blur_by_convolution(image):
+    return functional.conv2d(image[None, None], torch.full((1, 1, 3, 3), 1 / 9), padding=1)[0, 0]
+
+
+def laplacian_3d(u):
+    inner = slice(1, -1)
+    y = -6 * u[inner, inner, inner]
+    for side in (slice(None, -2), slice(2, None)):
+        y.add_(u[side, inner, inner]).add_(u[inner, side, inner]).add_(u[inner, inner, side])
+    return y
+
+
+def dense_relu(x, weight, bias):
+    return functional.linear(x, weight, bias).relu_()
+
+
+def conv2d(x, weight, bias, pad):
+    return functional.conv2d(x, weight, bias, padding=pad)
+
+
+def depthwise_conv(x, weight):
+    return functional.conv2d(x, weight[:, None], padding=1, groups=len(weight))
+
+
+def l1_distance(a, b):
+    return torch.cdist(a, b, p=1)
+
+
+def gravity(position, mass, softening):
+    """The matmul trick twice: for the distances, and for the sum of `pull * (p[j] - p[i])`."""
+    squares = position.square().sum(1)
+    squared = torch.addmm(squares + softening, position, position.T, alpha=-2).add_(squares[:, None])
+    pull = squared.rsqrt_().pow_(3).mul_(mass).fill_diagonal_(0)
+    return pull @ position - pull.sum(1, keepdim=True) * position
+
+
+def gather_rows(table, indices):
+    return table.index_select(0, indices)
+
+
+def scatter_add_rows(table, indices, values):
+    return table.index_add_(0, indices, values)
+
+
+def scatter_add_rows_by_scatter(table, indices, values):
+    return table.scatter_add_(0, indices[:, None].expand_as(values), values)
+
+
+def row_cumsum(x):
+    return x.cumsum(-1)

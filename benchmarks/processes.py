@@ -1,0 +1,73 @@
+"""Workers that run only while they are asked something: an idle thread pool spins against a busy one."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from multiprocessing import Pipe
+from typing import Any
+
+from benchmarks.rows import ROOT
+
+
+class Failure(Exception):
+    """Something could not be measured. The message goes into the report."""
+
+
+def environment(**additions: str) -> dict[str, str]:
+    """This process's, without settings that would keep OpenBLAS from choosing its best kernels."""
+    handicaps = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    return {name: value for name, value in os.environ.items() if name not in handicaps} | additions
+
+
+class Process:
+    """A worker, started when first needed, and again after a crash."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        if self._child is None:
+            self._start()
+        self._signal(signal.SIGCONT)
+        try:
+            self._connection.send((method, arguments))
+            value, error = self._connection.recv()
+        except (EOFError, OSError):
+            raise Failure(f"its process died with status {self.close()}") from None
+        self._signal(signal.SIGSTOP)
+        if error:
+            raise Failure(error)
+        return value
+
+    def forget(self) -> None:
+        """Frees the last row's arrays."""
+        if self._child is not None:
+            self.ask("forget")
+
+    def close(self) -> int | None:
+        if self._child is None:
+            return None
+        self._signal(signal.SIGKILL)
+        self._connection.close()
+        status, self._child = self._child.wait(), None
+        return status
+
+    def _start(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            # In a group of its own, a worker is paused with its children, and is hung up on if we are killed.
+            self._child = subprocess.Popen(
+                [sys.executable, "-m", "benchmarks.worker", self._module, str(theirs.fileno())],
+                cwd=ROOT,
+                env=environment(JAX_PLATFORMS="cpu", TORCHINDUCTOR_COMPILE_THREADS="1"),
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+
+    def _signal(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._child.pid, number)

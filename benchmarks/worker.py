@@ -1,0 +1,85 @@
+"""One contestant's process: `python -m benchmarks.worker MODULE SOCKET`.
+
+It answers each `(method, arguments)` with `(value, None)`, or with `(None, what went wrong)`.
+"""
+
+import importlib
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from itertools import repeat
+from multiprocessing.connection import Connection
+from types import ModuleType
+
+import numpy as np
+
+from benchmarks.rows import Arrays, Task
+
+# Shorter calls are timed in batches, so that reading the clock counts for nothing.
+SHORTEST_SAMPLE = 1e-4
+
+
+def time_round(call: Callable[[], object], seconds: float) -> float:
+    """A warm-up call, then the median time of the calls that fit in `seconds`."""
+    call()
+    samples, batch = [], 1
+    deadline = time.perf_counter() + seconds
+    while not samples or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in repeat(None, batch):
+            call()
+        elapsed = time.perf_counter() - start
+        if elapsed < SHORTEST_SAMPLE:
+            batch *= 2
+        else:
+            samples.append(elapsed / batch)
+    return statistics.median(samples)
+
+
+class Worker:
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._call = None
+
+    def prepare(self, task: Task, inputs: Arrays, seconds: float) -> Arrays:
+        """Keeps the contestant's fastest way of doing the task, and returns that way's first results."""
+        contestant = importlib.import_module(self._module)
+        ways = [_first_call(contestant, function, task, inputs) for function in contestant.ways(task)]
+        if len(ways) > 1:
+            ways.sort(key=lambda way: time_round(way[0], seconds))
+        self._call, results = ways[0]
+        return results
+
+    def time(self, seconds: float) -> float:
+        return time_round(self._call, seconds)
+
+    def forget(self) -> None:
+        self._call = None
+
+
+def _first_call(
+    contestant: ModuleType, function: Callable, task: Task, inputs: Arrays
+) -> tuple[Callable[[], object], Arrays]:
+    copies = [array.copy(order="K") for array in inputs]
+    out = None if task.out_shape is None else np.full(task.out_shape, np.nan, inputs[0].dtype)
+    call = contestant.bind(function, task, copies, out)
+    results = call()
+    return call, [np.asarray(each).copy() for each in (results if isinstance(results, tuple) else [results])]
+
+
+def serve(worker: Worker, connection: Connection) -> None:
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send((getattr(worker, method)(*arguments), None))
+        except Exception as error:
+            connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"))
+        del arguments
+
+
+if __name__ == "__main__":
+    serve(Worker(sys.argv[1]), Connection(int(sys.argv[2])))

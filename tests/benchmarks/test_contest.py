@@ -1,0 +1,33 @@
+"""The benchmark counts only contestants whose results agree. No assertion here is about time."""
+
+import json
+
+from support import ROOT, run_python
+
+CONTEST = """
+    import dataclasses, json, pathlib, sys
+    from benchmarks import report, workloads
+    from benchmarks.contest import Contest
+    from benchmarks.rows import Task
+
+    right = workloads.dense("matvec", (5, 19), (19,))
+    wrong = dataclasses.replace(right, task=Task(pathlib.Path(sys.argv[1])))
+    with Contest(["numpy"], rounds=2, round_seconds=0) as contest:
+        outcomes = [contest.run(right), contest.run(wrong)]
+    print(json.dumps([*map(dataclasses.asdict, outcomes), report.contest_report("test", outcomes)]))
+"""
+
+
+def test_a_row_runs_and_a_wrong_result_is_rejected(tmp_path):
+    spec = (ROOT / "benchmarks" / "specs" / "matvec.yaml").read_text()
+    drops_the_tail = tmp_path / "matvec.yaml"
+    drops_the_tail.write_text(spec.replace("range(K)", "range(K - 1)"))
+
+    right, wrong, report = json.loads(run_python(CONTEST, drops_the_tail, cwd=ROOT))
+
+    assert {name: len(rounds) for name, rounds in right["rounds"].items()} == {"opkiln": 2, "numpy": 2}
+    assert right["failures"] == {}
+    assert right["traffic"] == 4 * (5 * 19 + 19 + 5)
+    assert list(wrong["rounds"]) == ["opkiln"]
+    assert "matvec, numpy: disagrees with opkiln: 5 of 5 elements differ" in report
+    assert "Geometric mean of 1 of 2 rows" in report
