@@ -128,13 +128,13 @@
 /* Lanes `distance` elements apart. */
 
 #define OK_LOAD_STRIDED(V, first, distance) \
-    (ok_inside ? OK_LOAD_APART(V, first, distance) : V##_load_some(first, distance, ok_lanes))
+    (ok_inside ? V##_load_apart(first, distance) : V##_load_some(first, distance, ok_lanes))
 #define OK_LOAD_STRIDED_EDGE(V, first, distance, mask) \
-    (ok_inside ? OK_LOAD_APART(V, first, distance) : V##_load_where(first, distance, mask))
-#define OK_LOAD_APART(V, first, distance) V##_load_some(first, distance, OK_LANE_COUNT(V))
-#define OK_STORE_STRIDED(V, first, distance, value) V##_store_some(first, distance, ok_lanes, value)
+    (ok_inside ? V##_load_apart(first, distance) : V##_load_where(first, distance, mask))
+#define OK_STORE_STRIDED(V, first, distance, value) \
+    (ok_inside ? V##_store_apart(first, distance, value) : V##_store_some(first, distance, ok_lanes, value))
 #define OK_STORE_STRIDED_EDGE(V, first, distance, mask, value) \
-    (ok_inside ? OK_STORE_STRIDED(V, first, distance, value) : V##_store_where(first, distance, mask, value))
+    (ok_inside ? V##_store_apart(first, distance, value) : V##_store_where(first, distance, mask, value))
 
 /* Lane by lane; `element` mentions `lane`. */
 

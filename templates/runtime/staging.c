@@ -28,7 +28,7 @@ static double narrow(const ok_walk *walk, int n, const int64_t *first, const int
         const int along = followed(walk, operand, axis);
         int64_t start = 0;
         if (part->strides[axis] == 0 && !is_last) {
-            part->shape[axis] = 1;
+            part->shape[axis] = ok_least(part->shape[axis], 1);
         } else if (along >= 0) {
             const ok_reach reach = axis < walk->outer ? (ok_reach){0} : operand->reaches[axis - walk->outer];
             /* A tile at the origin stands for all tiles, so it is measured before it is clipped. */

@@ -28,7 +28,7 @@ def helper(draft):
 
 
 def _kind(draft):
-    return draft.pick(*["float"] * 7, "int", "int", "bool")
+    return draft.pick(*["float"] * 7, "int", "int", "bool", "bool")
 
 
 def _space(draft, ranks, kind=None):

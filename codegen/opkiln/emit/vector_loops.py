@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from opkiln.emit import lines as c
 from opkiln.emit.body import Body, Pending
 from opkiln.emit.masks import MaskedBody
-from opkiln.emit.printer import OPERATORS, C, function_call, infix
+from opkiln.emit.printer import OPERATORS, Binding, C, function_call, infix
 from opkiln.emit.vectors import VectorPrinter
 from opkiln.ir.construct import minus
 from opkiln.schedule.buffers import Home
@@ -63,9 +63,8 @@ class NestBody(Body):
         )
 
         for partial, array in storage.items() if loop.copies > 1 else ():
-            names[partial.var] = _joined(
-                partial, [C(f"{array}[{n}]") for n in range(loop.copies)], vectors
-            ).text
+            copies = [C(f"{array}[{n}]") for n in range(loop.copies)]
+            names[partial.var] = _joined(partial, copies, vectors).at_least(Binding.ATOM)
         return lines + MaskedBody(vectors, self.mutable).block(loop.vector.finish)
 
     def _streamed_store(self, vectors: VectorPrinter) -> Store | None:

@@ -78,10 +78,10 @@ def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, f
 
 def _access_cost(access: Access, width: int) -> float:
     if access.pattern is not Pattern.STRIDED:
-        return 3.0 * width + 4 if access.pattern is Pattern.SCATTERED else 0
+        return 4.0 * width + 4 if access.pattern is Pattern.SCATTERED else 0
     # A step that an attr decides, such as a convolution's stride, is mostly 1 or 2.
     is_along_row = not any(step.terms for step in access.steps[:-1])
-    return 3 if is_along_row and access.steps[-1].constant in (None, 2) else 1.5 * width + 2
+    return 3 if is_along_row and access.steps[-1].constant in (None, 2) else 3.0 * width
 
 
 def work(block: Block, facts: Facts, once: set[Var], speedup: float) -> Expr:

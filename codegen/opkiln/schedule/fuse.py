@@ -52,7 +52,7 @@ def _fuse(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
 
 def _only_loop(stage: Stage) -> Loop | None:
     match stage.block:
-        case (Loop() as loop,) if not stage.product:
+        case (Loop() as loop,) if stage.can_fuse:
             return loop
     return None
 

@@ -15,6 +15,7 @@ from opkiln.schedule.steps import Block, Loop, loops_in
 
 MAX_GRID_AXES = 6
 
+_UNDIVIDED = 2**60
 _WIDE_SHARE = 256  # elements: a share of an axis inside a sequential loop must still fill cache lines
 
 
@@ -97,7 +98,9 @@ def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
                     * (Polynomial.of(loop.step).constant or 1)
                 )
                 fitted.append(replace(axis, granule=max(axis.granule, width)))
-    return tuple(fitted)
+    # A loop can be gone once its tests have moved out of it. If it is empty, they still must not run.
+    gone = (axis for axis in axes if axis.var not in {done.var for done in fitted})
+    return (*fitted, *(replace(axis, granule=_UNDIVIDED) for axis in gone))
 
 
 def footprints(

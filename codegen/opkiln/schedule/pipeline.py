@@ -122,7 +122,8 @@ def _lower(statements: Sequence[Statement], context: Context) -> list[Stage]:
         else:
             peeled = peel_edges(statement, context.facts) if isinstance(statement, ir.Define) else statement
             block = Lowering(context.tensors, context.facts, context.fresh).statement(peeled)
-            stages.append(Stage(block, sources, statement.carried if isinstance(statement, ir.Loop) else ()))
+            carried = statement.carried if isinstance(statement, ir.Loop) else ()
+            stages.append(Stage(block, sources, carried, is_guard=isinstance(statement, Guard)))
     return stages
 
 

@@ -32,6 +32,12 @@ class Stage:
     sources: tuple[str, ...] = ()
     carried: tuple[ir.Carried, ...] = ()
     product: ProductShape | None = None
+    is_guard: bool = False
+
+    @property
+    def can_fuse(self) -> bool:
+        """A guard is decided before anything after it starts, and a product has loops of its own making."""
+        return not (self.product or self.is_guard)
 
 
 def initial_buffers(context: Context) -> None:
