@@ -58,11 +58,19 @@ class Worker:
         self._call = None
 
 
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """JAX aligns its own copy of an input to a cache line, so every contestant gets that. Strides are kept."""
+    block = np.empty(array.nbytes + 64, np.uint8)
+    aligned = np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % 64, array.strides)
+    aligned[...] = array
+    return aligned
+
+
 def _first_call(
     contestant: ModuleType, function: Callable, task: Task, inputs: Arrays
 ) -> tuple[Callable[[], object], Arrays]:
-    copies = [array.copy(order="K") for array in inputs]
-    out = None if task.out_shape is None else np.full(task.out_shape, np.nan, inputs[0].dtype)
+    copies = list(map(aligned_copy, inputs))
+    out = None if task.out_shape is None else aligned_copy(np.full(task.out_shape, np.nan, inputs[0].dtype))
     call = contestant.bind(function, task, copies, out)
     results = call()
     return call, [np.asarray(each).copy() for each in (results if isinstance(results, tuple) else [results])]

@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import numpy as np
 import torch
 from torch.nn import functional
 
@@ -20,13 +19,7 @@ def bind(function, task, inputs, out):
 
 
 def to_tensor(array):
-    """With the same strides, aligned as torch likes, and on the huge pages that NumPy asks for."""
-    if array is None:
-        return None
-    block = np.empty(array.nbytes + 64, np.uint8)
-    aligned = np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % 64, array.strides)
-    aligned[...] = array
-    return torch.from_numpy(aligned)
+    return None if array is None else torch.from_numpy(array)
 
 
 add = torch.add

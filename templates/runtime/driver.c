@@ -7,7 +7,7 @@
 #include "simd/types.h"
 
 #define MAX_SCRATCH_BYTES 0x1p47
-#define STREAMING_BYTES (8 << 20) /* an output this large pushes out more than it could leave in the cache */
+#define STREAMING_WORK 1e5
 
 typedef struct {
     const ok_walk *walk;
@@ -126,18 +126,19 @@ static void take_tasks(void *context, int32_t thread) {
     if (task.may_stream) simd_stream_fence();
 }
 
+/* Streaming stores pay once a nest touches clearly more than the last-level cache holds. */
 static bool should_stream(const ok_walk *walk) {
-    bool is_large = false;
+    if (walk->work < STREAMING_WORK) return false;
+    double touched = 0;
     for (int n = 0; n < walk->nest->operand_count; n++) {
         const ok_operand *operand = &walk->nest->operands[n];
-        if (!operand->is_overwritten) continue;
-        if (walk->staged >> n & 1) return false;
+        if (operand->is_overwritten && walk->staged >> n & 1) return false;
         const ok_tensor *tensor = &walk->call->tensors[operand->port];
-        int64_t bytes = operand->element_bytes;
-        for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->shape[axis];
-        is_large |= bytes >= STREAMING_BYTES;
+        double bytes = operand->element_bytes;
+        for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->strides[axis] ? (double)tensor->shape[axis] : 1;
+        touched += operand->is_overwritten || operand->reaches[0].axis >= 0 ? bytes : 0;
     }
-    return is_large;
+    return touched > 1.25 * ok_cache_bytes();
 }
 
 static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_error *error) {

@@ -1,9 +1,23 @@
-/* The only file that knows about OpenMP. Without it, everything runs on the calling thread. */
+/* The machine. Only this file knows about OpenMP; without it, everything runs on the calling thread. */
+#include <unistd.h>
+
 #include "runtime/walk.h"
 
 static int32_t limit = 1;
 
 int32_t ok_thread_limit(void) { return limit; }
+
+/* A server's cache is shared with cores that are not ours, so a larger figure is not to be believed. */
+static double cache_bytes = 32 << 20;
+
+double ok_cache_bytes(void) { return cache_bytes; }
+
+__attribute__((constructor)) static void measure_cache(void) {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    const long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    if (bytes > 0 && bytes < cache_bytes) cache_bytes = (double)bytes;
+#endif
+}
 
 #ifdef _OPENMP
 #include <omp.h>

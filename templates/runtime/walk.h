@@ -55,6 +55,9 @@ void ok_stage_out(const ok_walk *walk, int operand, const int64_t *first, const 
 
 int32_t ok_thread_limit(void);
 
+/* How much of the last-level cache a call can count on. */
+double ok_cache_bytes(void);
+
 /* Calls `function` on up to `threads` threads, each with its number. */
 void ok_in_parallel(int32_t threads, void (*function)(void *context, int32_t thread), void *context);
 

@@ -85,7 +85,9 @@ class Batch:
             path.write_bytes(text.encode(errors="surrogateescape"))
         units = sorted((name for name in fresh if name.endswith(".c")), key=lambda name: -len(fresh[name]))
         for name in units:
-            job = partial(self._compile, name, self.sources.files, sources.include_dirs)
+            own = [f"-I{folder}" for folder in sources.include_dirs]
+            own += self._compiler.toolchain.interleaving_flags() if name in sources.interleaved else ()
+            job = partial(self._compile, name, self.sources.files, own)
             self._objects[name] = self._compiler.pool.submit(len(fresh[name]), job)
         return {name: self._objects[name] for name in units}
 
@@ -94,9 +96,9 @@ class Batch:
         job = partial(self._link, tuple(flags))
         return self._compiler.pool.submit(sys.maxsize, job, after=self._objects.values())
 
-    def _compile(self, name: str, files: Mapping[str, str], include_dirs: Sequence[str]) -> Record:
+    def _compile(self, name: str, files: Mapping[str, str], own_flags: Sequence[str]) -> Record:
         cache = self._compiler.cache
-        flags = (*self._flags, *(f"-I{folder}" for folder in include_dirs))
+        flags = (*self._flags, *own_flags)
         key = key_of(
             "object", self._compiler.identity, self._abi, flags, name, rendered_includes(name, files)
         )

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from opkiln.build.cache import Cache, Record
 from opkiln.emit.sources import Sources
 
+_LISTS = ("libraries", "include_dirs", "interleaved")
+
 
 def cached_sources(cache: Cache, key: str, render: Callable[[], Sources]) -> Sources:
     if record := cache.recall(key):
-        libraries, include_dirs = record.notes["libraries"], record.notes["include_dirs"]
-        return Sources(cache.fetch_texts(record.files), tuple(libraries), tuple(include_dirs))
+        return Sources(
+            cache.fetch_texts(record.files), **{name: tuple(record.notes[name]) for name in _LISTS}
+        )
     sources = render()
-    notes = {"libraries": list(sources.libraries), "include_dirs": list(sources.include_dirs)}
+    notes = {name: list(getattr(sources, name)) for name in _LISTS}
     cache.remember(key, Record(cache.store_texts(sources.files), notes=notes))
     return sources

@@ -47,13 +47,14 @@ class Body:
     def block(self, block: Block, pending: Pending = ()) -> list[c.Line]:
         """Steps that the same copies repeat form a run. A variable that outlives its run is an array."""
 
-        def repeaters(step: Step) -> Pending:
-            return tuple(unrolled for unrolled in pending if unrolled.copies.repeats(step))
+        def kind(step: Step) -> tuple[Pending, bool]:
+            is_delayed = isinstance(step, Store) and isinstance(step.value, Var) and self.delays_stores
+            return tuple(unrolled for unrolled in pending if unrolled.copies.repeats(step)), is_delayed
 
         lines: list[c.Line] = []
         done = 0
         with self.printer.names.scope():
-            for opened, steps in groupby(block, repeaters):
+            for (opened, _), steps in groupby(block, kind):
                 run = tuple(steps)
                 done += len(run)
                 if not opened:
@@ -82,6 +83,8 @@ class Body:
                 return [c.Assignment(self.printer.element(buffer, indices), scalar(value))]
             case Check(condition, failure):
                 return [c.Test(prefix("!", scalar(condition)), failure_arguments(failure, scalar))]
+            case Prefetch(buffer, indices, elements) if elements == ONE:
+                return [c.Call(function_call("__builtin_prefetch", self.printer.address(buffer, indices)))]
             case Prefetch(buffer, indices, elements):
                 row = self.printer.address(buffer, indices)
                 return [c.Call(function_call("OK_PREFETCH", row, scalar(elements)))]
@@ -122,6 +125,10 @@ class Body:
         if loop.copies == 1:
             return name, pending
         return name, (*pending, Unrolled(Copies(loop), names.unused(f"{name}_copy")))
+
+    @property
+    def delays_stores(self) -> bool:
+        return False
 
     def type_of(self, var: Var) -> str:
         return value_type(var.dtype)

@@ -13,6 +13,7 @@ from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule.buffers import Home
+from opkiln.schedule.cost import is_long_chain
 from opkiln.schedule.effects import effects
 from opkiln.schedule.grid import Footprint
 from opkiln.schedule.plan import Nest, Plan, Schedule
@@ -66,6 +67,7 @@ class ScheduleView:
     plans: list[PlanView]
     headers: list[str]
     products: list[str]
+    has_long_chains: bool
 
 
 def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
@@ -76,7 +78,10 @@ def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
     ]
     nests = [nest for plan in schedule.plans for nest in plan.nests]
     products = sorted({value_type(nest.product.dtype) for nest in nests if nest.product})
-    return ScheduleView(plans, sorted(headers), products)
+    has_long_chains = any(
+        loop.vector and is_long_chain(loop) for nest in nests for loop in loops_in(nest.block)
+    )
+    return ScheduleView(plans, sorted(headers), products, has_long_chains)
 
 
 def _plan_view(name: str, program: Program, plan: Plan, isa: InstructionSet, headers: set[str]) -> PlanView:

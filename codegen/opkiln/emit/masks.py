@@ -39,6 +39,10 @@ class MaskedBody(Body):
     blended: set[Var] = field(default_factory=set)  # declared outside the innermost mask
     running: str | None = None  # the mask of the lanes that have not left the innermost loop
 
+    @property
+    def delays_stores(self) -> bool:
+        return cost.is_long_chain(self.printer.lanes.loop)
+
     def type_of(self, var: Var) -> str:
         return self.printer.type(var.dtype) if self._varies(var) else super().type_of(var)
 

@@ -9,16 +9,19 @@ class Sources:
     """Files by their path below one folder, which is also the include path.
 
     Each `.c` file is compiled by itself. Where several ops name the same path, the text is the same.
-    `libraries` and `include_dirs` are what passthrough bodies need.
+    `libraries` and `include_dirs` are what passthrough bodies need. The `interleaved` files have long
+    chains of arithmetic, which gain from the compiler's instruction scheduler; tiles of registers lose by it.
     """
 
     files: Mapping[str, str] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
+    interleaved: tuple[str, ...] = ()
 
     def __or__(self, other: "Sources") -> "Sources":
         return Sources(
             {**self.files, **other.files},
             tuple(dict.fromkeys(self.libraries + other.libraries)),
             tuple(dict.fromkeys(self.include_dirs + other.include_dirs)),
+            self.interleaved + other.interleaved,
         )

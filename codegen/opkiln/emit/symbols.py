@@ -11,7 +11,7 @@ from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule.buffers import Buffer, Home
 from opkiln.schedule.plan import Nest, Plan
-from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN
+from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN, MAY_STREAM
 from opkiln.schedule.tiles import TILE_SIZES
 from opkiln.spec.dtypes import DType
 
@@ -98,6 +98,7 @@ class Prologue:
         for slot, attr in enumerate(signature.attrs):
             fields[attr.var] = f"task->attrs[{slot}].{'real' if attr.var.dtype.is_float else 'integer'}"
         fields |= {BATCH_RUN: "task->batch_run", BATCH_ORIGIN: "task->batch_origin"}
+        fields[MAY_STREAM] = "task->may_stream"
         for slot, axis in enumerate(self._nest.grid if self._nest else ()):
             fields |= {axis.begin: f"task->begin[{slot}]", axis.end: f"task->end[{slot}]"}
         for name, number in port_numbers(self._program).items():

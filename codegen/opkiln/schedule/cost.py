@@ -8,12 +8,23 @@ from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load
 from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.schedule.lanes import Access, Lanes, Pattern
-from opkiln.schedule.steps import Block, If, Loop, Step, Store, own_expressions, own_loads, walk_block
+from opkiln.schedule.steps import (
+    Block,
+    If,
+    Loop,
+    Step,
+    Store,
+    loops_in,
+    own_expressions,
+    own_loads,
+    walk_block,
+)
 from opkiln.spec.dtypes import DType
 
 LONG_TRIP = 64.0
 SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
+_LONG_LATENCY = 20
 
 _WEIGHTS = {"div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(TRANSCENDENTAL, 22)
 _DIVISIONS = frozenset({"floordiv", "mod", "fmod"})
@@ -46,6 +57,14 @@ def _is_reduction(loop: Loop) -> bool:
 def scalar_cost(step: Step) -> float:
     """Of the step's own expressions."""
     return 1 + sum(_weight(node) for expr in own_expressions(step) for node in _computed(expr))
+
+
+def is_long_chain(loop: Loop) -> bool:
+    """Whether an innermost loop's body waits on its own results for longer than a CPU can look ahead."""
+    nodes = (
+        node for step in walk_block(loop.body) for expr in own_expressions(step) for node in _computed(expr)
+    )
+    return not loops_in(loop.body) and any(_weight(node) > _LONG_LATENCY for node in nodes)
 
 
 def _computed(expr: Expr) -> list[Expr]:

@@ -62,7 +62,7 @@ from opkiln.schedule.steps import (
 )
 from opkiln.spec.dtypes import DType
 
-PREFETCH_DISTANCE = 12  # rows: enough to cover a miss to memory while the rows before are summed
+PREFETCH_DISTANCE = 20  # rows: enough to cover a miss to memory while the rows before are summed
 
 
 @dataclass

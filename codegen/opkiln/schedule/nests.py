@@ -12,12 +12,14 @@ from opkiln.schedule.dead import remove_dead_steps
 from opkiln.schedule.grid import GridAxis, carve_grid, fit_grid, footprints
 from opkiln.schedule.hoist import hoist_invariants
 from opkiln.schedule.interior import find_interiors
+from opkiln.schedule.partials import add_partials
 from opkiln.schedule.plan import Nest
 from opkiln.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.schedule.registers import shape_vector_loops
 from opkiln.schedule.split import PARTS
 from opkiln.schedule.steps import Block, loops_in
 from opkiln.schedule.storage import Stage
+from opkiln.schedule.streams import delay_stores, prefetch_next_rows
 from opkiln.schedule.tiles import TILE_COLUMNS, TILE_ROWS
 from opkiln.schedule.vectorize import choose_vector_loops
 from opkiln.spec.dtypes import DType
@@ -47,6 +49,9 @@ def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str
     block = choose_vector_loops(block, isa.vector_bytes, _grid_trips(axes, context))
     block = shape_vector_loops(block, isa, context)
     block = interleave_chains(block)
+    block = prefetch_next_rows(block, context)
+    block = delay_stores(block, context)
+    block = add_partials(block, context.fresh)
     block = spell_out_reductions(block, context.fresh)
     block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
     block = remove_dead_steps(block)

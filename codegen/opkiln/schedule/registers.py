@@ -30,8 +30,10 @@ from opkiln.targets.isa import InstructionSet
 
 TINY_TRIP = 4  # a loop this short is unrolled rather than shared out
 
-_SWEEP_BYTES = 4096  # of each row: a page, which the prefetcher follows and the L1 cache holds
+_SWEEP_BYTES = 32 << 10  # for all of a sweep's variables: the size of an L1 cache
+_SWEPT_ROWS = 4  # read side by side, which keeps more of memory busy and saves stores
 _STRIP_TILES = 4
+_CHAINS = 4  # independent ones, to fill the wait for each result
 _LIGHT_BODY = 12
 _HEAVY_BODY = 60
 
@@ -75,7 +77,7 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context
     elif (jammed := _jam_inner_loops(loop, rows)) != loop:
         loop = replace(jammed, copies=2 if _heaviest(loop) <= _HEAVY_BODY / 3 else 1)
     elif not uses and _streams_rows(loop):
-        loop = replace(loop, copies=_SWEEP_BYTES // isa.vector_bytes, sweeps=True)
+        loop = _sweep(loop, isa)
     else:
         loop = replace(loop, copies=_copies_of_map(loop))
     loop = _privatise(loop, context)
@@ -111,13 +113,15 @@ def _copies_of_reduction(loop: Loop) -> int:
     """Several accumulators hide the latency of each."""
     if any(isinstance(step, Accumulate) and step.position for step in walk_block(loop.body)):
         return 1
-    return 4 if _heaviest(loop) <= _LIGHT_BODY else 2 if _heaviest(loop) <= _HEAVY_BODY else 1
+    return _CHAINS if _heaviest(loop) <= _HEAVY_BODY else 1
 
 
 def _copies_of_map(loop: Loop) -> int:
     inner = loops_in(loop.body)
     if any(breaks(other.body) for other in inner) or _heaviest(loop) > _HEAVY_BODY:
         return 1
+    if cost.is_long_chain(loop):
+        return _CHAINS
     is_light = _heaviest(loop) <= _LIGHT_BODY
     return (4 if is_light else 2) if inner else (2 if is_light else 1)
 
@@ -150,6 +154,19 @@ def _jam_inner_loops(loop: Loop, rows: int) -> Loop:
         return [replace(step, copies=int(cost.trips(step, {})) if is_tiny(step) else rows)]
 
     return replace(loop, body=transform_block(loop.body, jam))
+
+
+def _sweep(loop: Loop, isa: InstructionSet) -> Loop:
+    def unroll(step: Step) -> list[Step]:
+        is_simple = isinstance(step, Loop) and not any(isinstance(s, If | Loop) for s in step.body)
+        if isinstance(step, Loop) and is_simple and is_independent(step, reducing=True):
+            return [replace(step, copies=_SWEPT_ROWS)]
+        return [step]
+
+    inside = effects(loop.body)
+    variables = 2 * len(inside.accumulated | inside.assigned) or 1
+    copies = max(_SWEEP_BYTES // isa.vector_bytes // variables, _SWEPT_ROWS)
+    return replace(loop, body=transform_block(loop.body, unroll), copies=copies, sweeps=True)
 
 
 def _streams_rows(loop: Loop) -> bool:

@@ -12,10 +12,13 @@ from opkiln.ir.checks import Failure
 from opkiln.ir.construct import integer
 from opkiln.ir.expressions import ONE, Const, Expr, Load, Reducer, Var
 from opkiln.ir.traverse import Rewrite, loads, substitute, transform
+from opkiln.spec.dtypes import DType
 
 # The driver walks the outer axes of `...`. A nest sees one evenly strided run of it at a time.
 BATCH_RUN = Var("batch_run.0")
 BATCH_ORIGIN = Var("batch_origin.0")
+# Whether the driver finds the call too large for the cache.
+MAY_STREAM = Var("may_stream.0", DType.BOOL)
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,11 @@ class Check:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Asks for `elements` of a buffer, from `indices` on. The place need not exist."""
+    """Asks for `elements` of a buffer from `indices` on, or for one cache line. The place need not exist."""
 
     buffer: str
     indices: tuple[Expr, ...]
-    elements: Expr
+    elements: Expr = ONE
 
 
 @dataclass(frozen=True)

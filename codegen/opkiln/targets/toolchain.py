@@ -98,6 +98,12 @@ class Toolchain:
         except OSError as error:
             raise BuildError(f"cannot run the C compiler '{self}': {error.strerror}") from None
 
+    def interleaving_flags(self) -> tuple[str, ...]:
+        """Clang interleaves independent chains of arithmetic by itself. GCC must be asked, in its own words."""
+        names = (os.path.basename(os.path.realpath(shutil.which(word) or "/")) for word in self.command)
+        is_gcc = sys.platform != "darwin" and any("gcc" in name for name in names)
+        return ("-fschedule-insns", "-fsched-pressure") if is_gcc else ()
+
     def library_flags(self) -> tuple[str, ...]:
         """For a shared library in which an undefined symbol is an error."""
         # Apple's linker is strict already, and clang leaves a sanitizer's symbols to the executable.

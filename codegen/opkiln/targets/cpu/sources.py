@@ -59,7 +59,8 @@ def _kernel(program: Program, number: int, isa: InstructionSet) -> Sources:
     }
     path = f"kernels/{signature.name}.{number}"
     if body is None:
-        return Sources({f"{path}.c": render("kernel/compute.c.j2", **common)}) | _support(view, isa)
+        files = {f"{path}.c": render("kernel/compute.c.j2", **common)}
+        return Sources(files, interleaved=tuple(files) if view.has_long_chains else ()) | _support(view, isa)
     wrapper = {**common, "body": passthrough_view(program, body), "path": c_string(f"{path}.c")}
     files = {f"{path}.c": render("kernel/passthrough.c.j2", **wrapper)}
     beside_spec = str(Path(signature.location.file).resolve().parent)

@@ -1,0 +1,161 @@
+"""Gives loops partial results of their own: one for each lane of a vector, and one for each block of a sum.
+
+A float sum adds a short block of terms plainly. It then moves the block's sum into a total, and starts the
+next block from the rounding error of that move (Kahan's compensation). So its error does not grow with its
+length, and a short sum pays nothing.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer, minimum, minus, plus, spelling
+from opkiln.ir.expressions import Cast, Expr, Reducer, Select, Var
+from opkiln.ir.traverse import substitute
+from opkiln.schedule.accumulate import LANE_INDEX, LANE_INDEX_LIMIT, Search, combined, redirected
+from opkiln.schedule.effects import effects
+from opkiln.schedule.steps import (
+    Accumulate,
+    Assign,
+    Begin,
+    Block,
+    Declare,
+    If,
+    Loop,
+    Partial,
+    Step,
+    loops_in,
+    transform_block,
+    walk_block,
+)
+from opkiln.spec.dtypes import DType
+
+BLOCK_TERMS = 32  # added plainly into each accumulator
+_INDEX_BLOCK = 2**30
+
+
+def add_partials(block: Block, fresh: Fresh) -> Block:
+    begins = {step.var: step for step in walk_block(block) if isinstance(step, Begin)}
+    # Contractions in a tile of registers do without compensation, as BLAS does.
+    tiles = (loop for loop in loops_in(block) if loop.vector and not loop.sweeps)
+    plain = {
+        s.var for tile in tiles for s in walk_block(tile.body) if isinstance(s, Begin) and s.is_contraction
+    }
+    sums = {var for var, begin in begins.items() if begin.reducer is Reducer.SUM and var.dtype.is_float}
+    return transform_block(block, _Partials(begins, sums - plain, fresh).visit)
+
+
+def _own_accumulations(block: Block) -> Iterator[Accumulate]:
+    """Those that are not inside a further loop."""
+    for step in block:
+        if isinstance(step, Accumulate):
+            yield step
+        elif isinstance(step, If):
+            yield from _own_accumulations(step.then + step.otherwise)
+
+
+@dataclass(frozen=True)
+class _Partials:
+    begins: Mapping[Var, Begin]
+    compensated: Set[Var]
+    fresh: Fresh
+
+    def visit(self, step: Step) -> Sequence[Step]:
+        if not isinstance(step, Loop):
+            return [step]
+        inside = effects([step])
+        outer = inside.accumulated - inside.declared
+        first = self.fresh.var(f"{spelling(step.var.name)}_block") if outer else None
+        if first and step.vector:
+            return self._in_lanes(step, outer, first)
+        sums = [own.var for own in _own_accumulations(step.body) if own.var in outer & self.compensated]
+        return self._in_blocks(step, first, BLOCK_TERMS, sums) if first and sums else [step]
+
+    def _in_blocks(self, loop: Loop, first: Var, length: int, sums: Sequence[Var]) -> Block:
+        count = (Polynomial.of(loop.stop) - loop.start).constant
+        is_one_block = count is not None and count <= length
+        before: list[Step] = []
+        between: list[Step] = []
+        after: list[Step] = []
+        body: Block = (
+            loop
+            if is_one_block
+            else replace(loop, start=first, stop=minimum(plus(first, length), loop.stop)),
+        )
+        for var in sums:
+            total, recent = (
+                self.fresh.var("earlier_blocks", var.dtype),
+                self.fresh.var("block_sum", var.dtype),
+            )
+            before += (Declare(part, constant(0, var.dtype)) for part in (total, recent))
+            between += self._settle(total, recent)
+            after.append(Accumulate(var, recent if is_one_block else call("add", total, recent)))
+            body = _adding_to(body, var, recent)
+        if is_one_block:
+            return (*before, Declare(first, loop.start), *body, *after)
+        body = (If(call("ne", first, loop.start), tuple(between)), *body)
+        return (*before, Loop(first, loop.start, loop.stop, body, step=integer(length)), *after)
+
+    def _settle(self, total: Var, recent: Var) -> list[Step]:
+        rounded, error = self.fresh.var("rounded", total.dtype), self.fresh.var("error", total.dtype)
+        return [
+            Declare(rounded, call("add", total, recent)),
+            Declare(error, call("sub", recent, call("sub", rounded, total))),
+            Assign(recent, Select(call("isfinite", error), error, constant(0, total.dtype))),
+            Assign(total, rounded),
+        ]
+
+    def _in_lanes(self, loop: Loop, outer: Set[Var], first: Var) -> Block:
+        assert loop.vector
+        partials: list[Partial] = []
+        finish: list[Step] = []
+
+        def redirect(step: Step) -> list[Step]:
+            if not isinstance(step, Accumulate) or step.var not in outer:
+                return [step]
+            begin = self.begins[step.var]
+            value = Partial(
+                self.fresh.var(f"lane_{begin.reducer}", begin.term.dtype),
+                begin.term,
+                COMBINERS[begin.reducer],
+            )
+            partials.append(value)
+            if step.position is None:
+                finish.append(Accumulate(step.var, call(f"reduce_{value.combiner}", value.var)))
+                return [combined(begin.reducer, value.var, step.value)]
+            index = Partial(
+                self.fresh.var("lane_index", LANE_INDEX), constant(LANE_INDEX_LIMIT, LANE_INDEX), "min"
+            )
+            partials.append(index)
+            finish.extend(self._first_best(step, loop.var, first, value, index))
+            search = Search(begin.reducer, value.var, index.var, call("eq", index.var, index.start))
+            return search.update(step.value, Cast(minus(loop.var, first), LANE_INDEX), self.fresh)
+
+        body = transform_block(loop.body, redirect)
+        in_lanes = replace(
+            loop, body=body, vector=replace(loop.vector, partials=tuple(partials), finish=tuple(finish))
+        )
+        if sums := [var for var in self.begins if var in outer and var in self.compensated]:
+            return self._in_blocks(in_lanes, first, BLOCK_TERMS * loop.copies * loop.vector.lanes, sums)
+        if any(self.begins[var].reducer.finds_index for var in outer):
+            return self._in_blocks(in_lanes, first, _INDEX_BLOCK, [])
+        return (in_lanes,)
+
+    def _first_best(
+        self, step: Accumulate, var: Var, first: Var, value: Partial, index: Partial
+    ) -> list[Step]:
+        assert step.position
+        top, earliest = self.fresh.var("best", value.var.dtype), self.fresh.var("earliest", LANE_INDEX)
+        holds_top: Expr = call("eq", value.var, top)
+        if top.dtype.is_float:
+            holds_top = call("or", holds_top, call("isnan", value.var))
+        position = substitute(step.position, {var: plus(first, Cast(earliest, DType.INT64))})
+        return [
+            Declare(top, call(f"reduce_{value.combiner}", value.var)),
+            Declare(earliest, call("reduce_min", Select(holds_top, index.var, index.start))),
+            If(call("ne", earliest, index.start), (Accumulate(step.var, top, position),)),
+        ]
+
+
+def _adding_to(block: Block, var: Var, partial: Var) -> Block:
+    return redirected(block, var, lambda step: [combined(Reducer.SUM, partial, step.value)])
