@@ -59,7 +59,7 @@ class Worker:
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """JAX aligns its own copy of an input to a cache line, so every contestant gets that. Strides are kept."""
+    """JAX aligns its own copy of an input to a cache line, so every contestant gets that."""
     block = np.empty(array.nbytes + 64, np.uint8)
     aligned = np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % 64, array.strides)
     aligned[...] = array

@@ -10,37 +10,43 @@
 
 #include "simd/scalar.h"
 
-/* for (i = start; i < stop; i++), on `lanes` lanes. If `fast`, whole vectors in [low, high) are inside. */
-#define OK_VECTORS(i, start, stop, lanes, copies, fast, low, high, ...) \
-    OK_VECTOR_LOOP(i, start, stop, lanes, copies, copies, fast, low, high, __VA_ARGS__)
+/* for (i = start; i < stop; i++), on `lanes` lanes. If `fast`, whole vectors in [low, high) are inside.
+ * With `overlap`, the inside steps back to end exactly at `high`, and so runs some iterations twice. */
+#define OK_VECTORS(i, start, stop, lanes, copies, ...) \
+    OK_VECTOR_LOOP(i, start, stop, lanes, copies, copies, __VA_ARGS__)
 
 /* The same with up to `copies` vectors at a time, whose variables live in the L1 cache. */
-#define OK_SWEEP(i, start, stop, lanes, copies, fast, low, high, ...) \
-    OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), fast, low, high, __VA_ARGS__)
+#define OK_SWEEP(i, start, stop, lanes, copies, ...) \
+    OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), __VA_ARGS__)
 
-#define OK_VECTOR_LOOP(i, start, stop, lanes, fewest, copies, fast, low, high, ...)                     \
-    do {                                                                                                \
-        OK_UNUSED const int ok_stride_##i = lanes;                                                      \
-        i64 OK_FIRST(i) = start;                                                                        \
-        const i64 ok_stop = stop, ok_low = i64_min(low, ok_stop);                                       \
-        const i64 ok_high = (fast) ? i64_max(i64_min(high, ok_stop), OK_FIRST(i)) : OK_FIRST(i);        \
-        while (OK_FIRST(i) < ok_stop) {                                                                 \
-            if (OK_FIRST(i) >= ok_low) {                                                                \
-                while (ok_high - OK_FIRST(i) >= lanes * fewest) {                                       \
-                    enum { ok_inside = true, ok_lanes = lanes };                                        \
-                    OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = copies;                        \
-                    __VA_ARGS__                                                                         \
-                    OK_FIRST(i) += lanes * ok_copies_##i;                                               \
-                }                                                                                       \
-                if (OK_FIRST(i) == ok_stop) break;                                                      \
-            }                                                                                           \
-            enum { ok_inside = false };                                                                 \
-            OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = 1;                                     \
-            const int ok_lanes = (int)i64_min(lanes, (i < ok_low ? ok_low : ok_stop) - i);              \
-            __VA_ARGS__                                                                                 \
-            OK_FIRST(i) += ok_lanes;                                                                    \
-        }                                                                                               \
+#define OK_VECTOR_LOOP(i, start, stop, lanes, fewest, copies, fast, low, high, overlap, ...)     \
+    do {                                                                                         \
+        OK_UNUSED const int ok_stride_##i = lanes;                                               \
+        i64 OK_FIRST(i) = start;                                                                 \
+        const i64 ok_stop = stop, ok_low = i64_min(low, ok_stop);                                \
+        const i64 ok_high = (fast) ? i64_max(i64_min(high, ok_stop), OK_FIRST(i)) : OK_FIRST(i); \
+        while (OK_FIRST(i) < ok_stop) {                                                          \
+            if (OK_FIRST(i) >= ok_low) {                                                         \
+                while (ok_high - OK_FIRST(i) >= lanes * fewest) {                                \
+                    enum { ok_inside = true, ok_lanes = lanes };                                 \
+                    OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = copies;                 \
+                    __VA_ARGS__                                                                  \
+                    OK_FIRST(i) += lanes * ok_copies_##i;                                        \
+                    if ((overlap) && OK_FIRST(i) < ok_high)                                      \
+                        OK_FIRST(i) = i64_min(OK_FIRST(i), ok_high - lanes * fewest);            \
+                }                                                                                \
+                if (OK_FIRST(i) == ok_stop) break;                                               \
+            }                                                                                    \
+            enum { ok_inside = false };                                                          \
+            OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = 1;                              \
+            const int ok_lanes = (int)i64_min(lanes, (i < ok_low ? ok_low : ok_stop) - i);       \
+            __VA_ARGS__                                                                          \
+            OK_FIRST(i) += ok_lanes;                                                             \
+        }                                                                                        \
     } while (0)
+
+/* Before a loop of a few fixed steps. */
+#define OK_FULLY _Pragma("GCC unroll 4")
 
 /* for (i = start; i < stop; i++), `copies` iterations at a time and then the rest one by one. */
 #define OK_UNROLLED(i, start, stop, copies, ...)                           \

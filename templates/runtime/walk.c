@@ -140,8 +140,9 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
     if (!is_alone) {
         const double share = walk->work / (walk->threads * TASKS_PER_THREAD);
         wanted_points = (share < TASK_WORK ? TASK_WORK : share) / grid.work;
+        if (nest->rescans) wanted_points = points / walk->threads + 1;
     }
-    if (!nest->is_sequential) ok_plan_staging(walk, wanted_points);
+    if (!nest->is_sequential && !nest->rescans) ok_plan_staging(walk, wanted_points);
     if (!walk->staged) cut(walk, wanted_points);
 
     walk->tasks = 1;

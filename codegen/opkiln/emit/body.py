@@ -9,6 +9,7 @@ from opkiln.emit.messages import failure_arguments
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
 from opkiln.ir.expressions import ONE, Expr, Var
 from opkiln.schedule.copies import Copies
+from opkiln.schedule.cost import is_tiny
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Assign,
@@ -116,7 +117,11 @@ class Body:
         )
         with self.printer.names.scope():
             name, pending = self.enter(loop, pending)
-            return [c.ScalarLoop(name, start, stop, step, loop.copies, self.block(loop.body, pending))]
+            return [
+                c.ScalarLoop(
+                    name, start, stop, step, loop.copies, is_tiny(loop), self.block(loop.body, pending)
+                )
+            ]
 
     def enter(self, loop: Loop, pending: Pending) -> tuple[str, Pending]:
         names = self.printer.names

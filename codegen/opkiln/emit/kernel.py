@@ -73,7 +73,7 @@ class ScheduleView:
 def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
     headers: set[str] = set()
     plans = [
-        _plan_view(name, schedule.program, plan, isa, headers)
+        _plan_view(name, schedule, plan, isa, headers)
         for name, plan in zip(("fused", "spread"), schedule.plans, strict=False)
     ]
     nests = [nest for plan in schedule.plans for nest in plan.nests]
@@ -84,11 +84,11 @@ def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
     return ScheduleView(plans, sorted(headers), products, has_long_chains)
 
 
-def _plan_view(name: str, program: Program, plan: Plan, isa: InstructionSet, headers: set[str]) -> PlanView:
-    nests = []
+def _plan_view(name: str, schedule: Schedule, plan: Plan, isa: InstructionSet, headers: set[str]) -> PlanView:
+    program, nests = schedule.program, []
     for number, nest in enumerate(plan.nests):
         read_later = {buffer for later in plan.nests[number + 1 :] for buffer in effects(later.block).buffers}
-        nests.append(_nest_view(f"{name}_{number}", program, plan, nest, read_later, isa, headers))
+        nests.append(_nest_view(f"{name}_{number}", schedule, plan, nest, read_later, isa, headers))
     prologue = Prologue(program, plan)
     shared = [buffer.name for buffer in shared_buffers(plan)]
     workspaces = [
@@ -105,14 +105,14 @@ def _plan_view(name: str, program: Program, plan: Plan, isa: InstructionSet, hea
 
 def _nest_view(
     name: str,
-    program: Program,
+    schedule: Schedule,
     plan: Plan,
     nest: Nest,
     read_later: Set[str],
     isa: InstructionSet,
     headers: set[str],
 ) -> NestView:
-    inside = effects(nest.block)
+    program, inside = schedule.program, effects(nest.block)
     buffers = [buffer for buffer in plan.buffers.values() if buffer.name in inside.buffers]
     streamable = {
         use.buffer
@@ -126,7 +126,13 @@ def _nest_view(
     for buffer in buffers:
         opening.pointer(buffer, is_written=buffer.name in inside.stores)
     body = NestBody(
-        opening.printer, inside.assigned, set(), isa.vector_bytes, streamable - read_later, headers
+        opening.printer,
+        inside.assigned,
+        set(),
+        isa.vector_bytes,
+        streamable - read_later,
+        schedule.aliases,
+        headers,
     )
     run = Function(opening.lines, body.block(nest.block))
 
@@ -142,6 +148,7 @@ def _nest_view(
         "is_ordered": BATCH_ORIGIN in inside.reads
         or any(b.batched and b.home is Home.SHARED for b in buffers),
         "may_starve": nest.may_starve,
+        "rescans": any(axis.rescans for axis in nest.grid),
     }
     return NestView(
         name=name,

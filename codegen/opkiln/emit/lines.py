@@ -83,12 +83,16 @@ class ScalarLoop(Line):
     stop: C
     step: C | None
     copies: int
+    is_tiny: bool
     body: Sequence[Line]
 
 
 @dataclass(frozen=True)
 class VectorLoop(Line):
-    """Vectors between `low` and `high` take the fast path, if all of `strides` are 1."""
+    """Vectors between `low` and `high` take the fast path, if all of `strides` are 1.
+
+    If `overlaps`, the last of them may begin before the one before it ends.
+    """
 
     var: str
     start: C
@@ -99,6 +103,7 @@ class VectorLoop(Line):
     strides: Sequence[C]
     low: C
     high: C
+    overlaps: str
     body: Sequence[Line]
 
 

@@ -1,6 +1,6 @@
 """Vector loops as lines of C: their accumulators, their fast path, and their streaming stores."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from opkiln.emit import lines as c
@@ -23,6 +23,7 @@ class NestBody(Body):
 
     vector_bytes: int = 0
     streamable: Set[str] = frozenset()
+    aliases: Mapping[str, Set[str]] = field(default_factory=dict)
     headers: set[str] = field(default_factory=set)
 
     def loop(self, loop: Loop, pending: Pending) -> list[c.Line]:
@@ -35,6 +36,7 @@ class NestBody(Body):
         storage = {partial: names.unused(partial.var.name) for partial in partials}
         lines = [_accumulator(partial, name, vectors) for partial, name in storage.items()]
 
+        overlaps = "true" if self._can_repeat(loop) else "false"
         low, high = map(scalar, loop.vector.interior or (loop.start, loop.stop))
         if store := None if pending else self._streamed_store(vectors):
             body.streamed[store] = flag = names.unused("streams")
@@ -45,6 +47,7 @@ class NestBody(Body):
             )
             row = vectors.address(store.buffer, (*store.indices[:-1], minus(store.indices[-1], loop.var)))
             low = function_call("OK_ALIGNED", flag, row, low)
+            overlaps = f"!{flag}" if self._can_repeat(loop) else overlaps
 
         with names.scope():
             start, stop = scalar(loop.start), scalar(loop.stop)
@@ -59,13 +62,22 @@ class NestBody(Body):
         )
         lanes, strides = loop.vector.lanes, _unit_strides(vectors)
         lines.append(
-            c.VectorLoop(name, start, stop, lanes, loop.copies, loop.sweeps, strides, low, high, steps)
+            c.VectorLoop(
+                name, start, stop, lanes, loop.copies, loop.sweeps, strides, low, high, overlaps, steps
+            )
         )
 
         for partial, array in storage.items() if loop.copies > 1 else ():
             copies = [C(f"{array}[{n}]") for n in range(loop.copies)]
             names[partial.var] = _joined(partial, copies, vectors).at_least(Binding.ATOM)
         return lines + MaskedBody(vectors, self.mutable).block(loop.vector.finish)
+
+    def _can_repeat(self, loop: Loop) -> bool:
+        """Whether running some iterations twice changes nothing."""
+        inside = effects([loop])
+        written = inside.stores.keys() - inside.private
+        written |= {alias for name in written for alias in self.aliases.get(name, ())}
+        return not (loop.sweeps or (loop.vector and loop.vector.partials) or written & inside.loads.keys())
 
     def _streamed_store(self, vectors: VectorPrinter) -> Store | None:
         """Not beside a reduction: starting from an aligned address would change the order of its terms."""

@@ -1,5 +1,6 @@
 """Rewrites that leave every value as it was, and give later passes one spelling for each idea."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -107,12 +108,28 @@ def _is_index(expr: Expr) -> bool:
 
 
 def _power(base: Expr, exponent: float, fresh: Fresh) -> Expr | None:
+    if exponent in (-2, -1.5, -1, -0.5, 0.5, 1.5) and base.dtype.is_float:
+        return _root_or_reciprocal(base, exponent, fresh)
     if exponent not in range(1, _MAX_MULTIPLIED_POWER + 1):
         return constant(1, base.dtype) if exponent == 0 and _is_arithmetic(base) else None
     var = base if isinstance(base, Var) else fresh.var("base", base.dtype)
     square = call("mul", var, var)
     power = (var, square, call("mul", square, var), call("mul", square, square))[int(exponent) - 1]
     return power if var is base else Let(var, base, power)
+
+
+def _root_or_reciprocal(base: Expr, exponent: float, fresh: Fresh) -> Expr:
+    dtype = base.dtype
+    x, root_of = fresh.var("base", dtype), fresh.var("radicand", dtype)
+    if exponent in (-1, -2):
+        reciprocal = call("div", constant(1, dtype), x)
+        return Let(x, base, reciprocal if exponent == -1 else call("div", reciprocal, x))
+    root = call("sqrt" if exponent > 0 else "rsqrt", root_of)
+    power = root if abs(exponent) == 0.5 else call("mul" if exponent > 0 else "div", root, root_of)
+    # Unlike a square root, `pow` ignores the sign of zero and of infinity.
+    is_lowest = call("eq", x, constant(-math.inf, dtype))
+    unsigned = Select(is_lowest, constant(math.inf, dtype), call("add", x, constant(0, dtype)))
+    return Let(x, base, Let(root_of, unsigned, power))
 
 
 def _unrolled(reduction: Reduce, span: Range, fresh: Fresh) -> Expr | None:

@@ -60,14 +60,15 @@ class Search:
     best: Var
     index: Var
     is_first: Expr
+    is_chain: bool = False  # nothing else hides the wait for `best`, so it must not wait for `wins`
 
     def update(self, value: Expr, position: Expr, fresh: Fresh) -> list[Step]:
         term, wins = fresh.var("term", self.best.dtype), fresh.var("wins", DType.BOOL)
-        beats = self._beats(term)
+        beats, extreme = self._beats(term), call(COMBINERS[self.reducer], self.best, term)
         return [
             Declare(term, value),
             Declare(wins, beats if self.is_first == FALSE else call("or", beats, self.is_first)),
-            Assign(self.best, Select(wins, term, self.best)),
+            Assign(self.best, extreme if self.is_chain else Select(wins, term, self.best)),
             Assign(self.index, Select(wins, position, self.index)),
         ]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
-from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.expressions import ONE, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.schedule.lanes import Access, Lanes, Pattern
@@ -21,6 +21,7 @@ from opkiln.schedule.steps import (
 )
 from opkiln.spec.dtypes import DType
 
+TINY_TRIP = 4  # a loop this short is unrolled rather than shared out
 LONG_TRIP = 64.0
 SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
@@ -36,6 +37,11 @@ def trips(loop: Loop, known: Mapping[Var, float]) -> float:
         return known[loop.var]
     length = (Polynomial.of(loop.stop) - loop.start).constant
     return LONG_TRIP if length is None else float(max(length, 1))
+
+
+def is_tiny(loop: Loop) -> bool:
+    length = (Polynomial.of(loop.stop) - loop.start).constant
+    return length is not None and length <= TINY_TRIP and loop.step == ONE
 
 
 def window_trips(block: Block) -> dict[Var, float]:
@@ -56,6 +62,10 @@ def _is_reduction(loop: Loop) -> bool:
 
 def scalar_cost(step: Step) -> float:
     """Of the step's own expressions."""
+    if isinstance(step, If) and all(
+        node.dtype in (DType.INT64, DType.BOOL) for node in _computed(step.condition)
+    ):
+        return 1  # well predicted, or known on a vector loop's fast path
     return 1 + sum(_weight(node) for expr in own_expressions(step) for node in _computed(expr))
 
 
@@ -83,7 +93,7 @@ def _weight(node: Expr) -> float:
 def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float]) -> float:
     """Of the step's own expressions, for one vector. `amortised` loads are gathered once for many uses."""
     if isinstance(step, If) and all(map(lanes.compares_indices, conjuncts(step.condition))):
-        return 1  # known on the fast path
+        return 1
     total = scalar_cost(step) + (3 if isinstance(step, If) and lanes.varies(step.condition) else 0)
     if isinstance(step, Store):
         total += _access_cost(lanes.access(step.buffer, step.indices), width)

@@ -47,7 +47,8 @@ def _fuse(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
                 break
         else:
             done.append(stage)
-    return done
+    # A merged loop can have a reason to join one that it passed over.
+    return done if len(done) == len(stages) else _fuse(done, buffers)
 
 
 def _only_loop(stage: Stage) -> Loop | None:

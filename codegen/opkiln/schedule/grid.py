@@ -8,9 +8,9 @@ from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Var
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule.buffers import Buffer, Home
 from opkiln.schedule.context import Context
+from opkiln.schedule.cost import is_tiny
 from opkiln.schedule.effects import effects, is_independent, overwriting_loops
 from opkiln.schedule.lanes import Lanes
-from opkiln.schedule.registers import is_tiny
 from opkiln.schedule.steps import Block, Loop, loops_in
 
 MAX_GRID_AXES = 6
@@ -29,6 +29,7 @@ class GridAxis:
     begin: Var
     end: Var
     granule: int = 1
+    rescans: bool = False  # every share runs the whole loop, so there should be no more than threads
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
                 fitted.append(replace(axis, granule=max(axis.granule, width)))
     # A loop can be gone once its tests have moved out of it. If it is empty, they still must not run.
     gone = (axis for axis in axes if axis.var not in {done.var for done in fitted})
-    return (*fitted, *(replace(axis, granule=_UNDIVIDED) for axis in gone))
+    return (*fitted, *(axis if axis.rescans else replace(axis, granule=_UNDIVIDED) for axis in gone))
 
 
 def footprints(

@@ -20,6 +20,7 @@ from opkiln.ir.traverse import (
     walk,
 )
 from opkiln.schedule.context import Context
+from opkiln.schedule.cost import TINY_TRIP
 from opkiln.schedule.products import find_product
 
 Statement = Define | Loop | Guard
@@ -74,15 +75,23 @@ def _is_read_once(producer: Define, readers: list[Define | Loop], context: Conte
     if len(reads) > 1 and not _reads_in_step(producer, reader, context):
         return False
     read, around = reads[0]
-    if not {span.var for span in around} <= set(read.indices):
+    # The few steps of a tiny axis are unrolled, and share what does not depend on it.
+    repeats = [span for span in around if span.var not in read.indices]
+    if repeats and not (repeats == list(own[-1:]) and _is_tiny(own[-1]) and around != own):
         # A product computes each element of an operand once for a whole tile.
         return not any(reductions(producer.value)) and _feeds_product(read, reader, context)
     if not _is_tiled(producer, context):
         return True
+    if repeats:
+        return False
     if _is_tiled(reader, context) or reader.target in tensors_read(reader) or not reader.indices:
         return False
     # Inside a reduction, a product gets a tile of registers. Elsewhere it must stay a product.
     return around != own or _is_tiled(_inline(producer, reader, context), context)
+
+
+def _is_tiny(axis: Range) -> bool:
+    return isinstance(axis.stop, Const) and axis.stop.value <= TINY_TRIP
 
 
 def _is_tiled(define: Define | Loop, context: Context) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import ceil_divide, floor_divide, maximum, minimum, plus
-from opkiln.ir.expressions import Apply
+from opkiln.ir.construct import call, ceil_divide, floor_divide, maximum, minimum, plus
+from opkiln.ir.expressions import ONE, Apply, Expr, Select
 from opkiln.ir.facts import Facts, slacks
 from opkiln.ir.traverse import loads, walk
 from opkiln.schedule.effects import effects
@@ -31,9 +31,9 @@ def _with_interior(loop: Loop, facts: Facts) -> Loop:
             continue
         factor, rest = parts
         if facts.proves(factor - 1):
-            lows.append(ceil_divide(-rest, factor))
+            lows.append(_unless_one(factor, ceil_divide(-rest, factor), (-rest).expr))
         elif facts.proves(-factor - 1):
-            highs.append(plus(floor_divide(rest, -factor), 1))
+            highs.append(plus(_unless_one(-factor, floor_divide(rest, -factor), rest.expr), 1))
         else:
             continue
         assumed[comparison] = outcome
@@ -41,6 +41,11 @@ def _with_interior(loop: Loop, facts: Facts) -> Loop:
         return loop
     interior = reduce(maximum, dict.fromkeys(lows)), reduce(minimum, dict.fromkeys(highs))
     return replace(loop, vector=replace(loop.vector, interior=interior, assumed=tuple(assumed.items())))
+
+
+def _unless_one(divisor: Polynomial, quotient: Expr, dividend: Expr) -> Expr:
+    """A stride is usually 1, and a division would cost as much as a short row."""
+    return quotient if divisor.constant else Select(call("eq", divisor.expr, ONE), dividend, quotient)
 
 
 def _index_tests(loop: Loop) -> Iterator[Apply]:

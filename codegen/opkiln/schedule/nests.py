@@ -12,12 +12,13 @@ from opkiln.schedule.dead import remove_dead_steps
 from opkiln.schedule.grid import GridAxis, carve_grid, fit_grid, footprints
 from opkiln.schedule.hoist import hoist_invariants
 from opkiln.schedule.interior import find_interiors
+from opkiln.schedule.owners import share_by_owner
 from opkiln.schedule.partials import add_partials
 from opkiln.schedule.plan import Nest
 from opkiln.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.schedule.registers import shape_vector_loops
 from opkiln.schedule.split import PARTS
-from opkiln.schedule.steps import Block, loops_in
+from opkiln.schedule.steps import Block, Loop, loops_in
 from opkiln.schedule.storage import Stage
 from opkiln.schedule.streams import delay_stores, prefetch_next_rows
 from opkiln.schedule.tiles import TILE_COLUMNS, TILE_ROWS
@@ -44,7 +45,7 @@ def _join_straight_lines(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str]) -> Nest:
-    plain, axes = carve_grid(remove_dead_steps(stage.block), context)
+    plain, axes = _share_out(remove_dead_steps(stage.block), context)
     block = forward_previous(plain, context)
     block = choose_vector_loops(block, isa.vector_bytes, _grid_trips(axes, context))
     block = shape_vector_loops(block, isa, context)
@@ -68,6 +69,13 @@ def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str
     )
 
 
+def _share_out(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:
+    carved, axes = carve_grid(block, context)
+    is_outermost = any(isinstance(step, Loop) and step.var == axis.var for step in block for axis in axes)
+    owned = None if is_outermost else share_by_owner(block, context)
+    return (owned[0], [owned[1]]) if owned else (carved, axes)
+
+
 def _grid_trips(axes: list[GridAxis], context: Context) -> dict[Var, float]:
     # A reduction is cut into parts only when it has few results.
     has_parts = any(
@@ -85,4 +93,5 @@ def _work(
         terms = Cast(product([TILE_ROWS, TILE_COLUMNS, plus(stage.product.depth, 16)]), DType.FLOAT64)
         return call("mul", terms, constant(stage.product.dtype.bytes / isa.vector_bytes, DType.FLOAT64))
     lanes = [loop.vector.lanes for loop in loops_in(block) if loop.vector]
-    return cost.work(plain, context.facts, {axis.var for axis in axes}, speedup=min(lanes, default=1))
+    work = cost.work(plain, context.facts, {axis.var for axis in axes}, speedup=min(lanes, default=1))
+    return call("div", work, Cast(axes[0].extent, DType.FLOAT64)) if axes and axes[0].rescans else work

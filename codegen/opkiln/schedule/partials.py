@@ -5,6 +5,7 @@ next block from the rounding error of that move (Kahan's compensation). So its e
 length, and a short sum pays nothing.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
@@ -42,7 +43,18 @@ def add_partials(block: Block, fresh: Fresh) -> Block:
         s.var for tile in tiles for s in walk_block(tile.body) if isinstance(s, Begin) and s.is_contraction
     }
     sums = {var for var, begin in begins.items() if begin.reducer is Reducer.SUM and var.dtype.is_float}
+    plain |= {var for var in sums if _most_terms(block, var) <= BLOCK_TERMS}
     return transform_block(block, _Partials(begins, sums - plain, fresh).visit)
+
+
+def _most_terms(block: Block, var: Var) -> float:
+    terms = 1.0
+    for loop in loops_in(block):
+        inside = effects([loop])
+        if var in inside.accumulated - inside.declared:
+            length = (Polynomial.of(loop.stop) - loop.start).constant
+            terms *= math.inf if length is None else max(length, 1)
+    return terms
 
 
 def _own_accumulations(block: Block) -> Iterator[Accumulate]:
@@ -128,7 +140,9 @@ class _Partials:
             )
             partials.append(index)
             finish.extend(self._first_best(step, loop.var, first, value, index))
-            search = Search(begin.reducer, value.var, index.var, call("eq", index.var, index.start))
+            search = Search(
+                begin.reducer, value.var, index.var, call("eq", index.var, index.start), is_chain=True
+            )
             return search.update(step.value, Cast(minus(loop.var, first), LANE_INDEX), self.fresh)
 
         body = transform_block(loop.body, redirect)

@@ -48,3 +48,9 @@ class Schedule:
     program: Program
     plans: tuple[Plan, ...]
     shareable: Mapping[str, frozenset[str]]
+
+    @property
+    def aliases(self) -> dict[str, frozenset[str]]:
+        """`shareable`, by the buffer that each output is written to."""
+        outputs = self.program.signature.outputs
+        return {port.updates or port.name: self.shareable.get(port.name, frozenset()) for port in outputs}

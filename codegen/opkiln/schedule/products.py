@@ -6,10 +6,10 @@ from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import call, conjuncts, constant, whole_axis
+from opkiln.ir.construct import all_of, call, conjuncts, constant, whole_axis
 from opkiln.ir.expressions import ONE, Apply, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import free_vars, reductions, replace_all, tensors_read, unconditional, walk
+from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, tensors_read, unconditional, walk
 from opkiln.schedule.context import Context
 
 _MAX_EXPANDED_NODES = 400
@@ -136,7 +136,8 @@ def _factorise(
         for own, others, operand in ((only_left, only_right, left), (only_right, only_left, right)):
             kept = [keep for keep in filters if not used([keep]) & others]
             value = reduce(lambda a, b: call("mul", a, b), operand)
-            for keep in reversed(kept):
+            on_indices = all_of(keep for keep in kept if not any(loads(keep)))
+            for keep in reversed([on_indices, *(keep for keep in kept if any(loads(keep)))] if kept else []):
                 value = Select(keep, value, constant(0, value.dtype))
             # The other side's filters no longer keep this side from being read.
             if kept != filters and not context.facts.within(*axes, *reduction.ranges).makes_safe(

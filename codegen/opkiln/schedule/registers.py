@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import integer, minus
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule import cost
@@ -28,8 +27,6 @@ from opkiln.schedule.steps import (
 from opkiln.schedule.vectorize import can_interchange
 from opkiln.targets.isa import InstructionSet
 
-TINY_TRIP = 4  # a loop this short is unrolled rather than shared out
-
 _SWEEP_BYTES = 32 << 10  # for all of a sweep's variables: the size of an L1 cache
 _SWEPT_ROWS = 4  # read side by side, which keeps more of memory busy and saves stores
 _STRIP_TILES = 4
@@ -50,11 +47,6 @@ def shape_vector_loops(block: Block, isa: InstructionSet, context: Context) -> B
         return map_blocks(step, lambda body: tuple(map(visit, body)))
 
     return tuple(map(visit, block))
-
-
-def is_tiny(loop: Loop) -> bool:
-    length = (Polynomial.of(loop.stop) - loop.start).constant
-    return length is not None and length <= TINY_TRIP
 
 
 def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context) -> Step:
@@ -123,7 +115,14 @@ def _copies_of_map(loop: Loop) -> int:
     if cost.is_long_chain(loop):
         return _CHAINS
     is_light = _heaviest(loop) <= _LIGHT_BODY
-    return (4 if is_light else 2) if inner else (2 if is_light else 1)
+    if inner:
+        # Windows slide over rows that are often short.
+        return (
+            _CHAINS
+            if is_light and not cost.window_trips((loop,)) and not any(map(cost.is_tiny, inner))
+            else 2
+        )
+    return 2 if is_light else 1
 
 
 def _can_jam(candidate: Loop, body: Block) -> bool:
@@ -151,7 +150,7 @@ def _jam_inner_loops(loop: Loop, rows: int) -> Loop:
         is_filtered = any(effects([s]).accumulated for s in step.body if isinstance(s, If))
         if is_filtered or not (shares and _can_jam(step, step.body) and is_independent(step, reducing=True)):
             return [step]
-        return [replace(step, copies=int(cost.trips(step, {})) if is_tiny(step) else rows)]
+        return [replace(step, copies=int(cost.trips(step, {})) if cost.is_tiny(step) else rows)]
 
     return replace(loop, body=transform_block(loop.body, jam))
 
@@ -178,7 +177,7 @@ def _streams_rows(loop: Loop) -> bool:
         moving = effects([inner])
         for load in (load for step in walk_block(inner.body) for load in own_loads(step)):
             is_row = lanes.access(load.tensor, load.indices).pattern is Pattern.CONTIGUOUS
-            if is_row and moving.changes(load) and not windows:
+            if is_row and moving.changes(load) and not windows and not cost.is_tiny(inner):
                 return True
     return False
 

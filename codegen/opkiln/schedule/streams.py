@@ -25,6 +25,8 @@ from opkiln.schedule.steps import (
     walk_block,
 )
 
+_READ_AHEAD_BYTES = 2048
+
 
 def prefetch_next_rows(block: Block, context: Context) -> Block:
     """The first pass over a row waits for memory while the others leave it idle. So the longest of those
@@ -37,42 +39,54 @@ def prefetch_next_rows(block: Block, context: Context) -> Block:
 
 
 def _with_prefetches(rows: Loop, context: Context) -> Loop:
-    passes = [
-        step for step in rows.body if isinstance(step, Loop) and step.vector and not loops_in(step.body)
-    ]
-    later = [other for other in passes[1:] if (other.start, other.stop) == (passes[0].start, passes[0].stop)]
-    if not later:
+    passes = [s for s in rows.body if isinstance(s, Loop) and s.vector and not loops_in(s.body)]
+    if not passes:
         return rows
-    host = max(later, key=lambda loop: sum(map(cost.scalar_cost, walk_block(loop.body))))
-    next_row = _prefetches(effects(passes[0].body).loads, passes[0], rows, plus(rows.var, 1), host, context)
-    # The last pass is as quick to outrun memory, unless it streams.
-    results = _prefetches(effects(later[-1].body).stores, later[-1], rows, rows.var, host, context)
-    before_stores = [If(negation(MAY_STREAM), results)] if results and host is not later[-1] else []
-    fetching = replace(host, body=(*next_row, *before_stores, *host.body))
+    first = passes[0]
+    later = [other for other in passes[1:] if (other.start, other.stop) == (first.start, first.stop)]
+    reading = effects(first.body)
+    sources = _rows_of(reading.loads, first, rows, context)
+    fetches: list[Step] = []
+    if later:
+        host = max(later, key=lambda loop: sum(map(cost.scalar_cost, walk_block(loop.body))))
+        fetches += (_moved(row, {rows.var: plus(rows.var, 1), first.var: host.var}) for row in sources)
+        # The last pass is as quick to outrun memory, unless it streams.
+        results = _rows_of(effects(later[-1].body).stores, later[-1], rows, context)
+        if results and host is not later[-1]:
+            fetches.append(
+                If(negation(MAY_STREAM), tuple(_moved(r, {later[-1].var: host.var}) for r in results))
+            )
+    else:
+        # A lone reduction only reads, and does so faster than the hardware's prefetcher follows.
+        host = first
+        for row in sources if not reading.stores and not cost.is_long_chain(first) else ():
+            distance = _READ_AHEAD_BYTES // context.buffers[row.buffer].dtype.bytes
+            fetches.append(_moved(row, {first.var: plus(first.var, distance)}))
+    fetching = replace(host, body=(*fetches, *host.body))
     return replace(rows, body=tuple(fetching if step is host else step for step in rows.body))
 
 
-def _prefetches(
-    accesses: Mapping[str, list[Subscripts]], user: Loop, rows: Loop, row: Expr, host: Loop, context: Context
-) -> Block:
-    lanes, changing = Lanes(user), effects([rows]).written - {rows.var, user.var}
-    prefetches = []
+def _rows_of(
+    accesses: Mapping[str, list[Subscripts]], along: Loop, rows: Loop, context: Context
+) -> list[Prefetch]:
+    """Where `along` walks a row that is new in each iteration of `rows`."""
+    lanes, changing = Lanes(along), effects([rows]).written - {rows.var, along.var}
+    found = []
     for name, (indices, *_) in accesses.items():
         used = {var for index in indices for var in free_vars(index)}
-        is_row = (
-            lanes.access(name, indices).pattern is Pattern.CONTIGUOUS
-            and rows.var in used
-            and not used & changing
-        )
-        is_plain = not any(load for index in indices for load in loads(index))
-        if is_row and is_plain and context.buffers[name].home is not Home.PRIVATE:
-            place = {rows.var: row, user.var: host.var}
-            prefetches.append(Prefetch(name, tuple(integer(substitute(index, place)) for index in indices)))
-    return tuple(prefetches)
+        is_new = rows.var in used | free_vars(along.start) and context.buffers[name].home is not Home.PRIVATE
+        is_plain = not used & changing and not any(load for index in indices for load in loads(index))
+        if is_new and is_plain and lanes.access(name, indices).pattern is Pattern.CONTIGUOUS:
+            found.append(Prefetch(name, indices))
+    return found
+
+
+def _moved(prefetch: Prefetch, values: Mapping[Var, Expr]) -> Prefetch:
+    return replace(prefetch, indices=tuple(integer(substitute(index, values)) for index in prefetch.indices))
 
 
 def delay_stores(block: Block, context: Context) -> Block:
-    """With all copies' results computed before any is stored, the compiler can interleave their arithmetic."""
+    """If all copies compute before any stores, the compiler can interleave their arithmetic."""
 
     def named(step: Step) -> list[Step]:
         if not isinstance(step, Store) or isinstance(step.value, Var):

@@ -35,6 +35,7 @@ from opkiln.schedule.products import Product, Side
 from opkiln.schedule.steps import (
     BATCH_RUN,
     Accumulate,
+    Assign,
     Begin,
     Block,
     Declare,
@@ -86,9 +87,10 @@ class _Walk:
     run: Loop
     values: dict[Expr, Expr]
     position: Expr
+    setup: Block = ()
 
     def in_rows(self, body: Block) -> Block:
-        return (replace(self.rows, body=(*self.rows.body, *body)),) if self.rows else body
+        return (*self.setup, replace(self.rows, body=(*body, *self.rows.body))) if self.rows else body
 
     def in_run(self, body: Block) -> Block:
         return (replace(self.run, body=body),)
@@ -291,18 +293,22 @@ class _Tiler:
         values: dict[Expr, Expr] = {last.var: plus(last.start, counter)}
         if not outer:
             return _Walk(None, Loop(counter, window.first, end, ()), values, minus(counter, window.first))
-        line = self.fresh.var("line")
-        decoded: list[Step] = []
+        line, length = self.fresh.var("line"), _length(last)
+        first_line, skipped = floor_divide(window.first, length), product([line, length])
+        # The outer indices count up like an odometer, since a division would cost as much as a short run.
+        setup: list[Step] = []
+        advance: Block = ()
         for position, axis in enumerate(outer):
-            index = floor_divide(line, _size(outer[position + 1 :]))
-            values[axis.var] = var = self.fresh.var(axis.var.name)
-            decoded.append(
-                Declare(var, plus(axis.start, call("mod", index, _length(axis)) if position else index))
+            digit = self.fresh.var(axis.var.name)
+            values[axis.var] = plus(axis.start, digit)
+            start = floor_divide(first_line, _size(outer[position + 1 :]))
+            setup.append(Declare(digit, call("mod", start, _length(axis)) if position else start))
+            carry = (
+                (If(call("eq", digit, _length(axis)), (Assign(digit, ZERO), *advance)),) if position else ()
             )
-        length = _length(last)
-        skipped = product([line, length])
-        lines = Loop(line, floor_divide(window.first, length), ceil_divide(end, length), tuple(decoded))
+            advance = (Assign(digit, plus(digit, 1)), *carry)
+        lines = Loop(line, first_line, ceil_divide(end, length), advance)
         run = Loop(
             counter, maximum(minus(window.first, skipped), 0), minimum(minus(end, skipped), length), ()
         )
-        return _Walk(lines, run, values, minus(plus(skipped, counter), window.first))
+        return _Walk(lines, run, values, minus(plus(skipped, counter), window.first), tuple(setup))

@@ -99,7 +99,7 @@ class Toolchain:
             raise BuildError(f"cannot run the C compiler '{self}': {error.strerror}") from None
 
     def interleaving_flags(self) -> tuple[str, ...]:
-        """Clang interleaves independent chains of arithmetic by itself. GCC must be asked, in its own words."""
+        """Clang interleaves independent chains of arithmetic by itself. GCC must be asked to."""
         names = (os.path.basename(os.path.realpath(shutil.which(word) or "/")) for word in self.command)
         is_gcc = sys.platform != "darwin" and any("gcc" in name for name in names)
         return ("-fschedule-insns", "-fsched-pressure") if is_gcc else ()
