@@ -4,6 +4,8 @@
  *
  * Only what is usual is accepted here. For the rest, the slow path in Python converts or explains. */
 
+#include <float.h>
+
 typedef enum {
     DONE,
     UNUSUAL, /* with no exception set */
@@ -29,8 +31,9 @@ typedef struct {
     int8_t type_positions[OK_MAX_TYPES];
     int64_t axis;                   /* once the inputs are read: counted from the end, so negative */
     int64_t axis_as_given;
-    PyObject *arrays[OK_MAX_PORTS]; /* borrowed; NULL for an omitted input or an output yet to be made */
+    PyObject *arrays[OK_MAX_PORTS]; /* borrowed; NULL for an omitted input, a number, or an output yet to be made */
     bool has_targets;               /* some output goes into the caller's memory */
+    union { float f32; double f64; } numbers[OK_MAX_PORTS]; /* Python floats, as rank-0 inputs */
     ok_tensor tensors[OK_MAX_PORTS];
 } invocation;
 
@@ -138,14 +141,35 @@ static bool accept_dtype(invocation *self, const ok_port *port, ok_dtype dtype)
     return false;
 }
 
+/* A Python float takes the dtype that an array, or the port itself, has fixed. */
+static bool read_number(invocation *self, int port, PyObject *number)
+{
+    const ok_port *declared = &self->op->ports[port];
+    if (position_of(self, declared) == OK_NONE) return false;
+    double value = PyFloat_AsDouble(number);
+    ok_dtype dtype = dtype_of(self, declared);
+    if (dtype == OK_FLOAT64) self->numbers[port].f64 = value;
+    else if (dtype == OK_FLOAT32 && fabs(value) <= FLT_MAX) self->numbers[port].f32 = (float)value;
+    else return false;
+    self->tensors[port].data = &self->numbers[port];
+    return true;
+}
+
 static bool read_inputs(invocation *self, PyObject *const *inputs)
 {
     const ok_op *op = self->op;
+    uint32_t numbers = 0;
     for (int port = 0; port < op->input_count; port++) {
         const ok_port *declared = &op->ports[port];
         if (inputs[port] == Py_None && declared->defaults && declared->partner == OK_NONE) {
             self->arrays[port] = NULL;
             self->tensors[port].rank = OK_OMITTED;
+            continue;
+        }
+        if (PyFloat_CheckExact(inputs[port]) && declared->partner == OK_NONE) {
+            self->arrays[port] = NULL;
+            self->tensors[port].rank = 0;
+            numbers |= UINT32_C(1) << port;
             continue;
         }
         int dtype = plain_dtype(inputs[port]);
@@ -154,13 +178,16 @@ static bool read_inputs(invocation *self, PyObject *const *inputs)
         describe(&self->tensors[port], inputs[port], (ok_dtype)dtype);
     }
 
+    for (uint32_t rest = numbers; rest; rest &= rest - 1)
+        if (!read_number(self, __builtin_ctz(rest), inputs[__builtin_ctz(rest)])) return false;
+
     for (int slot = 0; slot < op->type_count; slot++) {
         if (self->type_positions[slot] == OK_NONE) self->type_positions[slot] = 0;
         self->plan.kernel += self->type_positions[slot] * op->types[slot].stride;
     }
     for (int port = 0; port < op->input_count; port++) {
         const ok_port *declared = &op->ports[port];
-        if (!self->arrays[port])
+        if (self->tensors[port].rank == OK_OMITTED)
             self->tensors[port].data = (void *)&declared->defaults[position_of(self, declared)];
     }
     return true;

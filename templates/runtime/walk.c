@@ -4,7 +4,6 @@
 /* In cycles. Waking a thread costs a few microseconds, and starting a task a few dozen nanoseconds. */
 #define THREAD_WORK 20e3
 #define TASK_WORK 8e3
-#define TINY_WORK 200 /* less than it takes to plan */
 #define TASKS_PER_THREAD 16 /* enough to even out ragged rows and a busy machine */
 
 #define STARVED_POINTS 8

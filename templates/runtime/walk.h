@@ -5,6 +5,7 @@
 #include "runtime/kernel.h"
 
 #define OK_MAX_WALK_AXES (OK_MAX_RANK + OK_MAX_GRID_AXES)
+#define TINY_WORK 256 /* cycles: less than it takes to plan */
 
 /* The axes of a walk are the outer axes of `...`, then the nest's grid. A task is one tile of them. */
 typedef struct {
