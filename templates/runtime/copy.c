@@ -10,11 +10,13 @@ typedef struct {
     int64_t length, target, source; /* strides in bytes */
 } ok_span;
 
-#define COPY_ELEMENTS(type) \
-    for (int64_t n = 0; n < span.length; n++) *(type *)(target + n * span.target) = *(const type *)(source + n * span.source)
+#define COPY_ELEMENTS(type)                   \
+    for (int64_t n = 0; n < span.length; n++) \
+        *(type *)(target + n * span.target) = *(const type *)(source + n * span.source)
 
 static void copy_span(char *target, const char *source, ok_span span, int bytes) {
-    if (span.target == bytes && span.source == bytes) __builtin_memcpy(target, source, (size_t)(span.length * bytes));
+    if (span.target == bytes && span.source == bytes)
+        __builtin_memcpy(target, source, (size_t)(span.length * bytes));
     else if (bytes == 4) COPY_ELEMENTS(u32);
     else if (bytes == 8) COPY_ELEMENTS(u64);
     else if (bytes == 2) COPY_ELEMENTS(u16);
@@ -39,7 +41,8 @@ static void copy_span(char *target, const char *source, ok_span span, int bytes)
             __builtin_memcpy(target + n * target_row, &out[n], sizeof(V));                \
     } while (0)
 
-SIMD_INLINE void transpose_block(char *target, int64_t target_row, const char *source, int64_t source_row, int bytes) {
+SIMD_INLINE void transpose_block(char *target, int64_t target_row, const char *source, int64_t source_row,
+                                 int bytes) {
     if (bytes == 4) TRANSPOSE(u32x4);
     else if (bytes == 8) TRANSPOSE(u64x4);
     else TRANSPOSE(u16x4);
@@ -57,25 +60,31 @@ static void copy_plane(char *target, const char *source, ok_span written, ok_spa
         const char *from = source + row * outer.source;
         for (int ahead = PREFETCH_ROWS; ahead < PREFETCH_ROWS + 4; ahead++)
             for (int64_t line = 0; line < ok_least(inner.length * bytes, 512); line += 64)
-                __builtin_prefetch(writes_inside ? to + ahead * outer.target + line : from + ahead * outer.source + line);
+                __builtin_prefetch(writes_inside ? to + ahead * outer.target + line
+                                                 : from + ahead * outer.source + line);
         for (int64_t n = 0; n < inner_blocks; n += 4)
-            transpose_block(to + n * inner.target, read.target, from + n * inner.source, written.source, bytes);
+            transpose_block(to + n * inner.target, read.target,
+                            from + n * inner.source, written.source, bytes);
+        const ok_span column = {4, outer.target, outer.source};
         for (int64_t n = inner_blocks; n < inner.length; n++)
-            copy_span(to + n * inner.target, from + n * inner.source, (ok_span){4, outer.target, outer.source}, bytes);
+            copy_span(to + n * inner.target, from + n * inner.source, column, bytes);
     }
     /* The rest goes along the longer axis, in pieces whose lines stay in the L1 cache. */
     for (; row < outer.length; row += 64) {
         const ok_span piece = {ok_least(64, outer.length - row), outer.target, outer.source};
         for (int64_t n = 0; n < inner.length; n++)
-            copy_span(target + row * outer.target + n * inner.target, source + row * outer.source + n * inner.source, piece, bytes);
+            copy_span(target + row * outer.target + n * inner.target,
+                      source + row * outer.source + n * inner.source, piece, bytes);
     }
 }
 
-static void copy_spans(char *target, const char *source, const ok_span *spans, int count, bool has_plane, int bytes) {
+static void copy_spans(char *target, const char *source, const ok_span *spans, int count, bool has_plane,
+                       int bytes) {
     if (count == 1) copy_span(target, source, spans[0], bytes);
     else if (count == 2 && has_plane) copy_plane(target, source, spans[0], spans[1], bytes);
     else for (int64_t n = 0; n < spans[count - 1].length; n++)
-        copy_spans(target + n * spans[count - 1].target, source + n * spans[count - 1].source, spans, count - 1, has_plane, bytes);
+        copy_spans(target + n * spans[count - 1].target, source + n * spans[count - 1].source,
+                   spans, count - 1, has_plane, bytes);
 }
 
 static void swap(ok_span *a, ok_span *b) {

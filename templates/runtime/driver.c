@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "runtime/tiny.h"
 #include "runtime/walk.h"
 #include "simd/types.h"
 
@@ -39,13 +40,6 @@ ok_status ok_request_scratch(ok_call *call, const char *op, double bytes) {
     return OK_SUCCESS;
 }
 
-static void begin_task(ok_task *task, const ok_schedule *schedule, const ok_call *call) {
-    task->op = schedule->op;
-    task->sizes = call->sizes;
-    task->attrs = call->attrs;
-    task->threads = call->threads;
-}
-
 /* Calls the nest for each run of `...` in one tile. */
 static ok_status run_tile(const ok_walk *walk, ok_task *task, const int64_t *first, const int64_t *last,
                           ok_staged *held) {
@@ -77,7 +71,8 @@ static ok_status run_tile(const ok_walk *walk, ok_task *task, const int64_t *fir
         task->batch_origin = run * walk->batch_run;
         for (int n = 0; n < nest->operand_count; n++) {
             int64_t offset = 0;
-            for (int axis = 0; axis < walk->outer; axis++) offset += position[axis] * regions[n].strides[axis];
+            for (int axis = 0; axis < walk->outer; axis++)
+                offset += position[axis] * regions[n].strides[axis];
             views[nest->operands[n].port].data = regions[n].data + offset * nest->operands[n].element_bytes;
         }
         const ok_status status = nest->run(task);
@@ -87,7 +82,8 @@ static ok_status run_tile(const ok_walk *walk, ok_task *task, const int64_t *fir
     }
 
     for (int n = 0; walk->staged && n < nest->operand_count; n++)
-        if (walk->staged >> n & 1 && nest->operands[n].is_written) ok_stage_out(walk, n, first, last, buffers[n]);
+        if (walk->staged >> n & 1 && nest->operands[n].is_written)
+            ok_stage_out(walk, n, first, last, buffers[n]);
     return OK_SUCCESS;
 }
 
@@ -103,6 +99,10 @@ static void report(ok_team *team, int64_t task, ok_status status, const ok_error
     atomic_flag_clear(&team->failing);
 }
 
+static inline int64_t claim_task(ok_team *team) {
+    return atomic_fetch_add_explicit(&team->next_task, 1, memory_order_relaxed);
+}
+
 static void take_tasks(void *context, int32_t thread) {
     ok_team *team = context;
     const ok_walk *walk = team->walk;
@@ -113,7 +113,7 @@ static void take_tasks(void *context, int32_t thread) {
     ok_staged held[OK_MAX_PORTS];
     for (int n = 0; n < walk->nest->operand_count; n++) held[n].source = NULL;
 
-    for (int64_t number; (number = atomic_fetch_add_explicit(&team->next_task, 1, memory_order_relaxed)) < walk->tasks;) {
+    for (int64_t number = claim_task(team); number < walk->tasks; number = claim_task(team)) {
         int64_t first[OK_MAX_WALK_AXES], last[OK_MAX_WALK_AXES], rest = number;
         for (int axis = walk->axes - 1; axis >= 0; axis--) {
             const int64_t count = ok_pieces(walk->extent[axis], walk->tile[axis]);
@@ -136,7 +136,8 @@ static bool should_stream(const ok_walk *walk) {
         if (operand->is_overwritten && walk->staged >> n & 1) return false;
         const ok_tensor *tensor = &walk->call->tensors[operand->port];
         double bytes = operand->element_bytes;
-        for (int axis = 0; axis < tensor->rank; axis++) bytes *= tensor->strides[axis] ? (double)tensor->shape[axis] : 1;
+        for (int axis = 0; axis < tensor->rank; axis++)
+            bytes *= tensor->strides[axis] ? (double)tensor->shape[axis] : 1;
         touched += operand->is_overwritten || operand->reaches[0].axis >= 0 ? bytes : 0;
     }
     return touched > 1.25 * ok_cache_bytes();
@@ -150,75 +151,18 @@ static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_
         task->error = error;
         return run_tile(walk, task, origin, walk->extent, NULL);
     }
-    ok_team team = {.walk = walk, .common = task, .scratch = scratch, .error = error, .failing = ATOMIC_FLAG_INIT};
+    ok_team team = {
+        .walk = walk, .common = task, .scratch = scratch, .error = error, .failing = ATOMIC_FLAG_INIT,
+    };
     ok_in_parallel(walk->threads, take_tasks, &team);
     return team.status;
-}
-
-/* A tiny call with at most one axis of `...` skips the walk, which would take longer than its nests. */
-
-static bool measure_flat(const ok_nest *nest, const ok_call *call, ok_task *task, ok_grid *grid) {
-    task->batch_run = nest->is_batched ? call->sizes[0] : 1;
-    task->batch_runs = 1;
-    grid->scratch = 0;
-    nest->measure(task, grid);
-    bool has_points = task->batch_run > 0;
-    for (int axis = 0; axis < nest->axis_count; axis++) {
-        has_points &= grid->axes[axis].extent > 0;
-        grid->work *= (double)grid->axes[axis].extent;
-    }
-    return has_points;
-}
-
-static bool is_tiny(const ok_schedule *schedule, ok_call *call) {
-    const ok_nest_list *plan = &schedule->plans[0];
-    if (call->batch_rank > 1 || plan->workspace_count) return false;
-    ok_task task;
-    begin_task(&task, schedule, call);
-    double work = 0;
-    for (int n = 0; n < plan->nest_count; n++) {
-        ok_grid grid;
-        if (!measure_flat(&plan->nests[n], call, &task, &grid)) return false;
-        work += grid.work + grid.scratch; /* so TINY_WORK bounds the scratch too */
-    }
-    call->work = work;
-    return work < TINY_WORK;
-}
-
-static ok_status run_tiny(const ok_schedule *schedule, ok_call *call, void *scratch) {
-    ok_view views[OK_MAX_PORTS];
-    ok_task task;
-    begin_task(&task, schedule, call);
-    task.views = views;
-    task.scratch = scratch;
-    task.error = &call->error;
-    task.batch_origin = 0;
-    task.may_stream = false;
-    const ok_nest_list *plan = &schedule->plans[0];
-    for (const ok_nest *nest = plan->nests; nest < plan->nests + plan->nest_count; nest++) {
-        ok_grid grid;
-        measure_flat(nest, call, &task, &grid);
-        for (int axis = 0; axis < nest->axis_count; axis++) {
-            task.begin[axis] = 0;
-            task.end[axis] = grid.axes[axis].extent;
-        }
-        for (const ok_operand *operand = nest->operands; operand < nest->operands + nest->operand_count; operand++) {
-            const ok_tensor *tensor = &call->tensors[operand->port];
-            views[operand->port].data = tensor->data;
-            for (int axis = 0, own = tensor->rank - operand->rank; axis < operand->rank; axis++, own++)
-                views[operand->port].strides[axis] = own < 0 || tensor->shape[own] == 1 ? 0 : tensor->strides[own];
-        }
-        const ok_status status = nest->run(&task);
-        if (status) return status;
-    }
-    return OK_SUCCESS;
 }
 
 /* The scratch of a plan, or -1 if it starves and another can stand in. */
 static double measure_plan(const ok_schedule *schedule, ok_call *call) {
     const ok_nest_list *plan = &schedule->plans[call->plan];
     ok_task task;
-    begin_task(&task, schedule, call);
+    ok_begin_task(&task, schedule, call);
     double bytes[plan->workspace_count + 1], shared = 0, most_private = 0;
     if (plan->workspace_count) plan->size_workspaces(&task, bytes);
     for (int n = 0; n < plan->workspace_count; n++) shared += ok_padded(bytes[n]);
@@ -227,9 +171,11 @@ static double measure_plan(const ok_schedule *schedule, ok_call *call) {
     for (int n = 0; n < plan->nest_count; n++) {
         ok_walk walk;
         ok_plan_walk(&walk, &plan->nests[n], call, &task);
-        if (plan->nests[n].may_starve && call->plan + 1 < schedule->plan_count && ok_starves(&walk)) return -1;
+        const bool has_stand_in = call->plan + 1 < schedule->plan_count;
+        if (plan->nests[n].may_starve && has_stand_in && ok_starves(&walk)) return -1;
         call->work += walk.work;
-        if (walk.threads * walk.thread_scratch > most_private) most_private = walk.threads * walk.thread_scratch;
+        const double private_bytes = walk.threads * walk.thread_scratch;
+        if (private_bytes > most_private) most_private = private_bytes;
     }
     return shared + most_private;
 }
@@ -250,7 +196,7 @@ ok_status ok_run(const ok_schedule *schedule, ok_call *call, void *scratch) {
     if (call->plan == TINY_PLAN) return run_tiny(schedule, call, scratch);
     const ok_nest_list *plan = &schedule->plans[call->plan];
     ok_task task;
-    begin_task(&task, schedule, call);
+    ok_begin_task(&task, schedule, call);
     double bytes[plan->workspace_count + 1];
     void *workspaces[plan->workspace_count + 1];
     char *rest = scratch;

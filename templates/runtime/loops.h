@@ -67,7 +67,8 @@
 /* The value of i in the first lane of the first copy. */
 #define OK_FIRST(i) ok_first_##i
 
-/* The body once for each copy of loop i. OK_EACH is unrolled, so that arrays indexed by `copy` are registers. */
+/* The body once for each copy of loop i.
+ * OK_EACH is unrolled, so that arrays indexed by `copy` are registers. */
 #define OK_ALONG(i, copy, ...)                                         \
     for (i64 copy = 0; copy < ok_copies_##i; copy++) {                 \
         OK_UNUSED const i64 i = OK_FIRST(i) + copy * ok_stride_##i;    \

@@ -10,7 +10,8 @@ typedef struct {
     double copy_bytes; /* 0 if it needs no copy */
 } ok_layout;
 
-static void lay_out(const ok_call *call, const ok_packed_port *port, const ok_tensor *tensor, ok_layout *layout) {
+static void lay_out(const ok_call *call, const ok_packed_port *port, const ok_tensor *tensor,
+                    ok_layout *layout) {
     const int leading = port->is_batched ? call->batch_rank : 0;
     layout->rank = leading + port->rank;
     bool is_packed = true;
@@ -37,7 +38,8 @@ ok_status ok_prepare_packed(const ok_passthrough *body, ok_call *call) {
         if (body->ports[n].updates < 0) total += ok_padded(layout.copy_bytes);
     }
     call->work = __builtin_inf(); /* unknown, so the caller had better not hold a lock */
-    return ok_request_scratch(call, body->tests->op, total > call->scratch_bytes ? total : call->scratch_bytes);
+    const double needed = total > call->scratch_bytes ? total : call->scratch_bytes;
+    return ok_request_scratch(call, body->tests->op, needed);
 }
 
 ok_status ok_run_packed(const ok_passthrough *body, ok_call *call, void *scratch) {
@@ -54,11 +56,13 @@ ok_status ok_run_packed(const ok_passthrough *body, ok_call *call, void *scratch
         else if (layout.copy_bytes == 0) pointers[n] = call->tensors[n].data;
         else pointers[n] = ok_take(&rest, (int64_t)layout.copy_bytes);
         if (layout.copy_bytes > 0 && !port->is_written)
-            ok_copy(pointers[n], layout.packed, call->tensors[n].data, layout.strides, layout.shape, layout.rank, port->element_bytes);
+            ok_copy(pointers[n], layout.packed, call->tensors[n].data, layout.strides,
+                    layout.shape, layout.rank, port->element_bytes);
     }
     double bytes[body->workspace_count + 1];
     body->size_workspaces(call, bytes);
-    for (int n = 0; n < body->workspace_count; n++) pointers[body->port_count + n] = ok_take(&rest, (int64_t)bytes[n]);
+    for (int n = 0; n < body->workspace_count; n++)
+        pointers[body->port_count + n] = ok_take(&rest, (int64_t)bytes[n]);
 
     const int result = body->enter(call, pointers);
     if (result) return ok_fail(call, OK_RUNTIME_ERROR, "%s: its C body returned %d", body->tests->op, result);
@@ -67,7 +71,8 @@ ok_status ok_run_packed(const ok_passthrough *body, ok_call *call, void *scratch
         const ok_packed_port *port = &body->ports[n];
         lay_out(call, port, &call->tensors[n], &layout);
         if (layout.copy_bytes > 0 && port->is_written)
-            ok_copy(call->tensors[n].data, layout.strides, pointers[n], layout.packed, layout.shape, layout.rank, port->element_bytes);
+            ok_copy(call->tensors[n].data, layout.strides, pointers[n], layout.packed,
+                    layout.shape, layout.rank, port->element_bytes);
     }
     return OK_SUCCESS;
 }
@@ -75,5 +80,6 @@ ok_status ok_run_packed(const ok_passthrough *body, ok_call *call, void *scratch
 ok_status ok_check_capacity(ok_call *call, const char *op, const char *size, int slot) {
     const long long count = call->final_sizes[slot], capacity = call->sizes[slot];
     if (0 <= count && count <= capacity) return OK_SUCCESS;
-    return ok_fail(call, OK_VALUE_ERROR, "%s: %s must be between 0 and %lld; the body made it %lld", op, size, capacity, count);
+    return ok_fail(call, OK_VALUE_ERROR, "%s: %s must be between 0 and %lld; the body made it %lld",
+                   op, size, capacity, count);
 }

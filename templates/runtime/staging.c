@@ -27,17 +27,18 @@ static double narrow(const ok_walk *walk, int n, const int64_t *first, const int
         const bool is_last = axis == part->rank - 1;
         const int along = followed(walk, operand, axis);
         int64_t start = 0;
-        if (part->strides[axis] == 0 && !is_last) {
+        const bool repeats = part->strides[axis] == 0 && !is_last;
+        if (repeats) {
             part->shape[axis] = ok_least(part->shape[axis], 1);
         } else if (along >= 0) {
             const ok_reach reach = axis < walk->outer ? (ok_reach){0} : operand->reaches[axis - walk->outer];
             /* A tile at the origin stands for all tiles, so it is measured before it is clipped. */
             start = first == ORIGIN ? 0 : ok_most(first[along] + reach.before, 0);
-            const int64_t stop = first == ORIGIN ? last[along] + reach.after - reach.before : last[along] + reach.after;
+            const int64_t stop = last[along] + reach.after - (first == ORIGIN ? reach.before : 0);
             part->shape[axis] = ok_most(ok_least(stop, part->shape[axis]) - start, 0);
         }
         copy->shape[axis] = start;
-        copy->strides[axis] = part->strides[axis] == 0 && !is_last ? 0 : (int64_t)(elements < MAX_BYTES ? elements : 0);
+        copy->strides[axis] = repeats ? 0 : (int64_t)(elements < MAX_BYTES ? elements : 0);
         part->data += start * part->strides[axis] * operand->element_bytes;
         /* Long rows are padded, so that a column does not fall into one cache set. */
         const bool pads = is_last && part->rank > 1 && part->shape[axis] >= 64;
@@ -107,7 +108,8 @@ void ok_plan_staging(ok_walk *walk, double wanted_points) {
     const double affordable = 64 * walk->point_work * tile_points(walk);
     if (bytes > MAX_BYTES || bytes > affordable) walk->staged = 0;
     for (int n = 0; n < nest->operand_count; n++)
-        if (walk->staged >> n & 1) walk->thread_scratch += (double)(walk->staged_bytes[n] = (size_t)tile_bytes(walk, n));
+        if (walk->staged >> n & 1)
+            walk->thread_scratch += (double)(walk->staged_bytes[n] = (size_t)tile_bytes(walk, n));
 }
 
 void ok_stage_in(const ok_walk *walk, int n, const int64_t *first, const int64_t *last, char *buffer,
@@ -117,7 +119,8 @@ void ok_stage_in(const ok_walk *walk, int n, const int64_t *first, const int64_t
     const int64_t elements = (int64_t)narrow(walk, n, first, last, &part, region);
     const bool is_held = !operand->is_written && held->source == part.data && held->elements == elements;
     if (!operand->is_overwritten && !is_held)
-        ok_copy(buffer, region->strides, part.data, part.strides, part.shape, part.rank, operand->element_bytes);
+        ok_copy(buffer, region->strides, part.data, part.strides, part.shape, part.rank,
+                operand->element_bytes);
     *held = (ok_staged){part.data, elements};
     /* `narrow` left the part's first indices in `shape`. */
     int64_t skipped = 0;
@@ -128,5 +131,6 @@ void ok_stage_in(const ok_walk *walk, int n, const int64_t *first, const int64_t
 void ok_stage_out(const ok_walk *walk, int n, const int64_t *first, const int64_t *last, char *buffer) {
     ok_region part, copy;
     narrow(walk, n, first, last, &part, &copy);
-    ok_copy(part.data, part.strides, buffer, copy.strides, part.shape, part.rank, walk->nest->operands[n].element_bytes);
+    ok_copy(part.data, part.strides, buffer, copy.strides, part.shape, part.rank,
+            walk->nest->operands[n].element_bytes);
 }

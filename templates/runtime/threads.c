@@ -44,7 +44,8 @@ void ok_in_parallel(int32_t threads, void (*function)(void *context, int32_t thr
 #else
 void ok_set_thread_limit(OK_UNUSED int32_t threads) {}
 
-void ok_in_parallel(OK_UNUSED int32_t threads, void (*function)(void *context, int32_t thread), void *context) {
+void ok_in_parallel(OK_UNUSED int32_t threads, void (*function)(void *context, int32_t thread),
+                    void *context) {
     function(context, 0);
 }
 #endif

@@ -134,7 +134,8 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
         return;
     }
     const bool is_alone = nest->is_sequential || walk->work < 2 * THREAD_WORK || call->threads == 1;
-    walk->threads = is_alone ? 1 : walk->work < call->threads * THREAD_WORK ? walk->work / THREAD_WORK : call->threads;
+    const bool needs_fewer = walk->work < call->threads * THREAD_WORK;
+    walk->threads = is_alone ? 1 : needs_fewer ? walk->work / THREAD_WORK : call->threads;
     double wanted_points = points;
     if (!is_alone) {
         const double share = walk->work / (walk->threads * TASKS_PER_THREAD);
@@ -146,13 +147,15 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
 
     walk->tasks = 1;
     for (int axis = 0; axis < walk->axes; axis++)
-        if (walk->tile[axis] < walk->extent[axis]) walk->tasks *= ok_pieces(walk->extent[axis], walk->tile[axis]);
+        if (walk->tile[axis] < walk->extent[axis])
+            walk->tasks *= ok_pieces(walk->extent[axis], walk->tile[axis]);
     walk->threads = (int32_t)ok_least(walk->threads, walk->tasks);
 }
 
 bool ok_starves(const ok_walk *walk) {
     if (walk->work < STARVED_WORK) return false;
     double points = 1;
-    for (int axis = 0; axis < walk->axes; axis++) points *= (double)ok_pieces(walk->extent[axis], walk->granule[axis]);
+    for (int axis = 0; axis < walk->axes; axis++)
+        points *= (double)ok_pieces(walk->extent[axis], walk->granule[axis]);
     return points < STARVED_POINTS;
 }

@@ -23,6 +23,13 @@ typedef struct {
     double nest_scratch, thread_scratch;
 } ok_walk;
 
+static inline void ok_begin_task(ok_task *task, const ok_schedule *schedule, const ok_call *call) {
+    task->op = schedule->op;
+    task->sizes = call->sizes;
+    task->attrs = call->attrs;
+    task->threads = call->threads;
+}
+
 /* Fills in the walk, and the part of `task` that `measure` needs. */
 void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_task *task);
 

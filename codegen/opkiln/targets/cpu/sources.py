@@ -21,6 +21,7 @@ _DRIVER = (
     "kernel.h",
     "loops.h",
     "walk.h",
+    "tiny.h",
     "copy.h",
     "driver.c",
     "walk.c",
