@@ -65,6 +65,7 @@ class Body:
                 declared = (step.var for step in run if isinstance(step, Declare))
                 lines += (self._array(var, opened) for var in declared if var in later.reads | later.assigned)
                 lines += self._each_copy(run, opened, pending)
+        self.arrays -= {step.var for step in block if isinstance(step, Declare)}
         return lines
 
     def run(self, steps: Block, pending: Pending) -> list[c.Line]:

@@ -18,6 +18,7 @@ class Context:
     facts: Facts
     fresh: Fresh
     tensors: dict[str, Tensor]
+    spreads: bool = False  # the plan for a few long rows
     buffers: Buffers = field(default_factory=dict)
     derived: dict[Var, Expr] = field(default_factory=dict)
     short_loops: set[Var] = field(default_factory=set)

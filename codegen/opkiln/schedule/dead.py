@@ -2,6 +2,7 @@
 
 from opkiln.ir.expressions import Var
 from opkiln.ir.traverse import free_vars
+from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Accumulate,
     Assign,
@@ -40,5 +41,10 @@ def remove_dead_steps(block: Block) -> Block:
         kept = transform_block(block, keep)
         used = {var for step in walk_block(kept) for expr in own_expressions(step) for var in free_vars(expr)}
         if used <= needed:
-            return kept
+            break
         needed |= used
+
+    # What only a prefetch needed can go once the prefetch has.
+    touched = effects(step for step in walk_block(kept) if not isinstance(step, Prefetch | If | Loop)).buffers
+    lean = transform_block(kept, lambda s: [] if isinstance(s, Prefetch) and s.buffer not in touched else [s])
+    return kept if lean == kept else remove_dead_steps(lean)

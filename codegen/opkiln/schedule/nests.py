@@ -1,6 +1,7 @@
 """Turns fused stages into nests for one instruction set."""
 
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, plus, product
@@ -16,9 +17,10 @@ from opkiln.schedule.owners import share_by_owner
 from opkiln.schedule.partials import add_partials
 from opkiln.schedule.plan import Nest
 from opkiln.schedule.recurrences import forward_previous, interleave_chains
-from opkiln.schedule.registers import shape_vector_loops
+from opkiln.schedule.registers import give_lanes_buffers, shape_vector_loops
+from opkiln.schedule.short_rows import find_short_rows, with_own_buffers
 from opkiln.schedule.split import PARTS
-from opkiln.schedule.steps import Block, Loop, loops_in
+from opkiln.schedule.steps import Block, If, Loop, loops_in
 from opkiln.schedule.storage import Stage
 from opkiln.schedule.streams import delay_stores, prefetch_next_rows
 from opkiln.schedule.tiles import TILE_COLUMNS, TILE_ROWS
@@ -46,27 +48,47 @@ def _join_straight_lines(stages: Sequence[Stage]) -> list[Stage]:
 
 def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str]) -> Nest:
     plain, axes = _share_out(remove_dead_steps(stage.block), context)
-    block = forward_previous(plain, context)
-    block = choose_vector_loops(block, isa.vector_bytes, _grid_trips(axes, context))
-    block = shape_vector_loops(block, isa, context)
+    scalar = forward_previous(plain, context)
+    chosen = choose_vector_loops(scalar, isa.vector_bytes, _grid_trips(axes, context))
+    narrow = None if stage.product or context.spreads else _narrow_form(scalar, chosen, axes, isa, context)
+
+    block = shape_vector_loops(chosen, isa, context)
     block = interleave_chains(block)
     block = prefetch_next_rows(block, context)
     block = delay_stores(block, context)
-    block = add_partials(block, context.fresh)
-    block = spell_out_reductions(block, context.fresh)
-    block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
-    block = remove_dead_steps(block)
-    block = find_interiors(block, context.facts)
+    block = _finish(block, axes, context)
     grid = fit_grid(axes, block)
+    choice = replace(narrow, otherwise=block) if narrow else None
     return Nest(
-        block,
+        (choice,) if choice else block,
         grid,
         _work(stage, plain, block, axes, isa, context),
         footprints(plain, block, grid, context),
         stage.sources,
         stage.product,
         may_starve=not starving.isdisjoint(stage.sources),
+        short_form=choice,
     )
+
+
+def _narrow_form(
+    scalar: Block, chosen: Block, axes: list[GridAxis], isa: InstructionSet, context: Context
+) -> If | None:
+    if not (short := find_short_rows(chosen, axes, context)):
+        return None
+    block = choose_vector_loops(scalar, isa.vector_bytes, _grid_trips(axes, context) | short.trips)
+    if block == chosen:
+        return None
+    block = give_lanes_buffers(with_own_buffers(block, short, context), context)
+    return If(short.condition, _finish(block, axes, context))
+
+
+def _finish(block: Block, axes: list[GridAxis], context: Context) -> Block:
+    block = add_partials(block, context.fresh)
+    block = spell_out_reductions(block, context.fresh)
+    block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
+    block = remove_dead_steps(block)
+    return find_interiors(block, context.facts)
 
 
 def _share_out(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:

@@ -59,10 +59,10 @@ def schedule_guards(program: Program, isa: InstructionSet) -> Schedule:
 
 
 def _plan(program: Program, isa: InstructionSet, forced: Set[str], spread: bool) -> tuple[Plan, Block]:
-    context = _context(program)
+    context = replace(_context(program), spreads=spread)
     statements = _checked_statements(program, context)
     statements = inline_workspaces(statements, context, forced)
-    statements = _separate(statements, context, spread)
+    statements = _separate(statements, context)
     stages = assign_storage(_lower(statements, context), context)
     fused = (
         [fuse_inside(s, context.buffers) for s in stages] if spread else fuse_stages(stages, context.buffers)
@@ -99,7 +99,7 @@ def _checked_statements(program: Program, context: Context) -> list[Statement]:
     return [*workspace_guards(program, context.facts), *checker.entry_guards(), *body]
 
 
-def _separate(statements: Sequence[Statement], context: Context, spread: bool) -> list[Statement]:
+def _separate(statements: Sequence[Statement], context: Context) -> list[Statement]:
     """Products and the parts of long reductions become statements of their own."""
     result: list[Statement] = []
     for statement in statements:
@@ -107,7 +107,7 @@ def _separate(statements: Sequence[Statement], context: Context, spread: bool) -
             result.append(statement)
             continue
         for define in separate_products(statement, context):
-            result += split_reductions(define, context) if spread or not define.indices else [define]
+            result += split_reductions(define, context) if context.spreads or not define.indices else [define]
     return result
 
 

@@ -7,7 +7,7 @@ from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Program
 from opkiln.schedule.buffers import Buffer
 from opkiln.schedule.grid import Footprint, GridAxis
-from opkiln.schedule.steps import Block
+from opkiln.schedule.steps import Block, If
 from opkiln.schedule.tiles import ProductShape
 
 
@@ -25,6 +25,7 @@ class Nest:
     sources: tuple[str, ...]
     product: ProductShape | None = None
     may_starve: bool = False
+    short_form: If | None = None  # all of `block`, where that chooses by the length of the rows
 
     @property
     def source_lines(self) -> list[str]:

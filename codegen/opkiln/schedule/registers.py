@@ -49,6 +49,17 @@ def shape_vector_loops(block: Block, isa: InstructionSet, context: Context) -> B
     return tuple(map(visit, block))
 
 
+def give_lanes_buffers(block: Block, context: Context) -> Block:
+    """The least that vector loops need, where they are not worth shaping."""
+
+    def visit(step: Step) -> list[Step]:
+        if not (isinstance(step, Loop) and step.vector):
+            return [step]
+        return [_privatise(replace(step, body=_without_varying_prefetches(step)), context)]
+
+    return transform_block(block, visit)
+
+
 def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context) -> Step:
     assert loop.vector
     lanes = loop.vector.lanes

@@ -1,5 +1,6 @@
 """A plan as data, and as text for people."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opkiln.emit.jinja import render
@@ -57,7 +58,7 @@ def _kernel(program: Program, isa: InstructionSet) -> dict[str, Any]:
 def _plan(program: Program, plan: Plan) -> dict[str, Any]:
     scratch = [buffer for buffer in plan.buffers.values() if buffer.home is not Home.PORT]
     owners = {name: nest for nest in plan.nests for name in effects(nest.block).buffers}
-    memory = [_memory(buffer, Prologue(program, plan, owners[buffer.name])) for buffer in scratch]
+    memory = [_memory(buffer, _speller(program, plan, owners[buffer.name])) for buffer in scratch]
     stored = {entry["name"] for entry in memory}
     memory += (
         {
@@ -69,13 +70,15 @@ def _plan(program: Program, plan: Plan) -> dict[str, Any]:
         for port in program.signature.workspaces
         if port.name not in stored
     )
-    return {"nests": [_nest(nest) for nest in plan.nests], "memory": memory}
+    return {"nests": [_nest(nest, _speller(program, plan, nest)) for nest in plan.nests], "memory": memory}
 
 
-def _memory(buffer: Buffer, symbols: Prologue) -> dict[str, Any]:
-    def spelt(size: Expr) -> str:
-        return symbols.value(size).text.replace("product.", "").replace("i64_", "")
+def _speller(program: Program, plan: Plan, nest: Nest) -> Callable[[Expr], str]:
+    symbols = Prologue(program, plan, nest)
+    return lambda size: symbols.value(size).text.replace("product.", "").replace("i64_", "")
 
+
+def _memory(buffer: Buffer, spelt: Callable[[Expr], str]) -> dict[str, Any]:
     storage = "per thread" if buffer.home is Home.PRIVATE else "full"
     return {
         "name": spelling(buffer.name),
@@ -85,7 +88,8 @@ def _memory(buffer: Buffer, symbols: Prologue) -> dict[str, Any]:
     }
 
 
-def _nest(nest: Nest) -> dict[str, Any]:
+def _nest(nest: Nest, spelt: Callable[[Expr], str]) -> dict[str, Any]:
+    narrow = nest.short_form
     steps = list(walk_block(nest.block))
     notes = []
     if nest.product:
@@ -103,7 +107,8 @@ def _nest(nest: Nest) -> dict[str, Any]:
     return {
         "statements": nest.source_lines,
         "threads_over": [spelling(axis.var.name) for axis in nest.grid],
-        "loops": _loops(nest.block),
+        "loops": _loops(narrow.otherwise if narrow else nest.block),
+        "short_rows": {"when": spelt(narrow.condition), "loops": _loops(narrow.then)} if narrow else None,
         "checks": list(checks),
         "notes": notes,
     }
