@@ -76,6 +76,11 @@
     }
 #define OK_EACH(i, copy, ...) _Pragma("GCC unroll 8") OK_ALONG(i, copy, __VA_ARGS__)
 
+/* Sets each element of an array of registers. Clang refuses `{[0 ... 3] = value}` where `value` is a call. */
+#define OK_FILL(array, value)                                                                      \
+    _Pragma("GCC unroll 16") for (size_t ok_at = 0; ok_at < sizeof array / sizeof *array; ok_at++) \
+        array[ok_at] = (value)
+
 /* At the edge, accumulators take turns as they do inside: strides then change neither accuracy nor bits. */
 #define OK_ROTATE(array, copies)                                       \
     if (!ok_inside) {                                                  \

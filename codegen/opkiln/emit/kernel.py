@@ -7,6 +7,7 @@ from opkiln.emit.lines import Line
 from opkiln.emit.printer import C, value_type
 from opkiln.emit.symbols import Prologue, byte_count, port_numbers, shared_buffers
 from opkiln.emit.text import c_comment
+from opkiln.emit.unused import without_unused
 from opkiln.emit.vector_loops import NestBody
 from opkiln.ir.expressions import BATCH_INDEX
 from opkiln.ir.guards import counted_sizes
@@ -134,7 +135,8 @@ def _nest_view(
         schedule.aliases,
         headers,
     )
-    run = Function(opening.lines, body.block(nest.block))
+    lines = body.block(nest.block)
+    run = Function(without_unused(opening.lines, lines), lines)
 
     measure = Prologue(program, plan, nest)
     is_batched = BATCH_RUN in inside.reads or any(loop.var == BATCH_INDEX for loop in loops_in(nest.block))
