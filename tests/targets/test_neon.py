@@ -1,0 +1,53 @@
+"""Whole NEON kernels, called through the C ABI. On x86 they are cross-compiled and run under QEMU."""
+
+import platform
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opkiln.build.compiler import compile_to
+from opkiln.ir.frontend import read_ops
+from opkiln.targets.isa import NEON
+from opkiln.targets.toolchain import Toolchain
+from support import require_tool
+from targets.emulated import Harness, harness_sources
+from targets.sample import SAMPLE, STRICT
+
+
+@pytest.fixture(scope="module")
+def doubled():
+    [op] = read_ops([Path(__file__).with_name("bodies.yaml")])
+    return op
+
+
+@pytest.fixture(scope="module")
+def neon(sample_ops, doubled, tmp_path_factory):
+    is_native = platform.machine() == "aarch64"
+    compiler = require_tool("gcc" if is_native else "aarch64-linux-gnu-gcc")
+    emulator = [] if is_native else [require_tool("qemu-aarch64")]
+    ops = [*sample_ops.values(), doubled]
+    program = compile_to(
+        tmp_path_factory.mktemp("neon") / "harness",
+        harness_sources(ops, NEON),
+        NEON,
+        Toolchain.find(compiler),
+        flags=["-static", "-fopenmp", *STRICT],
+    )
+    with closing(Harness([*emulator, program], ops)) as harness:
+        yield harness
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_a_kernel_agrees_with_the_reference(neon, exam_for, name):
+    exam = exam_for(name)
+    exam.hold(partial(neon.call, exam.program))
+
+
+@pytest.mark.parametrize("step", [1, -3])
+def test_the_neon_body_is_the_one_that_runs(neon, doubled, step):
+    x = np.arange(39, dtype=np.float32)[::step]
+    y, body = neon.call(doubled.programs[0], x=x)
+    assert (y.tolist(), body) == ((2 * x).tolist(), 1)
