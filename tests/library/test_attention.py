@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
-from torch.nn.functional import scaled_dot_product_attention as reference
 
 from library.dense import assert_close, draw, dtypes_of, wide
+
+
+@pytest.fixture
+def reference(F):
+    return F.scaled_dot_product_attention
 
 
 def heads(queries, keys, depth, width, dtype=np.float32):
@@ -16,14 +20,14 @@ def heads(queries, keys, depth, width, dtype=np.float32):
 @pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (1, 131, 16, 16), (37, 19, 5, 3), (67, 300, 33, 21)])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("scale", [None, 0.3])
-def test_attention(library, sizes, causal, scale):
+def test_attention(library, reference, sizes, causal, scale):
     for dtype in dtypes_of(library, "attention"):
         inputs = heads(*sizes, dtype)
         expected = reference(*map(wide, inputs), is_causal=causal, scale=scale)
         assert_close(library.attention(*inputs, causal=causal, scale=scale), expected, dtype)
 
 
-def test_a_mask_hides_keys_and_may_hide_all(library):
+def test_a_mask_hides_keys_and_may_hide_all(library, reference):
     inputs, mask = heads(9, 21, 8, 5), draw((9, 21), seed=7)
     mask[mask < 0], mask[4] = -np.inf, -np.inf
     y = library.attention(*inputs, mask)
@@ -31,7 +35,7 @@ def test_a_mask_hides_keys_and_may_hide_all(library):
     assert not y[:, :, 4].any()
 
 
-def test_a_mask_and_causal_combine(library):
+def test_a_mask_and_causal_combine(library, reference):
     inputs, mask = heads(9, 21, 8, 5), draw((9, 21), seed=7)
     both = np.where(np.tri(9, 21, dtype=bool), mask, -np.inf)
     y = library.attention(*inputs, mask, causal=True)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch.nn.functional as F
 
 from library.dense import assert_close, draw, dtypes_of, wide
 
@@ -15,7 +14,7 @@ POOLS = [(1, 1, 0), (2, None, 0), (3, None, 1), (2, 1, 1), (3, 2, 1), (2, 3, 0),
 @pytest.mark.parametrize("image", IMAGES)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("stride", "pad"), [(1, 0), (1, 1), (2, 1), (3, 4)])
-def test_conv2d(library, image, kernel, stride, pad):
+def test_conv2d(library, F, image, kernel, stride, pad):
     for dtype in dtypes_of(library, "conv2d"):
         inputs = draw((2, 5, *image), dtype), draw((7, 5, *kernel), dtype, 1), draw(7, dtype, 2)
         expected = F.conv2d(*map(wide, inputs), stride, pad)
@@ -25,7 +24,7 @@ def test_conv2d(library, image, kernel, stride, pad):
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("stride", "pad", "dilation"), STEPS)
 @pytest.mark.parametrize(("groups", "ins", "outs"), [(1, 5, 7), (3, 2, 13), (5, 1, 2), (2, 37, 1)])
-def test_grouped_conv2d(library, kernel, stride, pad, dilation, groups, ins, outs):
+def test_grouped_conv2d(library, F, kernel, stride, pad, dilation, groups, ins, outs):
     for dtype in dtypes_of(library, "grouped_conv2d"):
         x, weight = draw((2, groups * ins, 9, 21), dtype), draw((groups * outs, ins, *kernel), dtype, 1)
         bias = draw(groups * outs, dtype, 2)
@@ -36,7 +35,7 @@ def test_grouped_conv2d(library, kernel, stride, pad, dilation, groups, ins, out
 @pytest.mark.parametrize("image", IMAGES)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("stride", "pad", "dilation"), STEPS)
-def test_depthwise_conv2d(library, image, kernel, stride, pad, dilation):
+def test_depthwise_conv2d(library, F, image, kernel, stride, pad, dilation):
     for dtype in dtypes_of(library, "depthwise_conv2d"):
         inputs = draw((2, 5, *image), dtype), draw((5, 1, *kernel), dtype, 1), draw(5, dtype, 2)
         y = library.depthwise_conv2d(*inputs, stride=stride, pad=pad, dilation=dilation)
@@ -44,7 +43,7 @@ def test_depthwise_conv2d(library, image, kernel, stride, pad, dilation):
 
 
 @pytest.mark.parametrize("name", ["conv2d", "grouped_conv2d", "depthwise_conv2d"])
-def test_the_bias_is_optional(library, name):
+def test_the_bias_is_optional(library, F, name):
     x, weight = draw((2, 1, 5, 9)), draw((1, 1, 3, 3), seed=1)
     assert_close(getattr(library, name)(x, weight), F.conv2d(wide(x), wide(weight)), np.float32)
 
@@ -65,7 +64,7 @@ def test_grouped_conv2d_names_what_does_not_fit(library, weight, attrs, broken):
 
 @pytest.mark.parametrize("image", IMAGES)
 @pytest.mark.parametrize(("kernel", "stride", "pad"), POOLS)
-def test_max_pool2d(library, image, kernel, stride, pad):
+def test_max_pool2d(library, F, image, kernel, stride, pad):
     for dtype in dtypes_of(library, "max_pool2d"):
         x = draw((2, 3, *image), dtype) - 9  # below any zero that padding might bring in
         x[0, 0, 3, 3], x[1, 1] = np.nan, -np.inf
@@ -76,7 +75,7 @@ def test_max_pool2d(library, image, kernel, stride, pad):
 @pytest.mark.parametrize("image", IMAGES)
 @pytest.mark.parametrize(("kernel", "stride", "pad"), POOLS)
 @pytest.mark.parametrize("include", [True, False])
-def test_average_pool2d(library, image, kernel, stride, pad, include):
+def test_average_pool2d(library, F, image, kernel, stride, pad, include):
     for dtype in dtypes_of(library, "average_pool2d"):
         x = draw((2, 3, *image), dtype)
         y = library.average_pool2d(x, kernel=kernel, stride=stride, pad=pad, count_include_pad=include)
