@@ -96,19 +96,20 @@
 #define OK_BLEND(V, edge_mask, new, old) (ok_inside ? (new) : V##_select(edge_mask, new, old))
 #define OK_KEEP(V, M, new, old) OK_BLEND(V, M##_first(ok_lanes), new, old)
 
-/* The lanes in which first + lane * step compares so with 0. A far `first` is clamped into 32 bits. */
-#define OK_COMPARE(M, first, step, comparison)                                                   \
-    ({                                                                                           \
-        const i64 ok_start = first, ok_step = step;                                              \
-        M ok_holds = {0};                                                                        \
-        if (SIMD_RARELY(ok_step < -(1 << 24) || ok_step > (1 << 24))) {                          \
-            for (int lane = 0; lane < OK_LANE_COUNT(M); lane++)                                  \
-                ok_holds[lane] = -(ok_start + lane * ok_step comparison 0);                      \
-        } else {                                                                                 \
-            const M ok_near = M##_splat(i64_max(-(1 << 30), i64_min(ok_start, 1 << 30)));        \
-            ok_holds = (M)(ok_near + M##_iota() * M##_splat(ok_step) comparison (M){0});         \
-        }                                                                                        \
-        ok_holds;                                                                                \
+/* Compares a + lane * a_step with b + lane * b_step. Unless they are huge, 32 bits of their gap decide. */
+#define OK_COMPARE(M, a, a_step, comparison, b, b_step)                                              \
+    ({                                                                                               \
+        const i64 ok_a = a, ok_b = b, ok_step = (a_step) - (b_step);                                 \
+        M ok_holds = {0};                                                                            \
+        if (SIMD_RARELY(((u64)(ok_a + (1ll << 60)) | (u64)(ok_b + (1ll << 60))) >> 61                \
+                        || ((u64)((a_step) + (1ll << 23)) | (u64)((b_step) + (1ll << 23))) >> 24)) { \
+            for (i64 lane = 0; lane < OK_LANE_COUNT(M); lane++)                                      \
+                ok_holds[lane] = -(ok_a + lane * (a_step) comparison ok_b + lane * (b_step));        \
+        } else {                                                                                     \
+            const M ok_gap = M##_splat(i64_max(-(1 << 30), i64_min(ok_a - ok_b, 1 << 30)));          \
+            ok_holds = (M)(ok_gap + M##_iota() * M##_splat((i32)ok_step) comparison (M){0});         \
+        }                                                                                            \
+        ok_holds;                                                                                    \
     })
 
 #define OK_FAIL_IN_LANE(M, failing, ...)              \

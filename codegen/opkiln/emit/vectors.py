@@ -15,7 +15,7 @@ from opkiln.emit.printer import (
     ternary,
 )
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import constant, minus
+from opkiln.ir.construct import constant
 from opkiln.ir.expressions import (
     COMPARISONS,
     FLOAT_TESTS,
@@ -211,10 +211,13 @@ class VectorPrinter(ScalarPrinter):
         )
 
     def _compare_indices(self, comparison: Apply) -> C:
-        gap = minus(*comparison.operands)
-        step = self.scalar((self.lanes.step_of(gap) or Polynomial()).expr)
-        symbol = OPERATORS[comparison.function][0]
-        return function_call("OK_COMPARE", self.type(DType.BOOL), self.scalar(gap), step, symbol)
+        left, right = (
+            (self.scalar(side), self.scalar((self.lanes.step_of(side) or Polynomial()).expr))
+            for side in comparison.operands
+        )
+        return function_call(
+            "OK_COMPARE", self.type(DType.BOOL), *left, OPERATORS[comparison.function][0], *right
+        )
 
     def _apply_in_lanes(self, expr: Apply) -> C:
         function, dtype = expr.function, expr.operands[0].dtype

@@ -6,14 +6,11 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Error, Failure, Guard, checked
 from opkiln.ir.construct import all_of, call, integer, less, maximum, minimum, negation, spelling, whole_axis
 from opkiln.ir.expressions import FALSE, ONE, Cast, Expr, Load, Range, Reduce, Select, Var
-from opkiln.ir.facts import Facts
+from opkiln.ir.facts import ATTR_LIMIT, Facts
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import map_children, map_range, walk_steps
 from opkiln.spec.dtypes import DType
-
-# Proofs assume that subscript arithmetic does not overflow, so the attrs that they rely on are limited.
-SUBSCRIPT_ATTR_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
@@ -153,6 +150,8 @@ class BoundsChecker:
         if place.box is None or not place.facts.is_static(index):
             return False
         rest = Polynomial.of(index)
+        if not place.facts.is_exact(rest):
+            return False
         lowest = highest = Polynomial()
         for span in place.box:
             parts = rest.linear_in(span.var)
@@ -175,6 +174,6 @@ class BoundsChecker:
 
 
 def _attr_limit(attr: Var) -> Guard:
-    fits = all_of([less(-SUBSCRIPT_ATTR_LIMIT - 1, attr), less(attr, SUBSCRIPT_ATTR_LIMIT + 1)])
+    fits = all_of([less(-ATTR_LIMIT - 1, attr), less(attr, ATTR_LIMIT + 1)])
     message = f"{attr.name} is used in a subscript, so it must be between -2**31 and 2**31; got {{}}"
     return Guard(fits, Failure(Error.VALUE, message, (attr,)))

@@ -10,13 +10,17 @@ from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import conjuncts, negation
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.program import DerivedSize, Program, Tensor
-from opkiln.ir.traverse import free_vars, loads, substitute, walk
+from opkiln.ir.traverse import children, free_vars, loads, substitute, walk
 from opkiln.spec.dtypes import DType
 
 # The variables that a proof did arithmetic on. It holds as long as that arithmetic does not overflow.
 Proof = frozenset[Var]
 
+# Proofs assume that arithmetic does not overflow, so the attrs that they rely on are limited.
+ATTR_LIMIT = 2**31
+
 _MAX_STEPS = 400
+_SHRINKING = frozenset({"floordiv", "mod", "min", "max"})
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Facts:
 
     order: Mapping[Var, int]
     symbols: frozenset[Var]
+    attrs: frozenset[Var]
     known: tuple[Polynomial, ...] = ()
 
     @staticmethod
@@ -33,7 +38,9 @@ class Facts:
         sizes = [Var(name) for name in signature.sizes]
         symbols = [attr.var for attr in signature.attrs] + sizes
         ranks = {var: rank for rank, var in enumerate(symbols)}
-        facts = Facts(ranks, frozenset(symbols), tuple(map(Polynomial.of, sizes)))
+        facts = Facts(
+            ranks, frozenset(symbols), frozenset(symbols) - set(sizes), tuple(map(Polynomial.of, sizes))
+        )
         for size in signature.bindings:
             if isinstance(size, DerivedSize):
                 facts = facts.assuming(Apply("eq", (Var(size.name), size.value)))
@@ -56,6 +63,32 @@ class Facts:
     def is_symbolic(self, expr: Expr) -> bool:
         """Whether it has one value for the whole call, known before any tensor is read."""
         return self.is_static(expr) and free_vars(expr) <= self.symbols
+
+    def is_exact(self, value: Polynomial) -> bool:
+        """Whether int64 arithmetic gives its true value, so that comparing or dividing it means what it says.
+
+        Sizes and indices, and products of them, count real elements. Attrs in proofs are limited.
+        """
+        for atoms, factor in value.terms:
+            counts = [atom for atom in atoms if self._is_count(atom)]
+            reach = abs(factor) * (ATTR_LIMIT if counts else 1)
+            for atom in atoms:
+                reach *= 1 if atom in counts else ATTR_LIMIT if atom in self.attrs else _reach(atom)
+            if reach > 2**62:
+                return value.atoms == (value.expr,) or value.constant is not None
+        return True
+
+    def _is_count(self, atom: Expr) -> bool:
+        if isinstance(atom, Var):
+            return atom in self.order and atom not in self.attrs
+        if not isinstance(atom, Apply | Select) or (
+            isinstance(atom, Apply) and atom.function not in _SHRINKING
+        ):
+            return False
+        parts = atom.operands if isinstance(atom, Apply) else (atom.then, atom.otherwise)
+        return self.is_static(atom) and all(
+            self.is_exact(Polynomial.of(part)) and _has_small_terms(part) for part in parts
+        )
 
     def within(self, *spans: Range) -> Facts:
         facts = self
@@ -116,7 +149,8 @@ class Facts:
         return replace(self, order={**self.order, span.var: len(self.order)})._with(bounds)
 
     def _with(self, facts: Iterable[Polynomial]) -> Facts:
-        useful = (fact for fact in facts if fact.atoms and all(map(self.is_static, fact.atoms)))
+        static = (fact for fact in facts if fact.atoms and all(map(self.is_static, fact.atoms)))
+        useful = filter(self.is_exact, static)
         return replace(self, known=(*self.known, *useful))
 
 
@@ -134,6 +168,18 @@ def slacks(condition: Expr) -> tuple[Polynomial, ...]:
             }
             return by_function.get(function, ())
     return ()
+
+
+def _reach(atom: Expr) -> int:
+    is_narrow = isinstance(atom, Cast) and not atom.value.dtype.is_float
+    return 1 << (atom.value.dtype.bits if isinstance(atom, Cast) and is_narrow else 63)
+
+
+def _has_small_terms(expr: Expr) -> bool:
+    """Unlike a huge constant, or a shift or a power that stands alone."""
+    large = (node for node in walk(expr) if isinstance(node, Const) and abs(node.value) > ATTR_LIMIT)
+    growing = (node for node in walk(expr) if isinstance(node, Apply) and node.function in ("shl", "pow"))
+    return not any(large) and not any(growing)
 
 
 def _guaranteed(condition: Expr) -> Iterator[Expr]:
@@ -181,7 +227,14 @@ class _Search:
     ) -> Iterator[list[tuple[Facts, Polynomial]]]:
         """Lists of simpler claims, any one of which implies `claim`."""
         known: list[tuple[Polynomial, list[Polynomial]]] = [(fact, []) for fact in facts.bounds_on(atom)]
-        for bound, provisos in known + _meaning(atom):
+        is_exact = all(facts.is_exact(Polynomial.of(p)) for p in children(atom) if p.dtype is DType.INT64)
+        # Only the sign and the size of a remainder hold whatever its dividend is.
+        is_understood = is_exact or (
+            isinstance(atom, Apply)
+            and atom.function == "mod"
+            and facts.is_exact(Polynomial.of(atom.operands[1]))
+        )
+        for bound, provisos in known + (_meaning(atom) if is_understood else []):
             parts = bound.split(atom)
             if parts is None or not all(part == atom or facts.is_static(part) for part in bound.atoms):
                 continue
@@ -196,7 +249,7 @@ class _Search:
             else:
                 continue
             yield [(facts, obligation) for obligation in rest + provisos]
-        if cases := _cases(facts, atom):
+        if is_exact and (cases := _cases(facts, atom)):
             yield [(where, claim.replace({atom: Polynomial.of(value)})) for where, value in cases]
 
 

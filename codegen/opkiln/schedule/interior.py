@@ -1,33 +1,41 @@
 """Finds the part of a vector loop in which its tests on indices all come out one way, and need no masks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import call, ceil_divide, floor_divide, maximum, minimum, plus
-from opkiln.ir.expressions import ONE, Apply, Expr, Select
-from opkiln.ir.facts import Facts, slacks
-from opkiln.ir.traverse import loads, walk
+from opkiln.ir.construct import all_of, call, ceil_divide, floor_divide, less, maximum, minimum, plus
+from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Select
+from opkiln.ir.facts import ATTR_LIMIT, Facts, slacks
+from opkiln.ir.traverse import free_vars, loads, walk
 from opkiln.schedule.effects import effects
 from opkiln.schedule.lanes import Lanes
 from opkiln.schedule.steps import Block, Check, If, Loop, Step, loops_in, transform_block, walk_block
 
+_MODEST = 2**30
+
 
 def find_interiors(block: Block, facts: Facts) -> Block:
+    indices = {
+        loop.var for loop in loops_in(block) if loop.start == ZERO or not free_vars(loop.start) & facts.attrs
+    }
+    counts: set[Expr] = {*(facts.symbols - facts.attrs), *indices}
+
     def visit(step: Step) -> list[Step]:
-        return [_with_interior(step, facts) if isinstance(step, Loop) and step.vector else step]
+        return [_with_interior(step, facts, counts) if isinstance(step, Loop) and step.vector else step]
 
     return transform_block(block, visit)
 
 
-def _with_interior(loop: Loop, facts: Facts) -> Loop:
+def _with_interior(loop: Loop, facts: Facts, counts: Set[Expr]) -> Loop:
     assert loop.vector
     lows, highs, assumed = [loop.start], [loop.stop], {}
+    unlimited: dict[Expr, None] = {}
     for comparison in _index_tests(loop):
         slack, outcome = _usual_side(comparison, loop)
         parts = _least(slack, loop)
-        if parts is None:
+        if parts is None or any(abs(n) > ATTR_LIMIT for part in parts for _, n in part.terms):
             continue
         factor, rest = parts
         if facts.proves(factor - 1):
@@ -37,9 +45,13 @@ def _with_interior(loop: Loop, facts: Facts) -> Loop:
         else:
             continue
         assumed[comparison] = outcome
+        unlimited |= {atom: None for atom in factor.atoms + rest.atoms if atom not in counts}
     if not assumed:
         return loop
-    interior = reduce(maximum, dict.fromkeys(lows)), reduce(minimum, dict.fromkeys(highs))
+    low, high = reduce(maximum, dict.fromkeys(lows)), reduce(minimum, dict.fromkeys(highs))
+    # With a huge attr or element, such as `sys.maxsize` for "no limit", these bounds would wrap around.
+    is_exact = all_of(test for atom in unlimited for test in (less(-_MODEST, atom), less(atom, _MODEST)))
+    interior = low, Select(is_exact, high, loop.start) if unlimited else high
     return replace(loop, vector=replace(loop.vector, interior=interior, assumed=tuple(assumed.items())))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from opkiln.ir.construct import all_of, less, maximum, minimum, minus, negation
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Var
+from opkiln.ir.traverse import loads
 from opkiln.schedule.context import Context
 from opkiln.schedule.effects import Effects, breaks, effects
 from opkiln.schedule.grid import GridAxis
@@ -53,11 +54,19 @@ def share_by_owner(block: Block, context: Context) -> tuple[Block, GridAxis] | N
         nearest = maximum(minimum(index, minus(shape[0], 1)), 0)
         return all_of([negation(less(nearest, axis.begin)), less(nearest, axis.end)])
 
-    # Rows are asked for at every index: the row that comes later need not have this one's owner.
-    prefetches = dict.fromkeys(step for step in walk_block(loop.body) if isinstance(step, Prefetch))
-    early = [If(is_own(p.indices[0]), (p,)) for p in prefetches if _needs_only(p, loop, inside)]
-    body = transform_block(loop.body, lambda step: [] if isinstance(step, Prefetch) else [step])
-    return (replace(loop, body=(*early, If(is_own(row), body))),), axis
+    # The row that comes later need not have this one's owner, so it is asked for at every index.
+    def is_early(step: Step) -> bool:
+        if not isinstance(step, Prefetch) or step.buffer not in inside.stores:
+            return False
+        own = effects([step])
+        return own.reads & inside.written == {loop.var} and own.loads.keys() == {
+            load.tensor for load in loads(row)
+        }
+
+    early = dict.fromkeys(s for s in walk_block(loop.body) if isinstance(s, Prefetch) and is_early(s))
+    body = transform_block(loop.body, lambda step: [] if is_early(step) else [step])
+    steps = (*(If(is_own(prefetch.indices[0]), (prefetch,)) for prefetch in early), If(is_own(row), body))
+    return (replace(loop, body=steps),), axis
 
 
 def _is_index_of(row: Expr, loop: Loop, inside: Effects, context: Context) -> bool:
@@ -69,11 +78,3 @@ def _is_index_of(row: Expr, loop: Loop, inside: Effects, context: Context) -> bo
         isinstance(s, Declare) and s.value == row and s.var in inside.assigned for s in walk_block(loop.body)
     )
     return (loop.start, (loop.stop,)) == (ZERO, context.buffers[load.tensor].shape) and not is_reassigned
-
-
-def _needs_only(step: Step, loop: Loop, inside: Effects) -> bool:
-    own = effects([step])
-    return (
-        own.reads & inside.written == {loop.var}
-        and own.loads.keys() <= inside.loads.keys() - inside.stores.keys()
-    )

@@ -69,7 +69,14 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context
         return _wrap(around, _privatise(replace(loop, copies=_copies_of_reduction(loop)), context))
 
     uses = [use for use in reused_loads(loop, tuple(around)) if can_pack(use, context)]
-    packed_vars = {var for use in uses for var in free_vars(use.load)}
+    needed = [
+        part
+        for use in uses
+        for other in use.repeats
+        if other not in around
+        for part in own_expressions(other)
+    ]
+    packed_vars = {var for part in (*needed, *(use.load for use in uses)) for var in free_vars(part)}
     sharing = [
         outer for outer in around if uses and outer.var not in packed_vars and _can_sink(outer, around, loop)
     ]
