@@ -42,6 +42,18 @@ outputs: {y: "float32[M, N]"}
 compute: |
   y[m, i] = sum(x[c, i + q - 1] * w[m, c, q] for c in range(C) for q in range(3) if 0 <= i + q - 1 < N)
 ---
+op: partly_packed
+inputs: {c: "float32[K, J]", d: "float32[I]"}
+outputs: {y: "float32[J]"}
+compute: |
+  y[j] = sum(sum(abs(c[k, j] - d[i]) for i in range(I)) + c[k, j] for k in range(K))
+---
+op: distances
+inputs: {x: "float32[I, K]", m: "float32[K, J]"}
+outputs: {y: "float32[I, J]"}
+compute: |
+  y[i, j] = sum(abs(x[i, k] - m[k, j]) for k in range(K))
+---
 op: increment
 inputs: {x: "float32[...]"}
 outputs: {y: "float32[...]"}
@@ -63,6 +75,16 @@ def test_a_packed_operand_under_a_triangular_range(ops):
     x, w = whole_numbers(70, 5), whole_numbers(9, 5) + 1
     expected = np.abs(x[None] - w[:, None]).sum(axis=2).cumsum(axis=0)
     np.testing.assert_array_equal(ops.triangular_distance(x, w), expected)
+
+
+def test_an_operand_is_read_outside_the_empty_loop_that_it_was_packed_for(ops):
+    c = whole_numbers(3, 70)
+    np.testing.assert_array_equal(ops.partly_packed(c, np.zeros(0, np.float32)), c.sum(axis=0))
+
+
+def test_a_long_contraction_in_registers_is_as_accurate_as_blas(ops):
+    x, m = np.broadcast_to(np.float32(0.1), (64, 100_000)), np.zeros((100_000, 64), np.float32)
+    np.testing.assert_allclose(ops.distances(x, m), 10_000, rtol=5e-6)
 
 
 def test_a_prefetch_reads_no_index_that_its_guard_excludes(ops):

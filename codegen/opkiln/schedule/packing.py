@@ -13,20 +13,26 @@ from opkiln.schedule.steps import (
     Block,
     If,
     Loop,
+    Step,
     Store,
     Vector,
     map_expressions,
     nested,
     own_loads,
     substitute_in,
+    transform_block,
 )
 
 
 @dataclass(frozen=True)
 class Reuse:
-    """A load that `moves` with some loops inside the vector loop, while others only `repeat` it."""
+    """A load that `moves` with some loops inside the vector loop, while others only `repeat` it.
+
+    It stands directly in the loop over `host`. The same load elsewhere may run when this one does not.
+    """
 
     load: Load
+    host: Var
     moves: tuple[Loop, ...]
     repeats: tuple[Loop, ...]
 
@@ -35,7 +41,7 @@ def reused_loads(loop: Loop, around: tuple[Loop, ...]) -> list[Reuse]:
     inside = effects([loop])
     if inside.can_fail:
         return []  # a copy would be made before the test that makes it safe
-    found: dict[Load, Reuse] = {}
+    found: dict[tuple[Load, Var], Reuse] = {}
     for load, loops in _unconditional_loads(loop.body, ()):
         used = free_vars(load)
         moves = tuple(inner for inner in loops if inner.var in used)
@@ -44,7 +50,7 @@ def reused_loads(loop: Loop, around: tuple[Loop, ...]) -> list[Reuse]:
         is_fixed = not any(inside.changes(inner.start) or inside.changes(inner.stop) for inner in loops)
         is_constant = all(read.tensor not in inside.stores for read in loads(load))
         if moves and repeats and is_plain and is_fixed and is_constant:
-            found.setdefault(load, Reuse(load, moves, repeats))
+            found.setdefault((load, loops[-1].var), Reuse(load, loops[-1].var, moves, repeats))
     return list(found.values())
 
 
@@ -79,13 +85,19 @@ def pack_strips(loop: Loop, outer: list[Loop], uses: list[Reuse], width: int, co
         )
         place = (*(minus(inner.var, inner.start) for inner in use.moves), minus(loop.var, strip))
         packed = Load(buffer.name, place, use.load.dtype)
-        body = map_expressions(body, partial(replace_all, old=use.load, new=packed))
+        body = transform_block(body, partial(_reading_packed, use, packed))
         fills.append(_fill(use, packed, replace(loop, start=strip, stop=end), context))
         private.append(buffer.name)
     nest: Block = (replace(loop, start=strip, stop=end, body=body),)
     for other in reversed(outer):
         nest = (replace(other, body=nest),)
     return Loop(strip, loop.start, loop.stop, (*fills, *nest), step=integer(width), private=tuple(private))
+
+
+def _reading_packed(use: Reuse, packed: Load, step: Step) -> list[Step]:
+    if not (isinstance(step, Loop) and step.var == use.host):
+        return [step]
+    return [replace(step, body=map_expressions(step.body, partial(replace_all, old=use.load, new=packed)))]
 
 
 def _fill(use: Reuse, packed: Load, loop: Loop, context: Context) -> If:

@@ -14,6 +14,7 @@ from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer, minim
 from opkiln.ir.expressions import Cast, Expr, Reducer, Select, Var
 from opkiln.ir.traverse import substitute
 from opkiln.schedule.accumulate import LANE_INDEX, LANE_INDEX_LIMIT, Search, combined, redirected
+from opkiln.schedule.cost import window_trips
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Accumulate,
@@ -32,29 +33,37 @@ from opkiln.schedule.steps import (
 from opkiln.spec.dtypes import DType
 
 BLOCK_TERMS = 32  # added plainly into each accumulator
+TILE_BLOCK_TERMS = 64  # for a contraction in registers, whose blocks cost more to settle
 _INDEX_BLOCK = 2**30
 
 
 def add_partials(block: Block, fresh: Fresh) -> Block:
     begins = {step.var: step for step in walk_block(block) if isinstance(step, Begin)}
-    # Contractions in a tile of registers do without compensation, as BLAS does.
-    tiles = (loop for loop in loops_in(block) if loop.vector and not loop.sweeps)
-    plain = {
-        s.var for tile in tiles for s in walk_block(tile.body) if isinstance(s, Begin) and s.is_contraction
-    }
-    sums = {var for var, begin in begins.items() if begin.reducer is Reducer.SUM and var.dtype.is_float}
-    plain |= {var for var in sums if _most_terms(block, var) <= BLOCK_TERMS}
-    return transform_block(block, _Partials(begins, sums - plain, fresh).visit)
+    tiles = [loop for loop in loops_in(block) if loop.vector and not loop.sweeps]
+    in_tiles = {step.var for tile in tiles for step in walk_block(tile.body) if isinstance(step, Begin)}
+    windows = window_trips(block)
+    lengths = {}
+    for var, begin in begins.items():
+        loops = [
+            loop
+            for loop in loops_in(block)
+            if var in (inside := effects([loop])).accumulated - inside.declared
+        ]
+        is_tiled = begin.is_contraction and var in in_tiles
+        is_small_window = is_tiled and len(loops) > 1 and all(loop.var in windows for loop in loops)
+        if (
+            begin.reducer is Reducer.SUM
+            and var.dtype.is_float
+            and not is_small_window
+            and not _is_short(loops)
+        ):
+            lengths[var] = TILE_BLOCK_TERMS if is_tiled else BLOCK_TERMS
+    return transform_block(block, _Partials(begins, lengths, fresh).visit)
 
 
-def _most_terms(block: Block, var: Var) -> float:
-    terms = 1.0
-    for loop in loops_in(block):
-        inside = effects([loop])
-        if var in inside.accumulated - inside.declared:
-            length = (Polynomial.of(loop.stop) - loop.start).constant
-            terms *= math.inf if length is None else max(length, 1)
-    return terms
+def _is_short(loops: list[Loop]) -> bool:
+    lengths = [(Polynomial.of(loop.stop) - loop.start).constant for loop in loops]
+    return math.prod(math.inf if length is None else max(length, 1) for length in lengths) <= BLOCK_TERMS
 
 
 def _own_accumulations(block: Block) -> Iterator[Accumulate]:
@@ -69,7 +78,7 @@ def _own_accumulations(block: Block) -> Iterator[Accumulate]:
 @dataclass(frozen=True)
 class _Partials:
     begins: Mapping[Var, Begin]
-    compensated: Set[Var]
+    compensated: Mapping[Var, int]  # the float sums, and how many terms a block of each has
     fresh: Fresh
 
     def visit(self, step: Step) -> Sequence[Step]:
@@ -80,8 +89,12 @@ class _Partials:
         first = self.fresh.var(f"{spelling(step.var.name)}_block") if outer else None
         if first and step.vector:
             return self._in_lanes(step, outer, first)
-        sums = [own.var for own in _own_accumulations(step.body) if own.var in outer & self.compensated]
-        return self._in_blocks(step, first, BLOCK_TERMS, sums) if first and sums else [step]
+        sums = [
+            own.var for own in _own_accumulations(step.body) if own.var in outer & self.compensated.keys()
+        ]
+        if not (first and sums):
+            return [step]
+        return self._in_blocks(step, first, min(self.compensated[var] for var in sums), sums)
 
     def _in_blocks(self, loop: Loop, first: Var, length: int, sums: Sequence[Var]) -> Block:
         count = (Polynomial.of(loop.stop) - loop.start).constant
