@@ -78,6 +78,7 @@ GROUPS = {
         w.gather_rows(100_003, 77, count=50_021),
         w.scatter_add_rows(20_011, 77, count=50_021),
         w.dense("row_cumsum", (4099, 1021)),
+        replace(w.softmax(400_009, 10), name="softmax_short_rows"),
     ),
     "loops": (w.escape_time(601, 803), w.top_k(4001, 1003, k=10)),
 }

@@ -97,11 +97,13 @@
 #define OK_KEEP(V, M, new, old) OK_BLEND(V, M##_first(ok_lanes), new, old)
 
 /* Compares a + lane * a_step with b + lane * b_step. Unless they are huge, 32 bits of their gap decide. */
-#define OK_COMPARE(M, a, a_step, comparison, b, b_step)                                              \
+#define OK_COMPARE(M, ...) OK_COMPARE_SIDES(M, false, __VA_ARGS__)
+#define OK_COMPARE_ANY(M, ...) OK_COMPARE_SIDES(M, true, __VA_ARGS__)
+#define OK_COMPARE_SIDES(M, may_be_huge, a, a_step, comparison, b, b_step)                           \
     ({                                                                                               \
         const i64 ok_a = a, ok_b = b, ok_step = (a_step) - (b_step);                                 \
         M ok_holds = {0};                                                                            \
-        if (SIMD_RARELY(((u64)(ok_a + (1ll << 60)) | (u64)(ok_b + (1ll << 60))) >> 61                \
+        if (SIMD_RARELY((may_be_huge && ((u64)(ok_a + (1ll << 60)) | (u64)(ok_b + (1ll << 60))) >> 61)\
                         || ((u64)((a_step) + (1ll << 23)) | (u64)((b_step) + (1ll << 23))) >> 24)) { \
             for (i64 lane = 0; lane < OK_LANE_COUNT(M); lane++)                                      \
                 ok_holds[lane] = -(ok_a + lane * (a_step) comparison ok_b + lane * (b_step));        \

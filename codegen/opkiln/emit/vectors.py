@@ -215,9 +215,8 @@ class VectorPrinter(ScalarPrinter):
             (self.scalar(side), self.scalar((self.lanes.step_of(side) or Polynomial()).expr))
             for side in comparison.operands
         )
-        return function_call(
-            "OK_COMPARE", self.type(DType.BOOL), *left, OPERATORS[comparison.function][0], *right
-        )
+        macro = "OK_COMPARE" if comparison in self.plan.modest else "OK_COMPARE_ANY"
+        return function_call(macro, self.type(DType.BOOL), *left, OPERATORS[comparison.function][0], *right)
 
     def _apply_in_lanes(self, expr: Apply) -> C:
         function, dtype = expr.function, expr.operands[0].dtype

@@ -53,9 +53,11 @@ class BoundsChecker:
     def condition(self, condition: Expr) -> Expr:
         return self._expr(condition, _Place(self.facts))
 
+    def limited_attrs(self) -> list[Var]:
+        return [attr.var for attr in self.program.signature.attrs if attr.var in self._relied_on]
+
     def entry_guards(self) -> list[Guard]:
-        attrs = [attr.var for attr in self.program.signature.attrs if attr.var in self._relied_on]
-        return [*map(_attr_limit, attrs), *self._guards]
+        return [*map(_attr_limit, self.limited_attrs()), *self._guards]
 
     def _steps(self, steps: tuple[Step, ...], place: _Place) -> tuple[Step, ...]:
         if any(isinstance(step, Break) for step in walk_steps(steps)):

@@ -21,6 +21,7 @@ class Context:
     spreads: bool = False  # the plan for a few long rows
     buffers: Buffers = field(default_factory=dict)
     derived: dict[Var, Expr] = field(default_factory=dict)
+    limited_attrs: set[Var] = field(default_factory=set)  # tested to fit in 32 bits
     short_loops: set[Var] = field(default_factory=set)
 
     @property

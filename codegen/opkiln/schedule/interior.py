@@ -6,9 +6,9 @@ from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import all_of, call, ceil_divide, floor_divide, less, maximum, minimum, plus
-from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Select
+from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts, slacks
-from opkiln.ir.traverse import free_vars, loads, walk
+from opkiln.ir.traverse import children, free_vars, loads, walk
 from opkiln.schedule.effects import effects
 from opkiln.schedule.lanes import Lanes
 from opkiln.schedule.steps import Block, Check, If, Loop, Step, loops_in, transform_block, walk_block
@@ -16,11 +16,14 @@ from opkiln.schedule.steps import Block, Check, If, Loop, Step, loops_in, transf
 _MODEST = 2**30
 
 
-def find_interiors(block: Block, facts: Facts) -> Block:
+def find_interiors(block: Block, facts: Facts, limited_attrs: Set[Var]) -> Block:
+    unlimited_attrs = facts.attrs - limited_attrs
     indices = {
-        loop.var for loop in loops_in(block) if loop.start == ZERO or not free_vars(loop.start) & facts.attrs
+        loop.var
+        for loop in loops_in(block)
+        if loop.start == ZERO or not free_vars(loop.start) & unlimited_attrs
     }
-    counts: set[Expr] = {*(facts.symbols - facts.attrs), *indices}
+    counts: set[Expr] = {*(facts.symbols - unlimited_attrs), *indices}
 
     def visit(step: Step) -> list[Step]:
         return [_with_interior(step, facts, counts) if isinstance(step, Loop) and step.vector else step]
@@ -30,7 +33,8 @@ def find_interiors(block: Block, facts: Facts) -> Block:
 
 def _with_interior(loop: Loop, facts: Facts, counts: Set[Expr]) -> Loop:
     assert loop.vector
-    lows, highs, assumed = [loop.start], [loop.stop], {}
+    lows, highs = [loop.start], [loop.stop]
+    assumed: dict[Expr, bool] = {}
     unlimited: dict[Expr, None] = {}
     for comparison in _index_tests(loop):
         slack, outcome = _usual_side(comparison, loop)
@@ -46,13 +50,22 @@ def _with_interior(loop: Loop, facts: Facts, counts: Set[Expr]) -> Loop:
             continue
         assumed[comparison] = outcome
         unlimited |= {atom: None for atom in factor.atoms + rest.atoms if atom not in counts}
+    modest = frozenset(test for test in assumed if all(_is_modest(side, counts) for side in children(test)))
     if not assumed:
         return loop
     low, high = reduce(maximum, dict.fromkeys(lows)), reduce(minimum, dict.fromkeys(highs))
     # With a huge attr or element, such as `sys.maxsize` for "no limit", these bounds would wrap around.
     is_exact = all_of(test for atom in unlimited for test in (less(-_MODEST, atom), less(atom, _MODEST)))
     interior = low, Select(is_exact, high, loop.start) if unlimited else high
-    return replace(loop, vector=replace(loop.vector, interior=interior, assumed=tuple(assumed.items())))
+    return replace(
+        loop, vector=replace(loop.vector, interior=interior, assumed=tuple(assumed.items()), modest=modest)
+    )
+
+
+def _is_modest(value: Expr, counts: Set[Expr]) -> bool:
+    polynomial = Polynomial.of(value)
+    is_small = all(abs(factor) < _MODEST and len(atoms) <= 2 for atoms, factor in polynomial.terms)
+    return is_small and set(polynomial.atoms) <= counts
 
 
 def _unless_one(divisor: Polynomial, quotient: Expr, dividend: Expr) -> Expr:

@@ -88,7 +88,7 @@ def _finish(block: Block, axes: list[GridAxis], context: Context) -> Block:
     block = spell_out_reductions(block, context.fresh)
     block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
     block = remove_dead_steps(block)
-    return find_interiors(block, context.facts)
+    return find_interiors(block, context.facts, context.limited_attrs)
 
 
 def _share_out(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:

@@ -10,8 +10,19 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer, minimum, minus, plus, spelling
-from opkiln.ir.expressions import Cast, Expr, Reducer, Select, Var
+from opkiln.ir.construct import (
+    COMBINERS,
+    Fresh,
+    call,
+    constant,
+    integer,
+    less,
+    minimum,
+    minus,
+    plus,
+    spelling,
+)
+from opkiln.ir.expressions import FALSE, TRUE, Cast, Expr, Reducer, Select, Var
 from opkiln.ir.traverse import substitute
 from opkiln.schedule.accumulate import LANE_INDEX, LANE_INDEX_LIMIT, Search, combined, redirected
 from opkiln.schedule.cost import window_trips
@@ -97,29 +108,31 @@ class _Partials:
         return self._in_blocks(step, first, min(self.compensated[var] for var in sums), sums)
 
     def _in_blocks(self, loop: Loop, first: Var, length: int, sums: Sequence[Var]) -> Block:
-        count = (Polynomial.of(loop.stop) - loop.start).constant
-        is_one_block = count is not None and count <= length
-        before: list[Step] = []
-        between: list[Step] = []
-        after: list[Step] = []
-        body: Block = (
-            loop
-            if is_one_block
-            else replace(loop, start=first, stop=minimum(plus(first, length), loop.stop)),
+        recent = {var: self.fresh.var("block_sum", var.dtype) for var in sums}
+        for var, part in recent.items():
+            loop = _adding_to(loop, var, part)
+        is_short = less(minus(loop.stop, loop.start), length + 1)
+        short: Block = (Declare(first, loop.start), loop)
+        if is_short == TRUE:
+            body = short
+        else:
+            body = self._settling(loop, first, length, list(recent.values()))
+            # A tile has no registers to spare, and is often short: it then gets a loop without blocks.
+            if length == TILE_BLOCK_TERMS and not loop.vector and is_short != FALSE:
+                body = (If(is_short, (loop,), body),)
+        starts = (Declare(part, constant(0, part.dtype)) for part in recent.values())
+        return (*starts, *body, *(Accumulate(var, part) for var, part in recent.items()))
+
+    def _settling(self, loop: Loop, first: Var, length: int, recent: Sequence[Var]) -> Block:
+        totals = {part: self.fresh.var("earlier_blocks", part.dtype) for part in recent}
+        between = tuple(step for part, total in totals.items() for step in self._settle(total, part))
+        one_block = replace(loop, start=first, stop=minimum(plus(first, length), loop.stop))
+        body = (If(call("ne", first, loop.start), between), one_block)
+        return (
+            *(Declare(total, constant(0, total.dtype)) for total in totals.values()),
+            Loop(first, loop.start, loop.stop, body, step=integer(length)),
+            *(Assign(part, call("add", total, part)) for part, total in totals.items()),
         )
-        for var in sums:
-            total, recent = (
-                self.fresh.var("earlier_blocks", var.dtype),
-                self.fresh.var("block_sum", var.dtype),
-            )
-            before += (Declare(part, constant(0, var.dtype)) for part in (total, recent))
-            between += self._settle(total, recent)
-            after.append(Accumulate(var, recent if is_one_block else call("add", total, recent)))
-            body = _adding_to(body, var, recent)
-        if is_one_block:
-            return (*before, Declare(first, loop.start), *body, *after)
-        body = (If(call("ne", first, loop.start), tuple(between)), *body)
-        return (*before, Loop(first, loop.start, loop.stop, body, step=integer(length)), *after)
 
     def _settle(self, total: Var, recent: Var) -> list[Step]:
         rounded, error = self.fresh.var("rounded", total.dtype), self.fresh.var("error", total.dtype)
@@ -184,5 +197,7 @@ class _Partials:
         ]
 
 
-def _adding_to(block: Block, var: Var, partial: Var) -> Block:
-    return redirected(block, var, lambda step: [combined(Reducer.SUM, partial, step.value)])
+def _adding_to(loop: Loop, var: Var, partial: Var) -> Loop:
+    (changed,) = redirected((loop,), var, lambda step: [combined(Reducer.SUM, partial, step.value)])
+    assert isinstance(changed, Loop)
+    return changed

@@ -96,6 +96,7 @@ def _checked_statements(program: Program, context: Context) -> list[Statement]:
             [statement.target] if isinstance(statement, ir.Define) else [c.tensor for c in statement.carried]
         )
         body += (capacity_guard(size) for size in counted_sizes(program) if size.name in made)
+    context.limited_attrs.update(checker.limited_attrs())
     return [*workspace_guards(program, context.facts), *checker.entry_guards(), *body]
 
 

@@ -132,6 +132,7 @@ class Vector:
     lanes: int = 0
     interior: tuple[Expr, Expr] | None = None
     assumed: tuple[tuple[Expr, bool], ...] = ()
+    modest: frozenset[Expr] = frozenset()  # tests on indices whose sides cannot come near 2**63
     partials: tuple[Partial, ...] = ()
     finish: Block = ()
 
