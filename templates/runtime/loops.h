@@ -19,6 +19,36 @@
 #define OK_SWEEP(i, start, stop, lanes, copies, ...) \
     OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), __VA_ARGS__)
 
+/* The same with `copies` vectors at a time, then half as many, then a quarter. */
+#define OK_HALVING(i, start, stop, lanes, copies, fast, low, high, overlap, ...)                      \
+    do {                                                                                              \
+        OK_UNUSED const int ok_stride_##i = lanes;                                                    \
+        i64 OK_FIRST(i) = start;                                                                      \
+        const i64 ok_stop = stop;                                                                     \
+        const i64 ok_high = (fast) && OK_FIRST(i) >= (low) ? i64_min(high, ok_stop) : OK_FIRST(i);    \
+        while (OK_FIRST(i) + lanes * copies <= ok_high) OK_INSIDE(i, lanes, copies, __VA_ARGS__)      \
+        if (OK_FIRST(i) + lanes * copies / 2 <= ok_high) OK_INSIDE(i, lanes, copies / 2, __VA_ARGS__) \
+        if (OK_FIRST(i) + lanes * copies / 4 <= ok_high) OK_INSIDE(i, lanes, copies / 4, __VA_ARGS__) \
+        while (OK_FIRST(i) < ok_stop) OK_EDGE(i, lanes, ok_stop, __VA_ARGS__)                         \
+    } while (0)
+
+#define OK_INSIDE(i, lanes, copies, ...)                             \
+    {                                                                \
+        enum { ok_inside = true, ok_lanes = lanes };                 \
+        OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = copies; \
+        __VA_ARGS__                                                  \
+        OK_FIRST(i) += lanes * ok_copies_##i;                        \
+    }
+
+#define OK_EDGE(i, lanes, end, ...)                             \
+    {                                                           \
+        enum { ok_inside = false };                             \
+        OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = 1; \
+        const int ok_lanes = (int)i64_min(lanes, (end) - i);    \
+        __VA_ARGS__                                             \
+        OK_FIRST(i) += ok_lanes;                                \
+    }
+
 #define OK_VECTOR_LOOP(i, start, stop, lanes, fewest, copies, fast, low, high, overlap, ...)     \
     do {                                                                                         \
         OK_UNUSED const int ok_stride_##i = lanes;                                               \
@@ -28,20 +58,13 @@
         while (OK_FIRST(i) < ok_stop) {                                                          \
             if (OK_FIRST(i) >= ok_low) {                                                         \
                 while (ok_high - OK_FIRST(i) >= lanes * fewest) {                                \
-                    enum { ok_inside = true, ok_lanes = lanes };                                 \
-                    OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = copies;                 \
-                    __VA_ARGS__                                                                  \
-                    OK_FIRST(i) += lanes * ok_copies_##i;                                        \
+                    OK_INSIDE(i, lanes, copies, __VA_ARGS__)                                     \
                     if ((overlap) && OK_FIRST(i) < ok_high)                                      \
                         OK_FIRST(i) = i64_min(OK_FIRST(i), ok_high - lanes * fewest);            \
                 }                                                                                \
                 if (OK_FIRST(i) == ok_stop) break;                                               \
             }                                                                                    \
-            enum { ok_inside = false };                                                          \
-            OK_UNUSED const i64 i = OK_FIRST(i), ok_copies_##i = 1;                              \
-            const int ok_lanes = (int)i64_min(lanes, (i < ok_low ? ok_low : ok_stop) - i);       \
-            __VA_ARGS__                                                                          \
-            OK_FIRST(i) += ok_lanes;                                                             \
+            OK_EDGE(i, lanes, OK_FIRST(i) < ok_low ? ok_low : ok_stop, __VA_ARGS__)              \
         }                                                                                        \
     } while (0)
 
@@ -64,8 +87,9 @@
         }                                                                  \
     } while (0)
 
-/* The value of i in the first lane of the first copy. */
+/* The value of i in the first lane of the first copy, and how many values the copies cover. */
 #define OK_FIRST(i) ok_first_##i
+#define OK_SPAN(i) (ok_copies_##i * ok_stride_##i)
 
 /* The body once for each copy of loop i.
  * OK_EACH is unrolled, so that arrays indexed by `copy` are registers. */
@@ -191,13 +215,14 @@
         else OK_STORE(V, row, at, stride, ok_streamed);                  \
     } while (0)
 
-/* The start of a row; the hardware follows on from there. */
-#define OK_PREFETCH(row, elements)                                                               \
-    do {                                                                                         \
-        const uintptr_t ok_row = (uintptr_t)(row);                                               \
-        const uintptr_t ok_end = ok_row + (uintptr_t)i64_min((elements) * sizeof *(row), 512);   \
-        for (uintptr_t ok_line = ok_row & -64; ok_line < ok_end; ok_line += 64)                  \
-            __builtin_prefetch((const void *)ok_line);                                           \
+/* The start of a row; the hardware follows on. The number of steps does not depend on the row's alignment. */
+#define OK_PREFETCH(row, elements)                                                                        \
+    do {                                                                                                  \
+        const char *const ok_row = (const char *)(row);                                                   \
+        const i64 ok_bytes = i64_min((elements) * (i64)sizeof *(row), 512);                               \
+        _Pragma("GCC unroll 8") for (i64 ok_byte = 0; ok_byte < 512 && ok_byte < ok_bytes; ok_byte += 64) \
+            __builtin_prefetch(ok_row + ok_byte);                                                         \
+        if (ok_bytes > 32) __builtin_prefetch(ok_row + ok_bytes - 1);                                     \
     } while (0)
 
 #endif

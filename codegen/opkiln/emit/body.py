@@ -128,6 +128,7 @@ class Body:
         names = self.printer.names
         name = names.declare(loop.var, loop.var.name)
         names[loop.first] = f"OK_FIRST({name})"
+        names[loop.span] = f"OK_SPAN({name})"
         if loop.copies == 1:
             return name, pending
         return name, (*pending, Unrolled(Copies(loop), names.unused(f"{name}_copy")))

@@ -99,7 +99,7 @@ class VectorLoop(Line):
     stop: C
     lanes: int
     copies: int
-    sweeps: bool
+    macro: str
     strides: Sequence[C]
     low: C
     high: C

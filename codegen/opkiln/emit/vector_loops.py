@@ -60,10 +60,11 @@ class NestBody(Body):
             for array in storage.values()
             if loop.copies > 1
         )
+        macro = "OK_SWEEP" if loop.sweeps else "OK_HALVING" if loop.halves else "OK_VECTORS"
         lanes, strides = loop.vector.lanes, _unit_strides(vectors)
         lines.append(
             c.VectorLoop(
-                name, start, stop, lanes, loop.copies, loop.sweeps, strides, low, high, overlaps, steps
+                name, start, stop, lanes, loop.copies, macro, strides, low, high, overlaps, steps
             )
         )
 
@@ -77,7 +78,7 @@ class NestBody(Body):
         inside = effects([loop])
         written = inside.stores.keys() - inside.private
         written |= {alias for name in written for alias in self.aliases.get(name, ())}
-        return not (loop.sweeps or (loop.vector and loop.vector.partials) or written & inside.loads.keys())
+        return not (loop.sweeps or loop.halves or (loop.vector and loop.vector.partials) or written & inside.loads.keys())
 
     def _streamed_store(self, vectors: VectorPrinter) -> Store | None:
         """Not beside a reduction: starting from an aligned address would change the order of its terms."""

@@ -87,7 +87,7 @@ def effects(block: Iterable[Step]) -> Effects:
             case Check():
                 found.can_fail = True
             case Loop():
-                found.declared |= {step.var, step.first}
+                found.declared |= {step.var, step.first, step.span}
                 found.declared.update(
                     partial.var for partial in (step.vector.partials if step.vector else ())
                 )

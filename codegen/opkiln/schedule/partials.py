@@ -44,7 +44,7 @@ from opkiln.schedule.steps import (
 from opkiln.spec.dtypes import DType
 
 BLOCK_TERMS = 32  # added plainly into each accumulator
-TILE_BLOCK_TERMS = 64  # for a contraction in registers, whose blocks cost more to settle
+TILE_BLOCK_TERMS = 64  # for a tile of registers, whose blocks cost more to settle
 _INDEX_BLOCK = 2**30
 
 
@@ -61,6 +61,7 @@ def add_partials(block: Block, fresh: Fresh) -> Block:
             if var in (inside := effects([loop])).accumulated - inside.declared
         ]
         is_tiled = begin.is_contraction and var in in_tiles
+        is_gather = any(var in effects(tile.body).declared for tile in tiles if tile.halves)
         is_small_window = is_tiled and len(loops) > 1 and all(loop.var in windows for loop in loops)
         if (
             begin.reducer is Reducer.SUM
@@ -68,7 +69,7 @@ def add_partials(block: Block, fresh: Fresh) -> Block:
             and not is_small_window
             and not _is_short(loops)
         ):
-            lengths[var] = TILE_BLOCK_TERMS if is_tiled else BLOCK_TERMS
+            lengths[var] = TILE_BLOCK_TERMS if is_tiled or is_gather else BLOCK_TERMS
     return transform_block(block, _Partials(begins, lengths, fresh).visit)
 
 

@@ -29,6 +29,7 @@ from opkiln.targets.isa import InstructionSet
 
 _SWEEP_BYTES = 32 << 10  # for all of a sweep's variables: the size of an L1 cache
 _SWEPT_ROWS = 4  # read side by side, which keeps more of memory busy and saves stores
+_GATHERED_VECTORS = 8
 _STRIP_TILES = 4
 _CHAINS = 4  # independent ones, to fill the wait for each result
 _LIGHT_BODY = 12
@@ -86,6 +87,8 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context
         loop = replace(loop, copies=2)
     elif (jammed := _jam_inner_loops(loop, rows)) != loop:
         loop = replace(jammed, copies=2 if _heaviest(loop) <= _HEAVY_BODY / 3 else 1)
+    elif not uses and _streams_rows(loop) and _gathers(loop):
+        loop = _gather_in_registers(loop)
     elif not uses and _streams_rows(loop):
         loop = _sweep(loop, isa)
     else:
@@ -171,6 +174,22 @@ def _jam_inner_loops(loop: Loop, rows: int) -> Loop:
         return [replace(step, copies=int(cost.trips(step, {})) if cost.is_tiny(step) else rows)]
 
     return replace(loop, body=transform_block(loop.body, jam))
+
+
+def _gathers(loop: Loop) -> bool:
+    return any(isinstance(step, Prefetch) for inner in loops_in(loop.body) for step in inner.body)
+
+
+def _gather_in_registers(loop: Loop) -> Loop:
+    """Scattered rows wait on memory. The fewer instructions a row takes, the more rows are under way."""
+    inside = effects(loop.body)
+
+    def this_piece(step: Step) -> list[Step]:
+        if isinstance(step, Prefetch) and all(at[-1] == loop.var for at in inside.accesses(step.buffer)):
+            return [Prefetch(step.buffer, (*step.indices[:-1], loop.first), loop.span)]
+        return [step]
+
+    return replace(loop, body=transform_block(loop.body, this_piece), copies=_GATHERED_VECTORS, halves=True)
 
 
 def _sweep(loop: Loop, isa: InstructionSet) -> Loop:

@@ -142,7 +142,8 @@ class Loop:
     """`step` is positive. Each iteration has its own contents of the `private` buffers.
 
     `copies` iterations (or vectors) advance together through the loops inside. Their variables are in
-    registers, or in the L1 cache where the loop `sweeps`.
+    registers, or in the L1 cache where the loop `sweeps`. With `halves`, what is left over
+    is taken by half as many copies, and then by a quarter.
     """
 
     var: Var
@@ -154,7 +155,13 @@ class Loop:
     vector: Vector | None = None
     copies: int = 1
     sweeps: bool = False
+    halves: bool = False
     is_known_independent: bool = False
+
+    @property
+    def span(self) -> Var:
+        """How many values of `var` the copies cover together."""
+        return Var(f"{self.var.name}@span")
 
     @property
     def first(self) -> Var:
