@@ -20,17 +20,24 @@
     OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), __VA_ARGS__)
 
 /* The same with `copies` vectors at a time, then half as many, then a quarter. */
-#define OK_HALVING(i, start, stop, lanes, copies, fast, low, high, overlap, ...)                      \
-    do {                                                                                              \
-        OK_UNUSED const int ok_stride_##i = lanes;                                                    \
-        i64 OK_FIRST(i) = start;                                                                      \
-        const i64 ok_stop = stop;                                                                     \
-        const i64 ok_high = (fast) && OK_FIRST(i) >= (low) ? i64_min(high, ok_stop) : OK_FIRST(i);    \
-        while (OK_FIRST(i) + lanes * copies <= ok_high) OK_INSIDE(i, lanes, copies, __VA_ARGS__)      \
-        if (OK_FIRST(i) + lanes * copies / 2 <= ok_high) OK_INSIDE(i, lanes, copies / 2, __VA_ARGS__) \
-        if (OK_FIRST(i) + lanes * copies / 4 <= ok_high) OK_INSIDE(i, lanes, copies / 4, __VA_ARGS__) \
-        while (OK_FIRST(i) < ok_stop) OK_EDGE(i, lanes, ok_stop, __VA_ARGS__)                         \
+#define OK_HALVING(i, start, stop, lanes, copies, fast, low, high, overlap, ...)             \
+    do {                                                                                     \
+        OK_UNUSED const int ok_stride_##i = lanes;                                           \
+        i64 OK_FIRST(i) = start;                                                             \
+        const i64 ok_stop = stop, ok_start = OK_FIRST(i);                                    \
+        const i64 ok_high = (fast) && ok_start >= (low) ? i64_min(high, ok_stop) : ok_start; \
+        OK_TIER(i, lanes, copies, lanes * copies / 2, overlap, __VA_ARGS__)                  \
+        OK_TIER(i, lanes, copies / 2, lanes * copies / 4, overlap, __VA_ARGS__)              \
+        OK_TIER(i, lanes, copies / 4, lanes, overlap, __VA_ARGS__)                           \
+        while (OK_FIRST(i) < ok_stop) OK_EDGE(i, lanes, ok_stop, __VA_ARGS__)                \
     } while (0)
+
+/* It steps back only for more than `worth` iterations, which the next tier could not take at once. */
+#define OK_TIER(i, lanes, copies, worth, overlap, ...)                                                          \
+    while (ok_high - ((overlap) && OK_FIRST(i) + worth < ok_high ? ok_start : OK_FIRST(i)) >= lanes * copies) { \
+        OK_FIRST(i) = i64_min(OK_FIRST(i), ok_high - lanes * copies);                                           \
+        OK_INSIDE(i, lanes, copies, __VA_ARGS__)                                                                \
+    }
 
 #define OK_INSIDE(i, lanes, copies, ...)                             \
     {                                                                \

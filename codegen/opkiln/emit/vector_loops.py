@@ -78,7 +78,7 @@ class NestBody(Body):
         inside = effects([loop])
         written = inside.stores.keys() - inside.private
         written |= {alias for name in written for alias in self.aliases.get(name, ())}
-        return not (loop.sweeps or loop.halves or (loop.vector and loop.vector.partials) or written & inside.loads.keys())
+        return not (loop.sweeps or (loop.vector and loop.vector.partials) or written & inside.loads.keys())
 
     def _streamed_store(self, vectors: VectorPrinter) -> Store | None:
         """Not beside a reduction: starting from an aligned address would change the order of its terms."""
