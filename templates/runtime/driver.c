@@ -127,7 +127,7 @@ static void take_tasks(void *context, int32_t thread) {
     if (task.may_stream) simd_stream_fence();
 }
 
-/* Streaming stores pay once a nest touches clearly more than the last-level cache holds. */
+/* Streaming stores pay once a nest touches about as much as the last-level cache holds. */
 static bool should_stream(const ok_walk *walk) {
     if (walk->work < STREAMING_WORK) return false;
     double touched = 0;
@@ -140,7 +140,7 @@ static bool should_stream(const ok_walk *walk) {
             bytes *= tensor->strides[axis] ? (double)tensor->shape[axis] : 1;
         touched += operand->is_overwritten || operand->reaches[0].axis >= 0 ? bytes : 0;
     }
-    return touched > 1.25 * ok_cache_bytes();
+    return touched > 0.75 * ok_cache_bytes();
 }
 
 static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_error *error) {
