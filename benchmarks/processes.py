@@ -15,6 +15,15 @@ class Failure(Exception):
     """Something could not be measured. The message goes into the report."""
 
 
+# Left to itself, glibc reuses freed results of up to 32 MiB in one run and faults them in afresh in the next,
+# which can slow a peer tenfold. This holds it in the state that reuses them.
+STEADY_MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+
+
 def environment(**additions: str) -> dict[str, str]:
     """This process's, without settings that would keep OpenBLAS from choosing its best kernels."""
     handicaps = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -62,7 +71,7 @@ class Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", self._module, str(theirs.fileno())],
                 cwd=ROOT,
-                env=environment(JAX_PLATFORMS="cpu", TORCHINDUCTOR_COMPILE_THREADS="1"),
+                env=environment(JAX_PLATFORMS="cpu", TORCHINDUCTOR_COMPILE_THREADS="1", **STEADY_MALLOC),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,

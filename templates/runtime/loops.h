@@ -63,15 +63,13 @@
         const i64 ok_stop = stop, ok_low = i64_min(low, ok_stop);                                \
         const i64 ok_high = (fast) ? i64_max(i64_min(high, ok_stop), OK_FIRST(i)) : OK_FIRST(i); \
         while (OK_FIRST(i) < ok_stop) {                                                          \
-            if (OK_FIRST(i) >= ok_low) {                                                         \
-                while (ok_high - OK_FIRST(i) >= lanes * fewest) {                                \
-                    OK_INSIDE(i, lanes, copies, __VA_ARGS__)                                     \
-                    if ((overlap) && OK_FIRST(i) < ok_high)                                      \
-                        OK_FIRST(i) = i64_min(OK_FIRST(i), ok_high - lanes * fewest);            \
-                }                                                                                \
-                if (OK_FIRST(i) == ok_stop) break;                                               \
+            if (OK_FIRST(i) >= ok_low && ok_high - OK_FIRST(i) >= lanes * fewest) {              \
+                const i64 ok_last = ok_high - lanes * fewest;                                    \
+                do OK_INSIDE(i, lanes, copies, __VA_ARGS__) while (OK_FIRST(i) <= ok_last);      \
+                if ((overlap) && OK_FIRST(i) < ok_high) OK_FIRST(i) = ok_last;                   \
+            } else {                                                                             \
+                OK_EDGE(i, lanes, OK_FIRST(i) < ok_low ? ok_low : ok_stop, __VA_ARGS__)          \
             }                                                                                    \
-            OK_EDGE(i, lanes, OK_FIRST(i) < ok_low ? ok_low : ok_stop, __VA_ARGS__)              \
         }                                                                                        \
     } while (0)
 

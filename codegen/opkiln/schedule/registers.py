@@ -143,7 +143,7 @@ def _copies_of_map(loop: Loop) -> int:
             if is_light and not cost.window_trips((loop,)) and not any(map(cost.is_tiny, inner))
             else 2
         )
-    return 2 if is_light else 1
+    return 2  # a whole cache line at a time
 
 
 def _can_jam(candidate: Loop, body: Block) -> bool:
