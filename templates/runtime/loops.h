@@ -15,7 +15,7 @@
 #define OK_VECTORS(i, start, stop, lanes, copies, ...) \
     OK_VECTOR_LOOP(i, start, stop, lanes, copies, copies, __VA_ARGS__)
 
-/* The same with up to `copies` vectors at a time, whose variables live in the L1 cache. */
+/* The same with up to `copies` vectors at a time, whose variables live in the cache. */
 #define OK_SWEEP(i, start, stop, lanes, copies, ...) \
     OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), __VA_ARGS__)
 

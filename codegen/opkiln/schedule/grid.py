@@ -15,6 +15,7 @@ from opkiln.schedule.steps import Block, Loop, loops_in
 
 MAX_GRID_AXES = 6
 
+_WIDEST_SHARE = 2048  # a sweep is as glad of this many elements as of all that it can take
 _UNDIVIDED = 2**60
 _WIDE_SHARE = 256  # elements: a share of an axis inside a sequential loop must still fill cache lines
 
@@ -98,7 +99,7 @@ def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
                     * (loop.vector.lanes if loop.vector else 1)
                     * (Polynomial.of(loop.step).constant or 1)
                 )
-                fitted.append(replace(axis, granule=max(axis.granule, width)))
+                fitted.append(replace(axis, granule=max(axis.granule, min(width, _WIDEST_SHARE))))
     # A loop can be gone once its tests have moved out of it. If it is empty, they still must not run.
     gone = (axis for axis in axes if axis.var not in {done.var for done in fitted})
     return (*fitted, *(axis if axis.rescans else replace(axis, granule=_UNDIVIDED) for axis in gone))

@@ -53,6 +53,7 @@ def add_partials(block: Block, fresh: Fresh) -> Block:
     tiles = [loop for loop in loops_in(block) if loop.vector and not loop.sweeps]
     in_tiles = {step.var for tile in tiles for step in walk_block(tile.body) if isinstance(step, Begin)}
     windows = window_trips(block)
+    in_many = effects(loop for loop in loops_in(block) if loop.vector and loop.copies > 1).declared
     lengths = {}
     for var, begin in begins.items():
         loops = [
@@ -70,7 +71,7 @@ def add_partials(block: Block, fresh: Fresh) -> Block:
             and not _is_short(loops)
         ):
             lengths[var] = TILE_BLOCK_TERMS if is_tiled or is_gather else BLOCK_TERMS
-    return transform_block(block, _Partials(begins, lengths, fresh).visit)
+    return transform_block(block, _Partials(begins, lengths, in_many, fresh).visit)
 
 
 def _is_short(loops: list[Loop]) -> bool:
@@ -91,6 +92,7 @@ def _own_accumulations(block: Block) -> Iterator[Accumulate]:
 class _Partials:
     begins: Mapping[Var, Begin]
     compensated: Mapping[Var, int]  # the float sums, and how many terms a block of each has
+    in_many: Set[Var]  # the sums that have an accumulator for each of several vectors
     fresh: Fresh
 
     def visit(self, step: Step) -> Sequence[Step]:
@@ -118,8 +120,8 @@ class _Partials:
             body = short
         else:
             body = self._settling(loop, first, length, list(recent.values()))
-            # A tile has no registers to spare, and is often short: it then gets a loop without blocks.
-            if length == TILE_BLOCK_TERMS and not loop.vector and is_short != FALSE:
+            # A second set of many accumulators is dear, so a short sum gets a loop without blocks.
+            if not self.in_many.isdisjoint(sums) and is_short != FALSE:
                 body = (If(is_short, (loop,), body),)
         starts = (Declare(part, constant(0, part.dtype)) for part in recent.values())
         return (*starts, *body, *(Accumulate(var, part) for var, part in recent.items()))

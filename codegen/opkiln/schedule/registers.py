@@ -27,7 +27,7 @@ from opkiln.schedule.steps import (
 from opkiln.schedule.vectorize import can_interchange
 from opkiln.targets.isa import InstructionSet
 
-_SWEEP_BYTES = 32 << 10  # for all of a sweep's variables: the size of an L1 cache
+_SWEEP_BYTES = 128 << 10  # for all of a sweep's variables: long runs of each row, within the L2 cache
 _SWEPT_ROWS = 4  # read side by side, which keeps more of memory busy and saves stores
 _GATHERED_VECTORS = 8
 _STRIP_TILES = 4

@@ -142,7 +142,7 @@ class Loop:
     """`step` is positive. Each iteration has its own contents of the `private` buffers.
 
     `copies` iterations (or vectors) advance together through the loops inside. Their variables are in
-    registers, or in the L1 cache where the loop `sweeps`. With `halves`, what is left over
+    registers, or in the cache where the loop `sweeps`. With `halves`, what is left over
     is taken by half as many copies, and then by a quarter.
     """
 
