@@ -200,7 +200,8 @@ def _sweep(loop: Loop, isa: InstructionSet) -> Loop:
         return [step]
 
     inside = effects(loop.body)
-    variables = 2 * len(inside.accumulated | inside.assigned) or 1
+    # Sums have two accumulators. Few temporaries are kept for all copies, but any might be.
+    variables = max(2 * len(inside.accumulated | inside.assigned), len(inside.declared) // 8, 1)
     copies = max(_SWEEP_BYTES // isa.vector_bytes // variables, _SWEPT_ROWS)
     return replace(loop, body=transform_block(loop.body, unroll), copies=copies, sweeps=True)
 
