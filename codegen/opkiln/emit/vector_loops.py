@@ -63,9 +63,7 @@ class NestBody(Body):
         macro = "OK_SWEEP" if loop.sweeps else "OK_HALVING" if loop.halves else "OK_VECTORS"
         lanes, strides = loop.vector.lanes, _unit_strides(vectors)
         lines.append(
-            c.VectorLoop(
-                name, start, stop, lanes, loop.copies, macro, strides, low, high, overlaps, steps
-            )
+            c.VectorLoop(name, start, stop, lanes, loop.copies, macro, strides, low, high, overlaps, steps)
         )
 
         for partial, array in storage.items() if loop.copies > 1 else ():

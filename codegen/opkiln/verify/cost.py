@@ -8,9 +8,8 @@ from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select, Var
 from opkiln.ir.program import Program
 from opkiln.ir.reference import Scalar, scalar
 from opkiln.ir.reference.binding import shape_of
-from opkiln.ir.reference.independence import all_steps, own_expressions
 from opkiln.ir.statements import Break, Define, For, If, Loop, Step
-from opkiln.ir.traverse import children, clause_parts, free_vars, loads
+from opkiln.ir.traverse import children, clause_parts, free_vars, loads, step_expressions, walk_steps
 
 _GUESSED_TRIPS = 16
 
@@ -67,10 +66,10 @@ class _Counter:
 
     def steps(self, steps: Sequence[Step], times: float) -> None:
         for step in steps:
-            for expr in own_expressions(step):
+            for expr in step_expressions(step):
                 self.expression(expr, times)
             if isinstance(step, For):
-                body = [expr for inner in all_steps(step.body) for expr in own_expressions(inner)]
+                body = [expr for inner in walk_steps(step.body) for expr in step_expressions(inner)]
                 self.steps(step.body, self._enter(step.range, times, body))
             elif isinstance(step, If):
                 self.steps(step.then + step.otherwise, times / 2)

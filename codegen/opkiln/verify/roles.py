@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from opkiln.ir.expressions import Apply, Cast, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.program import Program
-from opkiln.ir.reference.independence import all_steps, own_expressions
 from opkiln.ir.statements import Assign, Define, For, Loop, Store
-from opkiln.ir.traverse import children, clause_parts, free_vars, loads, walk
+from opkiln.ir.traverse import children, clause_parts, free_vars, loads, step_expressions, walk, walk_steps
 from opkiln.spec.dtypes import DType
 
 
@@ -107,7 +106,7 @@ class _Uses:
     def _scan_loop(self, loop: Loop) -> None:
         for carried in loop.carried:
             self._feeds[carried.tensor].update([carried.initial] if carried.initial else [])
-        for step in all_steps(loop.body):
+        for step in walk_steps(loop.body):
             if isinstance(step, Assign):
                 self._feed(step.var.name, step.value)
             elif isinstance(step, Store):
@@ -115,7 +114,7 @@ class _Uses:
                 self.accesses.append((step.tensor, step.indices))
             elif isinstance(step, For):
                 self._scan_range(step.range)
-            for expr in own_expressions(step):
+            for expr in step_expressions(step):
                 self._scan(expr)
 
 

@@ -1,11 +1,11 @@
 """Walking sequential steps, and finding which locals carry a value from one statement to the next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
-from opkiln.ir.traverse import clause_parts, free_vars
+from opkiln.ir.expressions import Var
+from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step
+from opkiln.ir.traverse import free_vars, step_expressions, walk_steps
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,9 @@ class Crossing:
     outgoing: frozenset[Var]
 
 
-def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        if isinstance(step, For):
-            yield from all_steps(step.body)
-        elif isinstance(step, If):
-            yield from all_steps(step.then + step.otherwise)
-
-
 def reads(step: Step) -> set[Var]:
     """The variables that `step` itself reads, without those of the steps inside it."""
-    return {var for expr in _expressions(step) for var in free_vars(expr)}
+    return {var for expr in step_expressions(step) for var in free_vars(expr)}
 
 
 def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop, Crossing]]:
@@ -53,7 +44,7 @@ def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop
 
 
 def _assigned(draft: Define | Loop) -> frozenset[Var]:
-    steps = all_steps(draft.body) if isinstance(draft, Loop) else ()
+    steps = walk_steps(draft.body) if isinstance(draft, Loop) else ()
     return frozenset(step.var for step in steps if isinstance(step, Assign))
 
 
@@ -75,16 +66,3 @@ def _scan(steps: Sequence[Step], certain: frozenset[Var], exposed: set[Var]) -> 
             case Break():
                 return None
     return certain
-
-
-def _expressions(step: Step) -> tuple[Expr, ...]:
-    match step:
-        case Assign():
-            return (step.value,)
-        case Store():
-            return (*step.indices, step.value)
-        case For():
-            return clause_parts(step.range)
-        case If():
-            return (step.condition,)
-    return ()

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Range, Var
 from opkiln.ir.frontend.definitions import BATCH_FIX
-from opkiln.ir.frontend.flow import Crossing, all_steps, live_statements, reads
+from opkiln.ir.frontend.flow import Crossing, live_statements, reads
 from opkiln.ir.frontend.lowering import Session
 from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Source, Step, Store
-from opkiln.ir.traverse import free_vars, map_children, map_range
+from opkiln.ir.traverse import free_vars, map_children, map_range, walk_steps
 
 EVERY_POSITION = Range(BATCH_INDEX, ZERO, BATCH_SIZE, ONE)
 
@@ -78,7 +78,7 @@ class _Versions:
         ]
         body += (self._step(step, own) for step in draft.body)
 
-        batched = any(BATCH_INDEX in reads(step) for step in all_steps(body))
+        batched = any(BATCH_INDEX in reads(step) for step in walk_steps(body))
         for var in _in_order(crossing.outgoing):
             element = self._store_local(var, batched=batched)
             carried.append(Carried(element.tensor, None))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
-from opkiln.ir.traverse import clause_parts, free_vars, loads, substitute
+from opkiln.ir.traverse import free_vars, loads, step_expressions, substitute, walk_steps
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Partition:
 
 
 def partition(loop: For, read_later: frozenset[Var]) -> Partition | None:
-    steps = list(all_steps(loop.body))
+    steps = list(walk_steps(loop.body))
     changed = {step.var for step in steps if isinstance(step, Assign)}
     changed |= {step.range.var for step in steps if isinstance(step, For)}
     if _breaks(loop.body) or changed & (exposed_reads(loop.body) | read_later):
@@ -48,36 +48,12 @@ def partition(loop: For, read_later: frozenset[Var]) -> Partition | None:
     return None
 
 
-def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        if isinstance(step, For):
-            yield from all_steps(step.body)
-        elif isinstance(step, If):
-            yield from all_steps(step.then + step.otherwise)
-
-
-def own_expressions(step: Step) -> tuple[Expr, ...]:
-    """Without those of the steps inside it."""
-    match step:
-        case Assign():
-            return (step.value,)
-        case Store():
-            return (*step.indices, step.value)
-        case For():
-            return clause_parts(step.range)
-        case If():
-            return (step.condition,)
-        case Break():
-            return ()
-
-
 def exposed_reads(steps: Sequence[Step]) -> frozenset[Var]:
     """The variables that `steps` may read before they assign them."""
     exposed: set[Var] = set()
     assigned: set[Var] = set()
     for step in steps:
-        read = {var for expr in own_expressions(step) for var in free_vars(expr)}
+        read = {var for expr in step_expressions(step) for var in free_vars(expr)}
         if isinstance(step, For):
             read |= exposed_reads(step.body) - {step.range.var}
         elif isinstance(step, If):
@@ -118,7 +94,7 @@ def _accesses(steps: Sequence[Step]) -> Iterator[tuple[str, tuple[Expr, ...]]]:
     for step in steps:
         if isinstance(step, Store):
             yield step.tensor, step.indices
-        for expr in own_expressions(step):
+        for expr in step_expressions(step):
             yield from ((load.tensor, load.indices) for load in loads(expr))
 
 
