@@ -22,8 +22,10 @@ CODE(INVALID_ARGUMENT); CODE(RESOURCE_EXHAUSTED); CODE(OUT_OF_RANGE); CODE(INTER
 DTYPE(PRED); DTYPE(S8); DTYPE(S16); DTYPE(S32); DTYPE(S64); DTYPE(U8); DTYPE(U16); DTYPE(U32); DTYPE(U64);
 DTYPE(F16); DTYPE(BF16); DTYPE(F32); DTYPE(F64);
 
-WHOLE(xla_extension, Extension_Base);
-FIELD(xla_extension, Extension_Base, type);
+/* Releases of jaxlib differ in their name for this type. */
+typedef __typeof__(((XLA_FFI_Metadata_Extension *)0)->extension_base) XLA_FFI_Extension_Header;
+WHOLE(xla_extension, Extension_Header);
+FIELD(xla_extension, Extension_Header, type);
 WHOLE(xla_version, Api_Version);
 FIELD(xla_version, Api_Version, major_version);
 FIELD(xla_version, Api_Version, minor_version);

@@ -87,7 +87,8 @@ def _described(signature: Signature, port: Port, value: Any) -> Any:
 
 
 def _is_on_host(array: Any) -> bool:
-    return [device.platform for device in array.devices()] == ["cpu"]
+    platforms = [device.platform for device in array.devices()]
+    return platforms == ["cpu"] and not isinstance(array.sharding, jax.NamedSharding)
 
 
 def _check_device(kernels: "Kernels", device: Any, arrays: Sequence[Any]) -> None:
@@ -115,5 +116,12 @@ def _call_on_host(kernels: "Kernels", outline: Outline, values: Sequence[Any]) -
         for position, (value, dtype) in enumerate(zip(values, outline.input_dtypes, strict=True))
     ]
     committed = (value for value in values if isinstance(value, jax.Array) and value.committed)
-    device = next((min(value.devices(), key=lambda each: each.id) for value in committed), None)
+    device = next(map(_home_of, committed), None)
     return [jax.device_put(each, device) for each in run_directly(kernels, arrays, None, outline.settings)]
+
+
+def _home_of(array: Any) -> Any:
+    """Where a result goes: whole, to each device of the array's mesh."""
+    if isinstance(array.sharding, jax.NamedSharding):
+        return jax.NamedSharding(array.sharding.mesh, jax.sharding.PartitionSpec())
+    return min(array.devices(), key=lambda each: each.id)

@@ -3,21 +3,20 @@
 import hashlib
 import os
 import struct
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 
 from .jax_arrays import call, jax
+from .jax_sharding import Function, call_sharded, map_sharded, varying_alike
 from .outlines import Outline, stand_in
 from .shapes import Axes, folded
 
 if TYPE_CHECKING:
     from .kernels import Kernels
     from .loader import Package
-
-Function = Callable[..., list[Any]]
 
 
 def call_in_xla(kernels: "Kernels", outline: Outline, values: Sequence[Any]) -> list[Any]:
@@ -29,7 +28,8 @@ def call_in_xla(kernels: "Kernels", outline: Outline, values: Sequence[Any]) -> 
     function = _function(kernels, outline.settings, repr(outline.settings), tuple(outline.input_dtypes))
     wanted = map(jax.dtypes.canonicalize_dtype, map(jax.numpy.dtype, outline.input_dtypes))
     pairs = zip(values, wanted, strict=True)
-    return function(*(None if value is None else jax.numpy.asarray(value, dtype) for value, dtype in pairs))
+    arrays = [None if value is None else jax.numpy.asarray(value, dtype) for value, dtype in pairs]
+    return call_sharded(kernels, outline.settings, function, arrays)
 
 
 @lru_cache(maxsize=256)
@@ -43,8 +43,12 @@ def _function(
         function = _without_gradient(mapped, package.why_no_gradient(signature.name))
     else:
         function = _with_gradient(kernels, settings, mapped)
-    function.__name__ = signature.name
-    jitted: Function = jax.jit(function)
+
+    def named(*arrays: Any) -> list[Any]:
+        return function(*varying_alike(arrays))
+
+    named.__name__ = signature.name
+    jitted: Function = jax.jit(named)
     return jitted
 
 
@@ -75,13 +79,15 @@ def _mappable(kernels: "Kernels", settings: Sequence[Any], dtypes: Sequence[str]
         lambda *arrays: _foreign_call(kernels, settings, dtypes, arrays)
     )
 
+    def mapped(is_mapped: Sequence[bool], *arrays: Any) -> list[Any]:
+        if whole := folded(kernels, arrays, is_mapped, settings):
+            return _mappable(kernels, whole[1], dtypes)(*whole[0])
+        rows = {position: array for position, array in enumerate(arrays) if is_mapped[position]}
+        return list(jax.lax.map(lambda row: function(*map(row.get, range(len(arrays)), arrays)), rows))
+
     def rule(size: int, flags: Sequence[bool | None], *arrays: Any) -> tuple[list[Any], list[bool]]:
         is_mapped = list(map(bool, flags))
-        if whole := folded(kernels, arrays, is_mapped, settings):
-            results = _mappable(kernels, whole[1], dtypes)(*whole[0])
-        else:
-            rows = {position: array for position, array in enumerate(arrays) if is_mapped[position]}
-            results = jax.lax.map(lambda row: function(*map(row.get, range(len(arrays)), arrays)), rows)
+        results = map_sharded(partial(mapped, is_mapped), arrays, is_mapped)
         return results, [True] * len(results)
 
     function.def_vmap(rule)
@@ -109,7 +115,8 @@ def _foreign_call(
         )
         operands = [arrays[position].astype(dtypes[position]) for position in given]
         results = foreign(*operands, call=_request(kernels, outline, shapes, key), op=signature.name)
-    return [result.astype(jax.dtypes.canonicalize_dtype(result.dtype)) for result in results]
+    narrowed = [result.astype(jax.dtypes.canonicalize_dtype(result.dtype)) for result in results]
+    return varying_alike(narrowed, arrays)
 
 
 def _request(kernels: "Kernels", outline: Outline, shapes: Sequence[Any], library: int) -> Any:
