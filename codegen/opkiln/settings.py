@@ -1,7 +1,10 @@
 """What the environment decides for the generator."""
 
 import os
+import re
 from pathlib import Path
+
+from opkiln.errors import BuildError
 
 
 def cache_folder() -> Path:
@@ -10,6 +13,15 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("opkiln")
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("OPKILN_CACHE_SIZE") or "5G"
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?", text.strip().upper())
+    if not match:
+        raise BuildError(f"OPKILN_CACHE_SIZE is '{text}', which is no size: write it like 500M or 20G")
+    return int(float(match[1]) * (1 << 10 * " KMGT".index(match[2] or " ")))
 
 
 def usable_cores() -> int:

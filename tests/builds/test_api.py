@@ -136,6 +136,12 @@ def test_no_python_header_is_one_line(spec, tmp_path, monkeypatch):
         opkiln.load(spec)
 
 
+def test_free_threaded_python_is_one_line(spec, monkeypatch):
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
+    with pytest.raises(opkiln.BuildError, match=r"\Afree-threaded Python is not supported: .*\Z"):
+        opkiln.load(spec)
+
+
 def test_a_cache_that_cannot_be_written_says_what_to_set(spec, monkeypatch):
     monkeypatch.setenv("OPKILN_CACHE_DIR", str(spec / "cache"))
     with pytest.raises(opkiln.BuildError, match="set OPKILN_CACHE_DIR"):

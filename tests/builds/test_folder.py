@@ -3,12 +3,14 @@
 import itertools
 import json
 import os
+from pathlib import Path
 
 import pytest
 
 from opkiln import BuildError
 from opkiln.build.cache import Cache
 from opkiln.build.folder import MANIFEST, install
+from opkiln.errors import BuildWarning
 from support import run_python
 
 OLD = {"__init__.py": "lib/old.so", "lib/old.so": "old", "src/avx2/gone.c": "gone", "src/kept.c": "1"}
@@ -23,7 +25,7 @@ def out(tmp_path):
 @pytest.fixture
 def put(tmp_path, out):
     cache = Cache(tmp_path / "cache")
-    return lambda texts: install(cache.store_texts(texts), cache, out)
+    return lambda texts, force=False: install(cache.store_texts(texts), cache, out, force)
 
 
 def contents(folder):
@@ -73,12 +75,41 @@ def test_the_output_must_be_a_folder(put, out):
 
 
 @pytest.mark.parametrize("name", ["__init__.py", "lib/new.so", MANIFEST])
-@pytest.mark.parametrize("damage", [os.remove, lambda path: path.write_text("[")], ids=["deleted", "garbled"])
+@pytest.mark.parametrize("damage", [os.remove, lambda path: path.write_text("")], ids=["deleted", "emptied"])
 def test_damage_is_repaired(put, out, name, damage):
     put(NEW)
     damage(out / name)
     assert put(NEW)
     assert contents(out) == NEW
+    assert not put(NEW)
+
+
+@pytest.mark.parametrize("second", [OLD, NEW], ids=["same", "new"])
+def test_edited_files_are_named_and_kept_unless_forced(put, out, second):
+    put(OLD)
+    edits = {"__init__.py": "mine", "src/kept.c": "mine too"}
+    for name, text in edits.items():
+        (out / name).write_text(text)
+    with pytest.raises(BuildError, match=r"changes to __init__\.py, src/kept\.c, which"):
+        put(second)
+    assert contents(out) == OLD | edits
+    assert put(second, force=True)
+    assert contents(out) == second
+
+
+def test_a_changed_library_is_restored_and_a_copy_is_kept(put, out):
+    put(NEW)
+    (out / "lib/new.so").write_text("patched")
+    with pytest.warns(BuildWarning, match="new.so had changed") as caught:
+        put(NEW)
+    assert (out / "lib/new.so").read_text() == "new"
+    assert Path(str(caught[0].message).rpartition("see ")[2]).read_text() == "patched"
+
+
+def test_a_garbled_manifest_is_repaired(put, out):
+    put(NEW)
+    (out / MANIFEST).write_text("[")
+    assert put(NEW)
     assert not put(NEW)
 
 

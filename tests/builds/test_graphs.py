@@ -71,7 +71,8 @@ def test_large_weights_are_read_once_and_a_damaged_copy_is_restored(specs, tmp_p
 
     whole = weights.read_bytes()
     weights.write_bytes(bytes(len(whole)))
-    assert opkiln.build(specs, built, ops="model").changed
+    with pytest.warns(UserWarning, match="had changed, and is restored"):
+        assert opkiln.build(specs, built, ops="model").changed
     assert weights.read_bytes() == whole
 
 

@@ -139,3 +139,28 @@ def test_a_users_mistake_gets_a_message(opkiln, line, status, message):
     assert code == status
     assert message in errors
     assert os.listdir() == ["scale.yaml"]
+
+
+@pytest.mark.parametrize(("options", "name"), [("", "__init__.py"), ("--emit c", "Makefile")])
+def test_a_second_build_keeps_edits_unless_forced(opkiln, options, name):
+    command, edited = f"build scale.yaml -o out {options}", Path("out", name)
+    assert opkiln(command)[0] == 0
+    original = edited.read_text()
+    edited.write_text(original + "# mine\n")
+    status, _, errors = opkiln(command)
+    assert (status, edited.read_text()) == (1, original + "# mine\n")
+    assert name in errors
+    assert opkiln(f"{command} --force")[0] == 0
+    assert edited.read_text() == original
+
+
+def test_cache_shows_and_clears(opkiln, monkeypatch):
+    folder = Path("cache").absolute()
+    monkeypatch.setenv("OPKILN_CACHE_DIR", str(folder))
+    monkeypatch.setenv("OPKILN_CACHE_SIZE", "2G")
+    assert opkiln("cache")[1] == f"{folder} holds 0 bytes of at most 2.0 GiB, with 0 loaded packages.\n"
+    opkiln("build scale.yaml -o out --emit c")
+    written = sum(path.stat().st_size for path in Path("out/src").rglob("*.c"))
+    assert json.loads(opkiln("cache --json")[1])["bytes"] > written > 0
+    assert opkiln("cache --clear")[1].endswith(f"iB from {folder}.\n")
+    assert not list(folder.glob("files/*/*"))

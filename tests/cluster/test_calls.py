@@ -128,3 +128,10 @@ def test_what_is_not_a_graph_or_a_client_is_refused(client, kernels):
         opkiln.distribute(kernels, client)
     with pytest.raises(TypeError, match="'client' must be a blocking"):
         opkiln.distribute(kernels.Plain(), client.cluster)
+
+
+def test_a_loaded_graph_is_distributed_after_its_files_were_deleted(client, build_ranker, tmp_path):
+    kernels = build_ranker(tmp_path, 2 * floats(5000, 64))
+    shutil.rmtree(Path(kernels.__file__).parent)
+    with opkiln.distribute(kernels.Ranker(), client) as remote:
+        assert_close(remote(IDS, LENGTHS), 2 * SCORES)

@@ -35,6 +35,18 @@ def test_a_package_for_a_newer_cpu_says_what_is_missing(built):
     assert run_python(code, cwd=built).startswith("kiln was built for a newer CPU: this one lacks avx9000.")
 
 
+def test_free_threaded_python_is_refused(built):
+    code = """
+        import sys
+        sys.abiflags = "t"
+        try:
+            import kiln
+        except ImportError as error:
+            print(error)
+    """
+    assert run_python(code, cwd=built) == "kiln does not support free-threaded Python"
+
+
 def test_ops_outlive_a_rebuild_and_a_reload_brings_the_new_ones(tmp_path):
     (tmp_path / "old.yaml").write_text(scaling_spec(2) + "---\n" + scaling_spec(5, "unused"))
     (tmp_path / "new.yaml").write_text("doc: Changed.\n" + scaling_spec(3))

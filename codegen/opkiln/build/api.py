@@ -4,13 +4,15 @@ import importlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from opkiln.build.cache import Cache, Record, key_of
+from opkiln.build.eviction import opened_cache
 from opkiln.build.folder import install
 from opkiln.build.options import Names, Placements, Planning, choose_sets
 from opkiln.build.request import Request
@@ -57,6 +59,7 @@ def build(
     fuse: bool = True,
     cuda_arch: Names | None = None,
     emit: str = "python",
+    force: bool = False,
 ) -> Built:
     """Compiles spec files, or folders of them, into a self-contained package in the folder `output`.
 
@@ -69,6 +72,8 @@ def build(
     each node a kernel of its own. With `emit="c"` nothing is compiled: `output` gets a header, C sources,
     weights and a Makefile, which need no Python.
 
+    A build that would overwrite edits to the files of an earlier one is refused, unless `force` is set.
+
     Raises `SpecError` for mistakes in the specs and `BuildError` for anything else. Either leaves `output` as
     it was.
     """
@@ -76,15 +81,14 @@ def build(
         raise BuildError(f"cannot emit '{emit}': choose python or c")
     planning = Planning.parse(devices, place, fuse, gradients)
     request = _request(_paths(specs), ops, planning, portable, isa, cuda_arch)
-    with _file_errors_explained():
-        cache = Cache(cache_folder())
+    with _file_errors_explained(), opened_cache() as cache:
         if emit == "c":
             from opkiln.build.standalone import make_sources
 
             package = make_sources(request, cache)
         else:
             package = _package(request, cache)
-        changed = install(package.files, cache, Path(output))
+        changed = install(package.files, cache, Path(output), force)
     importlib.invalidate_caches()
     names, graphs = (tuple(package.notes[kind]) for kind in ("ops", "graphs"))
     isas = tuple(each.name for each in request.isas)
@@ -109,9 +113,8 @@ def load(
     """
     planning = Planning.parse(devices, place, fuse, gradients)
     request = _request(_paths(specs), ops, planning, portable, isa, cuda_arch)
-    with _file_errors_explained():
-        cache = Cache(cache_folder())
-        return _imported(_package(request, cache), cache)
+    with _file_errors_explained(), opened_cache() as cache:
+        return _imported(_package(request, cache), cache, request)
 
 
 def load_ops(
@@ -126,8 +129,7 @@ def load_ops(
 ) -> ModuleType:
     """As `load`, for ops and graphs that are already read. They are always rendered; objects are reused."""
     request = _request((), (), Planning.parse(devices, place, fuse, gradients), False, isa, cuda_arch)
-    with _file_errors_explained():
-        cache = Cache(cache_folder())
+    with _file_errors_explained(), opened_cache() as cache:
         return _imported(_package(request, cache, ops), cache)
 
 
@@ -153,13 +155,29 @@ def _request(
     return Request(paths, names, choose_sets(portable, isa), Toolchain.find(), planning, nvcc)
 
 
-def _imported(package: Record, cache: Cache) -> ModuleType:
-    from opkiln.build.loaded import import_package, packages_folder
+def _imported(package: Record, cache: Cache, request: Request | None = None) -> ModuleType:
+    from opkiln.build.loaded import import_package
+
+    folder = _installed(package, cache)
+    importlib.invalidate_caches()
+    return import_package(folder, partial(_rebuild, request) if request else None)
+
+
+def _installed(package: Record, cache: Cache) -> Path:
+    from opkiln.build.loaded import packages_folder
 
     folder = packages_folder() / f"ops_{key_of(package.files)[:20]}"
-    install(package.files, cache, folder)
-    importlib.invalidate_caches()
-    return import_package(folder)
+    cache.use_folder(folder)
+    install(package.files, cache, folder, force=True)
+    return folder
+
+
+def _rebuild(request: Request) -> None:
+    """If the specs have changed or gone meanwhile, the package stays missing, and its user says so."""
+    from opkiln.spec.diagnostics import SpecError
+
+    with suppress(SpecError), _file_errors_explained(), opened_cache() as cache:
+        _installed(_package(request, cache), cache)
 
 
 def _package(request: Request, cache: Cache, given: "Sequence[Op] | None" = None) -> Record:

@@ -15,6 +15,8 @@ from opkiln.targets.toolchain import BINDING_FLAGS
 
 def start_binding(compiler: Compiler) -> Future[Record]:
     """It is built for the baseline instruction set, because it is what tells a CPU that is too old so."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise BuildError("free-threaded Python is not supported: use a build of Python that has the GIL")
     include_dirs = _python_include_dirs()
     rendered = cached_sources(compiler.cache, key_of("binding", generator_digest(), python_abi()), _render)
     batch = compiler.batch(BINDING_FLAGS, abi=python_abi())

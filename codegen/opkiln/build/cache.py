@@ -1,6 +1,7 @@
 """The cache: files stored under their own digest, and records of the files that each step of a build made.
 
 Every write is one rename and every read is checked, so builders need no lock, and damage is only a miss.
+A build leases each entry before it looks for it, so that eviction takes nothing that it has found.
 """
 
 import hashlib
@@ -12,11 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opkiln.build.leases import Lease
+
 UNSETTLED = "unsettled"  # in place of the digest of a file that changed while it was in use
 
 # A file this large is hashed once, and known from then on by what the file system says of it.
 LARGE_BYTES = 4 << 20
 _BLOCK_BYTES = 64 << 10
+_DISK_BLOCK_BYTES = 4096
 _CLOCK_TICK_NS = 50_000_000
 
 
@@ -52,6 +56,11 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _mark_used(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
 @dataclass(frozen=True)
 class Record:
     """The result of a step: the digests of the `files` that it made, by name.
@@ -65,10 +74,15 @@ class Record:
 
 
 class Cache:
-    """One build's view of the cache folder. Each file is hashed once, so the next build needs a new one."""
+    """One build's view of the cache folder. Each file is hashed once, so the next build needs a new one.
+
+    `added` estimates the bytes that the build has put there.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.lease = Lease(folder)
+        self.added = 0
         self._digests: dict[str, str | None] = {}
 
     def path(self, name: str) -> Path:
@@ -77,8 +91,9 @@ class Cache:
 
     def store(self, data: bytes) -> str:
         name = digest(data)
+        self.lease.hold([name])
         if not self._holds(name):
-            write_atomically(self.path(name), data)
+            self._write(self.path(name), data)
             self.vouch(self.path(name), name)
         return name
 
@@ -92,17 +107,31 @@ class Cache:
         }
 
     def remember(self, key: str, record: Record) -> Record:
-        write_atomically(self._record_path(key), json.dumps(vars(record)).encode())
+        self.lease.hold([key])
+        self._write(self._record_path(key), json.dumps(vars(record)).encode())
         return record
 
     def recall(self, key: str) -> Record | None:
         """The record, if its files are intact and what it read has not changed."""
         try:
             record = Record(**json.loads(self._record_path(key).read_bytes()))
+            self.lease.hold([key, *record.files.values()])
             current = all(self._digest(path) == seen for path, seen in record.reads.items())
-            return record if current and all(map(self._holds, record.files.values())) else None
+            if not (current and all(map(self._holds, record.files.values()))):
+                return None
         except (OSError, ValueError, TypeError, AttributeError):
             return None
+        _mark_used(self._record_path(key))
+        return record
+
+    def use_folder(self, folder: Path) -> None:
+        """For an entry that is a folder, before it is written or read."""
+        self.lease.hold([folder.name])
+        _mark_used(folder)
+
+    def count(self, size: int) -> None:
+        """Notes a new file of `size` bytes."""
+        self.added += size + _DISK_BLOCK_BYTES
 
     def observe(self, paths: Iterable[str], since_ns: int) -> dict[str, str]:
         """`reads` for a step that began at `since_ns`. A file that changed meanwhile will never match."""
@@ -138,6 +167,10 @@ class Cache:
             status = path.stat()
             if status.st_size >= LARGE_BYTES:
                 write_atomically(self._stamp_path(status), json.dumps(name).encode())
+
+    def _write(self, path: Path, data: bytes) -> None:
+        self.count(len(data))
+        write_atomically(path, data)
 
     def _stamp_path(self, status: os.stat_result) -> Path:
         times = (status.st_mtime_ns, status.st_ctime_ns)

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Self
 
 from opkiln.build.cache import Cache, Record, key_of
+from opkiln.build.eviction import opened_cache
 from opkiln.build.images import IMAGE_SUFFIXES, embedding
 from opkiln.build.includes import rendered_includes, rule_prerequisites
 from opkiln.build.pool import PriorityPool
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
-from opkiln.settings import cache_folder, usable_cores
+from opkiln.settings import usable_cores
 from opkiln.targets.isa import InstructionSet
 from opkiln.targets.nvcc import NVCC_FLAGS, Nvcc
 from opkiln.targets.toolchain import KERNEL_FLAGS, Toolchain
@@ -248,12 +249,11 @@ def compile_to(
 
     `flags` go to both the compiler and the linker.
     """
-    cache = Cache(cache_folder())
-    with Compiler(toolchain, cache) as compiler:
+    with opened_cache() as cache, Compiler(toolchain, cache) as compiler:
         batch = compiler.batch((*KERNEL_FLAGS, *isa.flags, *flags))
         batch.add(sources)
         linked = batch.link((*(toolchain.library_flags() if shared else ()), *flags)).result()
-    output.unlink(missing_ok=True)
-    shutil.copyfile(cache.path(linked.files[OUTPUT]), output)
+        output.unlink(missing_ok=True)
+        shutil.copyfile(cache.path(linked.files[OUTPUT]), output)
     output.chmod(0o755)
     return output

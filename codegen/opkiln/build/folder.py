@@ -1,40 +1,48 @@
 """Putting a package into a folder that may also hold the user's files, an older build, or a damaged one.
 
-A manifest lists what opkiln wrote there. It is extended before anything else changes, so wherever a builder
-is killed, the next one can tell its own files from the user's.
+A manifest has the digests of what opkiln wrote there. It is extended before anything else changes, so
+wherever a builder is killed, the next one can tell its own files from the user's, and from edited ones.
 """
 
-import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from opkiln.build.cache import LARGE_BYTES, Cache
-from opkiln.errors import BuildError
+from opkiln.build.leases import locked
+from opkiln.errors import BuildError, BuildWarning
 
 MANIFEST = ".opkiln-manifest.json"
 _STAGING = ".opkiln-staging"
+_SET_ASIDE = ".opkiln-replaced"
+_BINARY_SUFFIXES = (".so", ".bin")
 _ENTRY = "__init__.py"
 
 # For each file, the digests that it may have: two, while it is being replaced.
 _Manifest = dict[str, list[str]]
 
 
-def install(files: Mapping[str, str], cache: Cache, folder: Path) -> bool:
-    """Makes `folder` hold `files`, which are digests in `cache`. Returns whether anything had to change."""
+def install(files: Mapping[str, str], cache: Cache, folder: Path, force: bool = False) -> bool:
+    """Makes `folder` hold `files`, which are digests in `cache`. Returns whether anything had to change.
+
+    With `force`, it replaces its own files even where they have been edited.
+    """
     if os.path.lexists(folder) and not folder.is_dir():
         raise BuildError(f"{folder} is not a folder: choose another place for the package")
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
+    with locked(folder):
         written = _read_manifest(folder)
         final = {name: [digest] for name, digest in files.items()}
         changed = [name for name, digest in files.items() if cache.current_digest(folder / name) != digest]
         if not changed and written == final and not (folder / _STAGING).exists():
             return False
         _refuse_to_overwrite(folder, changed, written)
+        if not force:
+            _protect_edits(folder, changed, written, cache)
 
         staging = folder / _STAGING
         shutil.rmtree(staging, ignore_errors=True)
@@ -54,18 +62,6 @@ def install(files: Mapping[str, str], cache: Cache, folder: Path) -> bool:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     return True
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Locks the folder itself: there is no lock file to leave behind, and a killed process lets go."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-        os.close(descriptor)
 
 
 def _read_manifest(folder: Path) -> _Manifest:
@@ -97,21 +93,46 @@ def _refuse_to_overwrite(folder: Path, names: Iterable[str], written: _Manifest)
             if os.path.lexists(folder / parent) and not (folder / parent).is_dir():
                 obstacles.add(str(parent))
     if obstacles:
-        shown = sorted(obstacles)
-        listing = ", ".join(shown[:5]) + (f" and {len(shown) - 5} more" if len(shown) > 5 else "")
         raise BuildError(
-            f"{folder} holds {listing}, which opkiln did not write and will not overwrite: "
+            f"{folder} holds {_listing(obstacles)}, which opkiln did not write and will not overwrite: "
             "move what is in the way, or build into another folder"
         )
 
 
+def _protect_edits(folder: Path, names: Iterable[str], written: _Manifest, cache: Cache) -> None:
+    """A changed text stops the build. A changed binary is more likely damaged, so it is only set aside.
+
+    An empty file, which is what a crash leaves, has nothing to lose.
+    """
+    present = (name for name in names if (folder / name).exists() and (folder / name).stat().st_size)
+    changed = [name for name in present if cache.current_digest(folder / name) not in written[name]]
+    if edited := [name for name in changed if not name.endswith(_BINARY_SUFFIXES)]:
+        raise BuildError(
+            f"{folder} holds changes to {_listing(edited, 20)}, which this build would overwrite: move what "
+            "you want to keep, or build into another folder; --force (force=True) discards the changes"
+        )
+    for name in changed:
+        copy = folder / _SET_ASIDE / f"{cache.current_digest(folder / name)}-{PurePosixPath(name).name}"
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(folder / name, copy)
+        warnings.warn(f"{folder / name} had changed, and is restored: see {copy}", BuildWarning, stacklevel=4)
+
+
+def _listing(names: Iterable[str], most: int = 5) -> str:
+    shown = sorted(names)
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
 def _copy(cache: Cache, digest: str, draft: Path) -> None:
-    """Inside the cache, where nobody edits files, large ones share their storage."""
+    """In the cache's own packages, where nobody edits files, large ones share their storage."""
     source = cache.path(digest)
-    if draft.is_relative_to(cache.folder) and source.stat().st_size >= LARGE_BYTES:
-        with suppress(OSError):
-            draft.hardlink_to(source)
-            return
+    if draft.is_relative_to(cache.folder / "packages"):
+        size = source.stat().st_size
+        if size >= LARGE_BYTES:
+            with suppress(OSError):
+                draft.hardlink_to(source)
+                return
+        cache.count(size)
     shutil.copyfile(source, draft)
 
 

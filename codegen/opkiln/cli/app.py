@@ -103,6 +103,9 @@ def build(
     emit: Annotated[
         Emit, typer.Option(help="A Python package, or C sources with a header and a Makefile.")
     ] = Emit.PYTHON,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite generated files even where they have been edited.")
+    ] = False,
 ) -> None:
     """Compile the specs into a self-contained Python package, or write them as C."""
     started = time.perf_counter()
@@ -118,6 +121,7 @@ def build(
         fuse=fuse,
         cuda_arch=cuda_arch,
         emit=emit.value,
+        force=force,
     )
     targets = [name for kind in built.devices for name in (built.isas if kind == "cpu" else [kind])]
     contents = f"{ops_and_graphs(len(built.ops), len(built.graphs))} for {', '.join(targets)}"
@@ -209,6 +213,17 @@ def devices(as_json: Json = False) -> None:
     from opkiln.cli.devices import report_devices
 
     report_devices(as_json=as_json)
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove all that no running process uses.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the cache's folder, size and limit, or clear it."""
+    from opkiln.cli.caching import report_cache
+
+    print(report_cache(clears=clear, as_json=as_json))
 
 
 @app.command("import-onnx")

@@ -14,3 +14,8 @@ def ops_and_graphs(total: int, graphs: int) -> str:
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.2f} {unit}"
+
+
+def size(number: int) -> str:
+    power = min(max(number.bit_length() - 1, 0) // 10, 4)
+    return f"{number / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else count(number, "byte")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opkiln.build.loaded import restore
 from opkiln.cluster.manifest import Manifest, Split, Stage, Step, from_json, manifest_path
 
 _CODE = ("__init__.py", "_runtime_*/**/*.py", "_ops/*.py", "lib/*")
@@ -44,6 +45,7 @@ class Package:
         settings = settings_of(graph) if isinstance(graph, generated) else {}
         loader = generated.__call__.__globals__["_package"]
         folder, name = Path(loader.folder), generated.signature.name
+        restore(folder)
         path = folder / manifest_path(name)
         manifest = from_json(path.read_bytes()) if path.exists() else Manifest()
         if manifest is None:
@@ -79,6 +81,7 @@ class Package:
 
     def _shipment(self, ops: Iterable[str], constants: Iterable[str]) -> Shipment:
         """All of the code, the weights that `ops` map, and the files of `constants`."""
+        restore(self.folder)
         try:
             paths = sorted(path for pattern in _CODE for path in self.folder.glob(pattern))
             code = {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in paths}

@@ -18,6 +18,7 @@ from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from opkiln.build.api import load
+from opkiln.build.eviction import disk_usage, opened_cache
 from opkiln.onnx.convert import convert
 from opkiln.onnx.documents import specs_of
 from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Draft
@@ -147,10 +148,13 @@ def load_drafts(drafts: Mapping[str, Draft], device: str = "CPU") -> dict[str, K
         for array in specs.weights.values():
             digest.update(array.tobytes())
     folder = cache_folder() / "onnx" / digest.hexdigest()[:20]
-    for specs in all_specs:
-        write_specs(specs, folder)
     device = device.lower()
-    package = load(folder, devices=[device.partition(":")[0]], ops=list(drafts))
+    with opened_cache() as cache:
+        cache.use_folder(folder)
+        for specs in all_specs:
+            write_specs(specs, folder)
+        cache.count(disk_usage(folder))
+        package = load(folder, devices=[device.partition(":")[0]], ops=list(drafts))
     functions = {name: getattr(package, name) for name in drafts}
     return (
         functions if device == "cpu" else {name: partial(f, device=device) for name, f in functions.items()}

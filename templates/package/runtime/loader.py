@@ -143,6 +143,8 @@ class Package:
 
     def _load_binding(self, path: str) -> Any:
         """By path, and out of `sys.modules`: one process can hold many packages, and many builds of one."""
+        if "t" in sys.abiflags:  # its objects have another layout, so the binding would crash
+            raise ImportError(f"{self._name} does not support free-threaded Python", name=self._name)
         name = f"{self._name}._binding"
         loader = ExtensionFileLoader(name, os.path.join(self.folder, path))
         try:
