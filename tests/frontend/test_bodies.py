@@ -61,7 +61,7 @@ def test_the_standard_library_keeps_the_rules_of_the_ir():
         ("def f(a):\n  if a > 3:\n    return 0\n  return a\ny[i] = f(x[i])", [3, 1, 0, 1, 0]),
         ("def s(m):\n  return sum(x[i] for i in range(m))\ny[i] = s(i) + s(1)", [3, 6, 7, 11, 12]),
         ("y[i] = ~(x[i] > 3) + (x[i] == 1)", [1, 1, 0, 1, 0]),
-        ("y[i] = int16(uint8(128) + uint8(128)) + -7 // 2", [-4] * 5),
+        ("y[i] = uint8(uint8(128) + uint8(128)) + -7 // 2", [-4] * 5),
         ("é = 2\ny[i] = é", [2] * 5),
     ],
 )

@@ -74,7 +74,7 @@ def test_the_readers_mistakes_come_with_those_of_the_body(mistakes):
         ("t = rows[..., 0]\ny[i] = t", "y[i] = t", "`y` has no `...`, but `t` differs"),
         ("y[i] = x[i / 2]", "i / 2", "a subscript must be an integer, but `i / 2` is float64"),
         ("y[i] = x[-1]", "-1", "a negative subscript does not wrap around"),
-        ("y[i] = bytes[i] + 300", "bytes[i] + 300", "300 does not fit uint8, which holds 0 to 255"),
+        ("y[i] = bytes[i] + 3000000000", "bytes[i] + 3000000000", "3000000000 does not fit int32"),
         ("y[i] = uint64(i) + int8(i)", "uint64(i) + int8(i)", "no integer type holds both uint64 and int8"),
         ("y[i] = (x[i] > 0) - (x[i] < 0)", "(x[i] > 0) - (x[i] < 0)", "bools cannot be subtracted"),
         ("y[i] = 99999999999999999999", "99999999999999999999", "this integer does not fit in 64 bits"),

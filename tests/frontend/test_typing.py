@@ -33,6 +33,10 @@ def computed_as(program):
     return (value.value if isinstance(value, Cast) else value).dtype
 
 
+def computed(dtype):
+    return "int32" if dtype.kind in "iu" and dtype.itemsize < 4 else dtype.name
+
+
 def pairs(lower, left, right, expression):
     header = f"""
         types: {{A: [{", ".join(left)}], B: [{", ".join(right)}]}}
@@ -51,7 +55,7 @@ def pairs(lower, left, right, expression):
         ("a * b", np.multiply),
         ("a // b", np.floor_divide),
         ("a % b", np.remainder),
-        ("a ** b", np.power),
+        ("int64(a ** b)", np.power),
         ("a & b", np.bitwise_and),
         ("a << b", np.left_shift),
         ("a < b", np.less),
@@ -60,9 +64,9 @@ def pairs(lower, left, right, expression):
         ("a if a else b", lambda a, b: np.where(a, a, b)),
     ],
 )
-def test_integers_promote_as_in_numpy(lower, expression, ufunc):
+def test_integers_promote_as_in_numpy_but_compute_in_at_least_int32(lower, expression, ufunc):
     for a, b, dtype in pairs(lower, INTEGERS, INTEGERS, expression):
-        assert dtype == ufunc(np.ones(1, a), np.ones(1, b)).dtype.name, (a, b)
+        assert dtype == computed(ufunc(np.ones(1, a), np.ones(1, b)).dtype), (a, b)
 
 
 def test_floats_promote_as_in_numpy_but_compute_in_at_least_float32(lower):
@@ -79,31 +83,40 @@ def test_an_integer_takes_the_type_of_a_float_tensor(lower):
 @pytest.mark.parametrize("scalar", [True, 2])
 def test_literals_are_weak_as_in_numpy(lower, scalar):
     for a, _, dtype in pairs(lower, [*INTEGERS, "uint64", "float32", "float64"], ["bool"], f"a + {scalar}"):
-        assert dtype == np.result_type(a, scalar).name
+        assert dtype == computed(np.result_type(a, scalar))
 
 
 @pytest.mark.parametrize("reducer", ["sum", "prod", "max", "any", "argmin"])
 def test_reductions_of_integers_are_typed_as_in_numpy(lower, reducer):
     for a, _, dtype in pairs(lower, INTEGERS, ["bool"], f"{reducer}(a for k in range(2))"):
-        assert dtype == getattr(np, reducer)(np.ones(2, a)).dtype.name
+        terms = np.ones(2, a if reducer == "max" else computed(a))
+        assert dtype == getattr(np, reducer)(terms).dtype.name
 
 
 @pytest.mark.parametrize(
     ("expression", "target", "dtype"),
     [
         ("f32[i] * sqrt(f) / N", "float64", "float32"),
-        ("u8[i] + i * n", "int32", "uint8"),
-        ("i32[i] / 2", "float32", "float32"),
-        ("i32[i] / 2", "float16", "float32"),
+        ("u8[i] + i * n", "int32", "int64"),
+        ("i32[i] + n", "int32", "int64"),
+        ("i32[i] & (1 << 20) - 1", "int64", "int32"),
+        ("i32[i] * (1 << 40)", "int64", "int64"),
+        ("u64[i] ^ u8[i] << 8 ^ i", "int32", "uint64"),
+        ("u8[i] / 2", "float32", "float32"),
+        ("(u8[i] + u8[i]) / 2", "float16", "float32"),
+        ("i32[i] / 2", "float32", "float64"),
+        ("i32[i] / 2 * f32[i]", "float32", "float32"),
+        ("i32[i] / 2 * f32[i]", "float64", "float64"),
+        ("i32[i] / 2 + u8[i]", "float32", "float64"),
         ("i32[i] / 2", "int32", "float64"),
         ("exp(u8[i])", "float64", "float64"),
-        ("i32[i] * 0.5", "float32", "float32"),
+        ("i32[i] % 256 * 0.5", "float32", "float32"),
         ("i / N", "float32", "float64"),
         ("2 ** -n", "int32", "float64"),
         ("2 ** n", "int32", "int64"),
         ("flag + flag", "int32", "int64"),
-        ("u8[i] * (1 if b[i] else 2)", "int32", "uint8"),
-        ("u8[i] + sum(k for k in range(N))", "int32", "uint8"),
+        ("u8[i] * (1 if b[i] else 2)", "int32", "int32"),
+        ("u8[i] + sum(k for k in range(N))", "int32", "int64"),
         ("u8[i] + sum(1 for k in range(N) if b[k])", "int32", "int64"),
         ("u8[i] + argmax(k for k in range(N))", "int32", "int64"),
         ("floor(i32[i])", "float32", "int32"),

@@ -32,6 +32,18 @@ def kernels(seeds, folder, options):
     return failed
 
 
+def schedules(seeds, folder, options):
+    from properties.schedules import schedule_seed
+
+    failed = 0
+    for seed in seeds:
+        if failure := schedule_seed(seed, folder, options.isa, options.gradients):
+            print(failure, flush=True)
+            failed += 1
+    print(f"{len(seeds)} specs: {failed} failed")
+    return failed
+
+
 def mutations(seeds, folder, options):
     from properties.mutations import check_mutation
 
@@ -52,7 +64,7 @@ def show(seeds, folder, options):
 
 
 def main():
-    commands = {command.__name__: command for command in (kernels, mutations, show)}
+    commands = {command.__name__: command for command in (kernels, schedules, mutations, show)}
     parser = argparse.ArgumentParser(prog="python -m properties", description=__doc__)
     parser.add_argument("command", choices=commands)
     parser.add_argument("--first", type=int, default=0, help="the first seed")

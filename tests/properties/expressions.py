@@ -19,7 +19,15 @@ RARE_FLOATS = (
     *("sinh(atan(F))", "cosh(atan(F))", "atan2(F, abs(F) + 0.1)", "(abs(F) + 0.5) ** tanh(F)", "(F) ** 3"),
     *("floor(4 * F)", "ceil(F)", "round(3 * F)", "trunc(2 * F)", "sign(F)", "copysign(F, F + 0.3)"),
     *("fma(F, F, F)", "fmod(F, 0.7)", "(F % 1.3)", "(F // 0.6)", "(F * sqrt(0.5) + pi)", "min(F, F, inf)"),
-    *("T(I % 9)", "(F * (I % 5))", "(F * B)", "(F if B else 0)", "(T(I % 64) / 8)"),
+    *(
+        "T(I % 9)",
+        "(F * (I % 5))",
+        "(F * B)",
+        "(F * 2 ** (I % 5 - 3))",
+        "(I % 256 / 255)",
+        "(F if B else 0)",
+        "(T(I % 64) / 8)",
+    ),
     *(f"{dtype}(F)" for dtype in dict.fromkeys(FLOATS)),
 )
 INTEGER_FORMS = (
@@ -199,7 +207,9 @@ def _leaf(draft, kind, scope):
         return read(draft, kind, scope)
     position = draft.pick(*scope.indices, *["index(...)"] * scope.batched, draft.pick(*draft.sizes))
     if kind == "int":
-        return draft.pick(f"int32({position})", f"int64({position})", f"({position} + 1)")
+        return draft.pick(
+            f"int32({position})", f"int64({position})", f"({position} + 1)", draft.attr("n", "3")
+        )
     return draft.pick(
         lambda: draft.attr("alpha", "0.75"),
         lambda: f"(T({position} % 7) / 4)",

@@ -107,6 +107,66 @@ def normalise(draft):
         values = _define(draft, "float", scope, use.format(element, held.read(*rest.indices)))
 
 
+def _mask(draft, scope):
+    """A bool, an integer or a float that is often zero, and the condition that it is not."""
+    kind = draft.pick("bool", "int", "int", "float")
+    indices = [index for index in scope.indices if index.startswith("k") or draft.chance(0.5)]
+    element = draft.input(kind, (scope.indices[i] for i in indices), scope.batched).read(*indices)
+    weight = {"bool": element, "int": draft.pick(f"({element} & 1)", f"({element} % 3)")}.get(kind)
+    weight = weight or f"max({element}, 0)"
+    return weight, weight if kind == "bool" else f"{weight} > 0"
+
+
+def statistics(draft):
+    """Several reductions of several kinds over one range: in one statement, or one in each."""
+    whole = _space(draft, (1, 2, 2, 3, 3), "float")
+    along = draft.pick(*whole.indices)
+    scope = Scope(whole.batched, {i: axis for i, axis in whole.indices.items() if i != along})
+    k, axis = draft.fresh("k"), whole.indices[along]
+    inner = Scope(whole.batched, {k if i == along else i: a for i, a in whole.indices.items()})
+    x = draft.input("float", inner.indices.values(), inner.batched).read(*inner.indices)
+    over = f"for {k} in {span(draft, axis, scope)}"
+    weight, keep = _mask(draft, inner)
+    forms = [
+        *[f"sum({x} {over})", f"sum({x} * {weight} {over})", f"sum({x} {over} if {keep})"] * 2,
+        *(f"sum({x} ** 2 {over})", f"sum({weight} {over})", f"sum(1 {over} if {keep})"),
+        *(f"max(max({x} {over}), -9)", f"min(min({x} {over} if {keep}), 9)", f"argmax({x} {over})"),
+        *(f"argmin({x} {over} if {keep})", f"any({x} > 1.8 {over})", f"prod(1 + 0.01 * tanh({x}) {over})"),
+        *(f"sum(float64({x}) {over})", f"sum({anchored(draft, 'float', inner, 1)} {over})"),
+    ]
+    parts = draft.random.sample(forms, draft.pick(2, 2, 3, 4))
+    if draft.chance(0.4):
+        parts = [_define(draft, "float", scope, part).read(*scope.indices) for part in parts]
+        if draft.chance(0.5):
+            return
+    value = f"T({parts[0]})"
+    for part in parts[1:]:
+        value = draft.pick("{} + {}", "({}) * {}", "({}) / (abs({}) + 1)").format(value, part)
+    _define(draft, "float", scope, value)
+
+
+def inline_statistic(draft):
+    """A row's statistic written where it is used, as in a softmax of one line."""
+    scope = _space(draft, (1, 2, 2, 3), "float")
+    along = list(scope.indices)[-1] if draft.chance(0.6) else draft.pick(*scope.indices)
+    x = draft.input("float", scope.indices.values(), scope.batched)
+
+    def reduced(reducer, term="{}"):
+        k = draft.fresh("k")
+        element = x.read(*(k if i == along else i for i in scope.indices))
+        return f"{reducer}({term.format(element)} for {k} in range({scope.indices[along]}))"
+
+    here, size = x.read(*scope.indices), scope.indices[along]
+    total = reduced("sum", f"exp({{}} - {reduced('max')})")
+    value = draft.pick(
+        lambda: f"exp({here} - {reduced('max')}) / {total}",
+        lambda: f"{here} - {reduced('max')} - log({total})",
+        lambda: f"({here} - {reduced('sum')} / ({size})) * rsqrt({reduced('sum', '{} ** 2')} + 0.1)",
+        lambda: f"{here} / ({reduced('max')} - {reduced('min')} + 1) if {here} > 0 else {reduced('sum')}",
+    )()
+    _define(draft, "float", scope, value)
+
+
 def contraction(draft):
     kind = draft.pick(*["float"] * 6, "int")
     scope = _space(draft, (1, 2, 2, 2, 3))
@@ -251,6 +311,58 @@ def scan(draft):
         _define(draft, "float", whole, f"{target.read(*whole.indices)} - {state}")
 
 
+def totals(draft):
+    """Reductions written as loops, into locals or elements, several to a loop and of mixed dtypes."""
+    whole = _space(draft, (1, 2, 2, 3), "float")
+    along = list(whole.indices)[-1] if draft.chance(0.6) else draft.pick(*whole.indices)
+    outer = Scope(whole.batched, {i: axis for i, axis in whole.indices.items() if i != along})
+    before, inside, after, targets = [], [], [], []
+    for _ in range(draft.pick(1, 2, 2, 3)):
+        kind = draft.pick("float", "float", "int")
+        target = draft.target(kind, outer.indices.values(), outer.batched)
+        element, term = target.at(*outer.indices), anchored(draft, kind, whole, draft.pick(0, 0, 1))
+        total = element if draft.chance(0.3) else draft.fresh("total")
+        if total != element or draft.chance(0.5):
+            before.append(f"{total} = {draft.pick('0', '0', '1', read(draft, kind, outer))}")
+        step = draft.pick(*["{0} += {1}"] * 3, "{0} = {0} + {1}", "{0} = max({0}, {1})", "{0} -= {1}")
+        step = step.format(total, term)
+        inside += [f"if {_mask(draft, whole)[1]}:", f"    {step}"] if draft.chance(0.25) else [step]
+        after += [f"{element} = {draft.pick('{}', '{} // 3' if kind == 'int' else '{} / 3').format(total)}"]
+        targets.append(target)
+    body = [*before, f"for {along} in {span(draft, whole.indices[along], outer)}:"]
+    body += [*(f"    {line}" for line in inside), *after]
+    if draft.chance(0.3):
+        targets.append(spread := draft.target("float", whole.indices.values(), whole.batched))
+        value = f"{read(draft, 'float', whole, whole=True)} - {targets[0].at(*outer.indices)} % 4"
+        value = value if targets[0].kind == "int" else value.removesuffix(" % 4")
+        body += [
+            f"for {along} in range({whole.indices[along]}):",
+            f"    {spread.at(*whole.indices)} = {value}",
+        ]
+    draft.add(_nest(outer, body), *targets)
+
+
+def time_steps(draft):
+    """Two tensors that take turns under a loop over time, perhaps with a total for each step."""
+    scope = _space(draft, (1, 2, 2), "float")
+    now = _define(draft, "float", scope, anchored(draft, "float", scope, 0), "T")
+    later = draft.target("float", scope.indices.values(), scope.batched, "T")
+    t, along = draft.fresh("step"), draft.pick(*scope.indices)
+    axis = scope.indices[along]
+    others = (f"max({along} - 1, 0)", f"({along} + 1) % ({axis})", f"min({along} + 1, {axis} - 1)")
+    near = [now.at(*(o if i == along else i for i in scope.indices)) for o in draft.random.sample(others, 2)]
+    here, there = now.at(*scope.indices), later.at(*scope.indices)
+    forward, back = [f"{there} = 0.4 * ({' + '.join(near)}) + 0.1 * {here}"], [f"{here} = {there}"]
+    lines, targets = [], [now, later]
+    if draft.chance(0.5):
+        change = draft.fresh("change")
+        lines.append(f"{change} = 0.0")
+        forward.append(draft.pick("{0} += {1}", "{0} = max({0}, {1})").format(change, f"abs({there})"))
+        back = [f"{here} = {there} / (1 + {change})"]
+    lines += [*_nest(scope, forward).splitlines(), *_nest(scope, back).splitlines()]
+    draft.add(_nest(Scope(indices={t: draft.pick("3", draft.attr("steps", "2"))}), lines), *targets)
+
+
 def iterate(draft):
     """Each element takes its own number of steps."""
     scope = _space(draft, (0, 1, 2), "float")
@@ -356,6 +468,10 @@ SHAPES = {
     reduce_axes: 10,
     arg_reduce: 3,
     normalise: 4,
+    statistics: 6,
+    inline_statistic: 2,
+    totals: 5,
+    time_steps: 2,
     contraction: 6,
     window: 4,
     ragged: 2,

@@ -1,11 +1,12 @@
 """The `opkiln` command."""
 
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from opkiln.cli.app import app
-from opkiln.errors import BuildError, BuildWarning
+from opkiln.errors import BuildError, BuildWarning, InternalError
 from opkiln.spec.diagnostics import SpecError
 
 
@@ -22,5 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         show_mistakes(error)
         sys.exit(1)
     except BuildError as error:
+        if isinstance(error, InternalError):
+            traceback.print_exception(error.__cause__)
         print(f"opkiln: {error}", file=sys.stderr)
         sys.exit(1)

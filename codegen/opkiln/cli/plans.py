@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from opkiln.build.options import Planning
 from opkiln.build.selection import contents_of, graph_options, select_ops
-from opkiln.errors import BuildError
+from opkiln.errors import BuildError, compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.placement import has_body
 from opkiln.ir.program import Op, Program
@@ -114,7 +114,8 @@ def _each(ops: Iterable[Op], plan: Callable[[Op], Plan]) -> list[Plan]:
     mistakes: list[Diagnostic] = []
     for op in ops:
         try:
-            plans.append(plan(op))
+            with compiling(op.signature.name):
+                plans.append(plan(op))
         except SpecError as error:
             mistakes += error.diagnostics
     if mistakes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,11 +118,13 @@ def _spelling(atom: Expr) -> str:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
-    factors: Counter[Monomial] = Counter()
+    factors: dict[Monomial, int] = {}
     for atoms, factor in terms:
-        factors[atoms] += factor
-    kept = [(atoms, _wrapped(factor)) for atoms, factor in factors.items() if _wrapped(factor)]
-    return Polynomial(tuple(sorted(kept, key=lambda term: [_spelling(atom) for atom in term[0]])))
+        factors[atoms] = factors.get(atoms, 0) + factor
+    kept = [(atoms, wrapped) for atoms, factor in factors.items() if (wrapped := _wrapped(factor))]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: list(map(_spelling, term[0])))
+    return Polynomial(tuple(kept))
 
 
 @remembered

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
@@ -114,7 +115,13 @@ class Facts:
 
     def prove(self, claim: Polynomial) -> Proof | None:
         """Tries to show that `claim >= 0`."""
-        return _Search().prove(self, claim)
+        if claim not in self._proofs:
+            self._proofs[claim] = _Search().prove(self, claim)
+        return self._proofs[claim]
+
+    @cached_property
+    def _proofs(self) -> dict[Polynomial, Proof | None]:
+        return {}
 
     def proves_inside(self, index: Expr, size: Expr) -> bool:
         return self.proves(Polynomial.of(index)) and self.proves(Polynomial.of(size) - index - 1)

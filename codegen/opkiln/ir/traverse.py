@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import wraps
-from operator import attrgetter
+from itertools import islice
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 
-from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Load, Range, Reduce, Select, Var
+from opkiln.ir.expressions import Apply, Cast, Expr, Let, Load, Range, Reduce, Select, Var
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 
 Rewrite = Callable[[Expr], Expr]
+Node = TypeVar("Node")
 Result = TypeVar("Result")
 
 
@@ -30,12 +32,12 @@ def children(expr: Expr) -> tuple[Expr, ...]:
     return found(expr) if found else ()
 
 
-def remembered(function: Callable[[Expr], Result]) -> Callable[[Expr], Result]:
-    """Keeps the result on the expression, which never changes."""
+def remembered(function: Callable[[Node], Result]) -> Callable[[Node], Result]:
+    """Keeps the result on the expression or the step, which never changes."""
     key = function.__qualname__
 
     @wraps(function)
-    def recall(expr: Expr) -> Result:
+    def recall(expr: Node) -> Result:
         known: dict[str, Result] = expr.__dict__
         if key not in known:
             known[key] = function(expr)
@@ -53,22 +55,26 @@ def map_range(span: Range, rewrite: Rewrite) -> Range:
 
 
 def map_children(expr: Expr, rewrite: Rewrite) -> Expr:
+    """An expression whose children stay the same stays itself, and so keeps what is remembered of it."""
+    old = children(expr)
+    new = tuple(map(rewrite, old))
+    if all(map(is_, old, new)):
+        return expr
     match expr:
-        case Const() | Var():
-            return expr
         case Load():
-            return Load(expr.tensor, tuple(map(rewrite, expr.indices)), expr.dtype, expr.location)
+            return Load(expr.tensor, new, expr.dtype, expr.location)
         case Apply():
-            return expr.with_operands(tuple(map(rewrite, expr.operands)))
+            return expr.with_operands(new)
         case Cast():
-            return Cast(rewrite(expr.value), expr.dtype)
+            return Cast(new[0], expr.dtype)
         case Select():
-            return Select(rewrite(expr.condition), rewrite(expr.then), rewrite(expr.otherwise))
+            return Select(*new)
         case Let():
-            return Let(expr.var, rewrite(expr.value), rewrite(expr.body))
-        case Reduce():
-            clauses = (map_range(c, rewrite) if isinstance(c, Range) else rewrite(c) for c in expr.clauses)
-            return Reduce(expr.reducer, tuple(clauses), rewrite(expr.value))
+            return Let(expr.var, *new)
+    assert isinstance(expr, Reduce)
+    parts = iter(new)
+    clauses = (Range(c.var, *islice(parts, 3)) if isinstance(c, Range) else next(parts) for c in expr.clauses)
+    return Reduce(expr.reducer, tuple(clauses), new[-1])
 
 
 def transform(expr: Expr, rewrite: Rewrite) -> Expr:
@@ -95,7 +101,12 @@ def _descendants(expr: Expr) -> tuple[Expr, ...]:
 
 
 def loads(expr: Expr) -> Iterator[Load]:
-    return iter([node for node in walk(expr) if type(node) is Load])
+    return iter(_loads(expr))
+
+
+@remembered
+def _loads(expr: Expr) -> list[Load]:
+    return [node for node in walk(expr) if type(node) is Load]
 
 
 def reductions(expr: Expr) -> Iterator[Reduce]:

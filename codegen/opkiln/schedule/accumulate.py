@@ -83,14 +83,15 @@ class Search:
 def _reduction(begin: Begin, user: Step, fresh: Fresh, in_lanes: bool) -> Block:
     if isinstance(user, Accumulate):
         return (Declare(begin.var, user.value),)
-    assert isinstance(user, Loop)
     if begin.reducer.finds_index:
         return _search(begin, user, fresh, in_lanes)
     loop = redirected((user,), begin.var, lambda step: [combined(begin.reducer, begin.var, step.value)])
     return (Declare(begin.var, begin.term), *loop)
 
 
-def _search(begin: Begin, loop: Loop, fresh: Fresh, in_lanes: bool) -> Block:
+def _search(begin: Begin, user: Step, fresh: Fresh, in_lanes: bool) -> Block:
+    """`user` is the loop, or a choice between forms of it."""
+    loop = next(loop for loop in loops_in([user]) if begin.var in effects([loop]).accumulated)
     own = next(step for step in walk_block([loop]) if isinstance(step, Accumulate) and step.var == begin.var)
     assert own.position
     is_narrow = in_lanes and isinstance(own.position, Var)
@@ -113,7 +114,7 @@ def _search(begin: Begin, loop: Loop, fresh: Fresh, in_lanes: bool) -> Block:
         return Cast(value, dtype) if is_narrow else value
 
     update = [*search.update(own.value, cast(own.position, LANE_INDEX), fresh), *seen]
-    body = redirected((loop,), begin.var, lambda _: update)
+    body = redirected((user,), begin.var, lambda _: update)
     return (
         *setup,
         Declare(index, cast(start, LANE_INDEX)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import ONE, Expr, Var
-from opkiln.ir.traverse import free_vars, loads
+from opkiln.ir.traverse import free_vars, loads, remembered
 from opkiln.schedule.buffers import Buffers
 from opkiln.schedule.steps import (
     Accumulate,
@@ -22,8 +22,8 @@ from opkiln.schedule.steps import (
     Operand,
     Step,
     Store,
+    blocks,
     own_expressions,
-    walk_block,
 )
 
 Subscripts = tuple[Expr, ...]
@@ -48,6 +48,18 @@ class Effects:
     def written(self) -> set[Var]:
         return self.declared | self.assigned | self.accumulated
 
+    def include(self, later: "Effects") -> None:
+        for name, places in later.loads.items():
+            self.loads[name] += places
+        for name, places in later.stores.items():
+            self.stores[name] += places
+        self.reads |= later.reads
+        self.declared |= later.declared
+        self.assigned |= later.assigned
+        self.accumulated |= later.accumulated
+        self.private |= later.private
+        self.can_fail |= later.can_fail
+
     def accesses(self, buffer: str) -> list[Subscripts]:
         return self.loads.get(buffer, []) + self.stores.get(buffer, [])
 
@@ -65,33 +77,40 @@ class Effects:
 
 def effects(block: Iterable[Step]) -> Effects:
     found = Effects()
-    for step in walk_block(block):
-        for expr in own_expressions(step):
-            found.reads |= free_vars(expr)
-            for load in loads(expr):
-                found.loads[load.tensor].append(load.indices)
-        match step:
-            case Declare(var) | Begin(var):
-                found.declared.add(var)
-            case Assign(var):
-                found.assigned.add(var)
-            case Accumulate(var):
-                found.accumulated.add(var)
-            case Store(buffer, indices):
-                found.stores[buffer].append(indices)
-            case Operand(buffer=buffer):
-                found.loads[buffer].append(())
-            case Multiply(_, tile, panels):
-                found.stores[tile].append(())
-                found.stores[panels].append(())
-            case Check():
-                found.can_fail = True
-            case Loop():
-                found.declared |= {step.var, step.first, step.span}
-                found.declared.update(
-                    partial.var for partial in (step.vector.partials if step.vector else ())
-                )
-                found.private.update(step.private)
+    for part in map(_effects_of, block):
+        found.include(part)
+    return found
+
+
+@remembered
+def _effects_of(step: Step) -> Effects:
+    found = Effects()
+    for expr in own_expressions(step):
+        found.reads |= free_vars(expr)
+        for load in loads(expr):
+            found.loads[load.tensor].append(load.indices)
+    match step:
+        case Declare(var) | Begin(var):
+            found.declared.add(var)
+        case Assign(var):
+            found.assigned.add(var)
+        case Accumulate(var):
+            found.accumulated.add(var)
+        case Store(buffer, indices):
+            found.stores[buffer].append(indices)
+        case Operand(buffer=buffer):
+            found.loads[buffer].append(())
+        case Multiply(_, tile, panels):
+            found.stores[tile].append(())
+            found.stores[panels].append(())
+        case Check():
+            found.can_fail = True
+        case Loop():
+            found.declared |= {step.var, step.first, step.span}
+            found.declared.update(partial.var for partial in (step.vector.partials if step.vector else ()))
+            found.private.update(step.private)
+    for inner in (inner for block in blocks(step) for inner in block):
+        found.include(_effects_of(inner))
     return found
 
 

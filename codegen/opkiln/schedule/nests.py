@@ -5,16 +5,18 @@ from dataclasses import replace
 from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import call, constant, plus
+from opkiln.ir.construct import call, constant, negation, plus
 from opkiln.ir.expressions import Cast, Expr, Var
 from opkiln.schedule import cost
 from opkiln.schedule.accumulate import spell_out_reductions
 from opkiln.schedule.borders import peel_borders
 from opkiln.schedule.context import Context
 from opkiln.schedule.dead import remove_dead_steps
+from opkiln.schedule.effects import effects
 from opkiln.schedule.grid import GridAxis, carve_grid, fit_grid, footprints
 from opkiln.schedule.hoist import hoist_invariants
 from opkiln.schedule.interior import find_interiors
+from opkiln.schedule.narrow import for_small_attrs, narrow_integers
 from opkiln.schedule.owners import find_scatter, share_by_owner
 from opkiln.schedule.partials import add_partials
 from opkiln.schedule.phases import split_phases
@@ -49,9 +51,12 @@ def _join_straight_lines(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str]) -> Nest:
-    whole = mark_long_sums(remove_dead_steps(stage.block), context)
+    whole = mark_long_sums(narrow_integers(remove_dead_steps(stage.block)), context)
     plain, axes = _share_out(whole, context)
     scalar = split_phases(forward_previous(plain, context), context)
+    general = scalar
+    small = None if effects(scalar).private else for_small_attrs(scalar, context.facts.attrs)
+    scalar = small.block if small else scalar
     chosen = choose_vector_loops(scalar, isa.vector_bytes, _grid_trips(axes, context))
     narrow = None if stage.products or context.spreads else _narrow_form(scalar, chosen, axes, isa, context)
 
@@ -62,8 +67,13 @@ def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str
     block = _finish(block, axes, context)
     grid = fit_grid(axes, block)
     choice = replace(narrow, otherwise=block) if narrow else None
+    body = (choice,) if choice else block
+    if small:
+        wide = choose_vector_loops(general, isa.vector_bytes, _grid_trips(axes, context))
+        wide = _finish(give_lanes_buffers(wide, context), axes, context)
+        body = (If(small.condition, body), If(negation(small.condition), wide, is_rare=True))
     return Nest(
-        (choice,) if choice else block,
+        body,
         grid,
         _work(stage, whole if axes and axes[0].rescans else plain, block, axes, isa, context),
         footprints(plain, block, grid, context),

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from operator import is_
 
 from opkiln.ir.checks import Failure
 from opkiln.ir.construct import integer
 from opkiln.ir.expressions import ONE, Const, Expr, Load, Reducer, Var
-from opkiln.ir.traverse import Rewrite, loads, substitute, transform
+from opkiln.ir.traverse import Rewrite, loads, remembered, substitute, transform
 from opkiln.spec.dtypes import DType
 
 # The driver walks the outer axes of `...`. A nest sees one evenly strided run of it at a time.
@@ -190,19 +191,27 @@ def blocks(step: Step) -> tuple[Block, ...]:
 
 
 def map_blocks(step: Step, rewrite: Callable[[Block], Block]) -> Step:
+    """A step whose blocks stay the same stays itself, and so keeps what is remembered of it."""
+    old = blocks(step)
+    new = tuple(map(rewrite, old))
+    if all(len(a) == len(b) and all(map(is_, a, b)) for a, b in zip(old, new, strict=True)):
+        return step
     if isinstance(step, Loop):
-        vector = step.vector and replace(step.vector, finish=rewrite(step.vector.finish))
-        return replace(step, body=rewrite(step.body), vector=vector)
-    if isinstance(step, If):
-        return replace(step, then=rewrite(step.then), otherwise=rewrite(step.otherwise))
-    return step
+        return replace(step, body=new[0], vector=step.vector and replace(step.vector, finish=new[1]))
+    assert isinstance(step, If)
+    return replace(step, then=new[0], otherwise=new[1])
 
 
 def walk_block(block: Iterable[Step]) -> Iterator[Step]:
     for step in block:
         yield step
-        for inner in blocks(step):
-            yield from walk_block(inner)
+        if isinstance(step, Loop | If):
+            yield from _steps_inside(step)
+
+
+@remembered
+def _steps_inside(step: Step) -> tuple[Step, ...]:
+    return tuple(inner for block in blocks(step) for inner in walk_block(block))
 
 
 def loops_in(block: Iterable[Step]) -> list[Loop]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from opkiln.emit.jinja import render
 from opkiln.emit.sources import Sources
 from opkiln.emit.text import c_string
+from opkiln.errors import compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.ir.program import Op, Program
@@ -17,6 +18,11 @@ from opkiln.targets.isa import InstructionSet
 
 def kernel_sources(op: Op, kind: DeviceKind, isa: InstructionSet, options: Options) -> Sources:
     """They export `kernel_symbol(op, number, kind)` for each of the op's programs."""
+    with compiling(op.signature.name):
+        return _kernel_sources(op, kind, isa, options)
+
+
+def _kernel_sources(op: Op, kind: DeviceKind, isa: InstructionSet, options: Options) -> Sources:
     if isinstance(op, GraphOp):
         from opkiln.targets.graphs import graph_sources
 

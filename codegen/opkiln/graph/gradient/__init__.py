@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from opkiln.errors import compiling
 from opkiln.graph.gradient.broadcasts import SUM_AXIS, sum_axis_op
 from opkiln.graph.gradient.graphs import graph_gradient
 from opkiln.graph.gradient.keys import check_gradient_keys
@@ -32,10 +33,11 @@ def gradient_ops(ops: Sequence[Op]) -> tuple[tuple[Op, ...], dict[str, str]]:
         if taken := classes.get(class_name(gradient_op_name(name))):
             reasons[name] = f"another op is called `{taken}`; rename that op, or name it in `gradient`"
             continue
-        try:
-            gradients.append(_gradient_of(op, by_name))
-        except NoGradient as reason:
-            reasons[name] = str(reason)
+        with compiling(gradient_op_name(name)):
+            try:
+                gradients.append(_gradient_of(op, by_name))
+            except NoGradient as reason:
+                reasons[name] = str(reason)
 
     if helper := sum_axis_op(gradients):
         if clash := by_name.get(SUM_AXIS):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from opkiln.errors import compiling
 from opkiln.ir.frontend.mistakes import Abandoned, Reporter
 from opkiln.ir.frontend.ops import lower_op
 from opkiln.ir.program import Op
@@ -44,11 +45,12 @@ class Library:
         if id(spec) not in self._lowered:
             reporter = Reporter()
             self._open.append(spec.name.value)
-            op = (
-                self._lower_graph(spec, self, reporter)
-                if isinstance(spec, GraphSpec)
-                else lower_op(spec, reporter)
-            )
+            with compiling(spec.name.value):
+                op = (
+                    self._lower_graph(spec, self, reporter)
+                    if isinstance(spec, GraphSpec)
+                    else lower_op(spec, reporter)
+                )
             self._open.pop()
             self.diagnostics += reporter.diagnostics
             self._lowered[id(spec)] = None if reporter.found or id(spec) in self._unreadable else op

@@ -15,7 +15,8 @@ from opkiln.ir.frontend.scope import BROKEN, Helper, Namer
 from opkiln.ir.frontend.state import BodyState
 from opkiln.ir.frontend.steps import StepLowerer
 from opkiln.ir.frontend.syntax import Body, Unparsed, value_names
-from opkiln.ir.frontend.targets import assigned_names, written_names
+from opkiln.ir.frontend.targets import assigned_names, plain_subscripts, written_names
+from opkiln.ir.frontend.uses import uses_of_locals
 from opkiln.ir.frontend.variants import Variant
 from opkiln.ir.statements import Assign, Carried, Define, Loop
 
@@ -26,13 +27,16 @@ def lower_body(
     body: Body, variant: Variant, new_session: Callable[[], Session]
 ) -> tuple[list[Draft], Session]:
     """The drafts, and the session of the pass that settled the locals' types. Only its mistakes count."""
-    types = LocalTypes()
+    parsed = [statement for statement in body.statements if not isinstance(statement, Unparsed)]
+    types = LocalTypes(name for statement in parsed for name in assigned_names(statement))
     for _ in range(MAX_TYPING_ROUNDS):
-        types.widened = False
+        types.changed = False
         session = new_session()
         state = BodyState(variant, session, body.snippet, types)
         drafts = list(_drafts(state, body.statements))
-        if not types.widened:
+        uses = uses_of_locals(drafts)
+        types.learn({name: uses[spelt] for name, spelt in state.local_names.items()})
+        if not types.changed:
             _check_complete(state)
             return drafts, session
     location = body.snippet.text.locate(1, 0)
@@ -79,7 +83,8 @@ def _loops(state: BodyState, statement: ast.stmt) -> Iterator[Loop]:
         name for name in dict.fromkeys(written_names(state.lowerer, [statement])) if name in variant.writable
     ]
     state.mark_written(stored)
-    steps = StepLowerer(state, state.lowerer_for(stored)).block([statement])
+    steps = StepLowerer(state, state.lowerer).block([statement])
+    state.in_subscripts.update(plain_subscripts(statement) if isinstance(statement, ast.For) else ())
     source = state.lowerer.snippet.source(statement)
     if not stored and all(isinstance(step, Assign) for step in steps):
         yield from (Loop((), (step,), source) for step in steps)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
 from opkiln.ir.expressions import RANDOM, Apply
-from opkiln.ir.frontend.conversion import convert
 from opkiln.ir.frontend.functions import (
     BUILT_INS,
     DTYPES,
@@ -18,7 +18,7 @@ from opkiln.ir.frontend.functions import (
 from opkiln.ir.frontend.helpers import inline
 from opkiln.ir.frontend.limits import MAX_OPERANDS
 from opkiln.ir.frontend.mistakes import Abandoned, Mistake, attempt, each
-from opkiln.ir.frontend.promotion import Value
+from opkiln.ir.frontend.promotion import Value, converted
 from opkiln.ir.frontend.reductions import lower_reduction
 from opkiln.ir.frontend.scope import Broken, Helper, TensorName, TypeName
 from opkiln.ir.frontend.syntax import is_ellipsis
@@ -47,15 +47,15 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
         _refuse(lowerer, node, node.func)
 
     if dtype := binding.dtype if isinstance(binding, TypeName) else DTYPES.get(name):
-        arguments = each(lowerer.value, node.args)
+        arguments = each(replace(lowerer, in_subscript=False).value, node.args)
         check_count(name, 1, len(arguments))
-        return Value(convert(arguments[0].expr, dtype))
+        return Value(converted(arguments[0], dtype))
     if isinstance(binding, TypeName):
         raise Mistake(f"sizes and defaults cannot depend on the type `{name}`", "cast with `int64(...)`")
 
     has_generator = any(isinstance(argument, ast.GeneratorExp | ast.ListComp) for argument in node.args)
     if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
-        return call_function(name, each(lowerer.value, node.args), lowerer.float_type)
+        return call_function(name, each(lowerer.value, node.args), lowerer.typing)
     if lowerer.session.in_signature and (has_generator or name in (RANDOM, "index")):
         raise Mistake(
             f"`{name}` cannot be used outside `compute` and `requires`", "use arithmetic on sizes and attrs"

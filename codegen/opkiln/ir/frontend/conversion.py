@@ -21,9 +21,17 @@ def convert(expr: Expr, dtype: DType) -> Expr:
     if expr.dtype == dtype:
         return expr
     expr = widened(expr)
+    if isinstance(expr, Cast) and _keeps_every_value(expr):
+        return convert(expr.value, dtype)
     if isinstance(expr, Const):
         expr = Const(cast_number(expr.value, dtype), dtype.computed_as)
     return expr if expr.dtype == dtype else Cast(expr, dtype)
+
+
+def _keeps_every_value(cast: Cast) -> bool:
+    source, target = cast.value.dtype, cast.dtype
+    is_whole = source.is_integer and target.is_integer
+    return is_whole and target.lowest <= source.lowest and source.highest <= target.highest
 
 
 def widened(expr: Expr) -> Expr:

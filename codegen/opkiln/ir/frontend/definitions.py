@@ -8,14 +8,13 @@ from opkiln.ir.expressions import BATCH_INDEX, Apply, Const, Expr, Load, Select,
 from opkiln.ir.frontend.conversion import cast_number, convert, widened
 from opkiln.ir.frontend.elements import check_axes
 from opkiln.ir.frontend.functions import CONSTANTS
-from opkiln.ir.frontend.locals import LoopVariable
 from opkiln.ir.frontend.lowering import Lowerer
 from opkiln.ir.frontend.mistakes import Abandoned, attempt
 from opkiln.ir.frontend.promotion import Value
-from opkiln.ir.frontend.scope import BATCH, Refused, TensorName
+from opkiln.ir.frontend.scope import BATCH, ChoiceName, Refused, TensorName
 from opkiln.ir.frontend.state import BodyState
 from opkiln.ir.frontend.steps import check_stored
-from opkiln.ir.frontend.syntax import is_ellipsis, subscripts
+from opkiln.ir.frontend.syntax import is_ellipsis, subscripts, value_names
 from opkiln.ir.frontend.targets import Target
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import loads
@@ -34,20 +33,22 @@ def as_definition(state: BodyState, statement: ast.stmt) -> tuple[Target, ast.Na
             | ast.AugAssign(target=ast.Subscript(value=ast.Name() as name) as target)
         ):
             nodes = [node for node in subscripts(target) if not is_ellipsis(node)]
-            indices = [node.id for node in nodes if isinstance(node, ast.Name) and _is_fresh(state, node.id)]
-            return (target, name, indices) if len(set(indices)) == len(nodes) else None
+            indices = [node.id for node in nodes if isinstance(node, ast.Name)]
+            if len(set(indices)) == len(nodes) and not _sets_one_element(state, statement.value, indices):
+                return target, name, indices
     return None
 
 
 def lower_definition(
     state: BodyState, statement: ast.Assign | ast.AugAssign, target: Target, name: ast.Name, names: list[str]
 ) -> Define:
+    _refuse_taken_indices(state, target)
     tensor = attempt(_tensor, state, target, name)
     is_first = name.id not in state.written
     if tensor is None or not tensor.weak:  # A size that is not yet assigned reads as 0 instead.
         state.mark_written([name.id])
 
-    lowerer = state.lowerer_for(state.variant.writable.keys() & {name.id})
+    lowerer = state.lowerer_for(state.lowerer, target)
     indices = tuple(lowerer.fresh(index) for index in names)
     lowerer = lowerer.within({n: Value(var, weak=True) for n, var in zip(names, indices, strict=True)})
     if tensor and tensor.tensor.batched:
@@ -67,14 +68,43 @@ def lower_definition(
             old = _old_value(state, lowerer, target, tensor, indices, is_first=is_first)
             value = lowerer.operate(statement.op, old, value, statement.value)
         check_stored(tensor, value)
-    expr = _within_final_sizes(state, lowerer, target, tensor, indices, value.expr)
+    expr = value.real if value.real and tensor.tensor.dtype.is_float else value.expr
+    expr = _within_final_sizes(state, lowerer, target, tensor, indices, expr)
     state.mark_written([name.id])
     return Define(name.id, indices, convert(expr, tensor.tensor.dtype), lowerer.snippet.source(statement))
 
 
 def _is_fresh(state: BodyState, name: str) -> bool:
     binding = state.lowerer.find(name)
-    return isinstance(binding, LoopVariable) or (binding is None and name not in CONSTANTS)
+    is_unset_local = isinstance(binding, Refused) and name in state.locals
+    return is_unset_local or (binding is None and name not in CONSTANTS)
+
+
+def _sets_one_element(state: BodyState, value: ast.expr, indices: list[str]) -> bool:
+    """As `onehot[best] = 1` does. In `mean[b] = total[b] / count[b]`, a local `b` is likelier an accident."""
+    taken = {index for index in indices if not _is_fresh(state, index)}
+    if not all(_is_variable(state, index) for index in taken):
+        return True
+    like_indices = state.in_subscripts | {name.id for name in value_names(value)}
+    return bool(taken) and len(taken) == len(indices) and not taken & like_indices
+
+
+def _is_variable(state: BodyState, name: str) -> bool:
+    """A local, an attr or a scalar tensor. A size is never meant as an index."""
+    binding = state.lowerer.find(name)
+    if isinstance(binding, TensorName):
+        return not binding.weak and not binding.tensor.shape
+    return isinstance(binding, Value | ChoiceName) and name not in state.variant.sizes
+
+
+def _refuse_taken_indices(state: BodyState, target: Target) -> None:
+    for index in subscripts(target) if isinstance(target, ast.Subscript) else ():
+        if isinstance(index, ast.Name) and not _is_fresh(state, index.id):
+            state.lowerer.fail(
+                index,
+                f"`{index.id}` already has a value, so it cannot run over this axis",
+                f"give the index a new name; or, to set one element, write `int64({index.id})` here",
+            )
 
 
 def _tensor(state: BodyState, target: Target, name: ast.Name) -> TensorName:

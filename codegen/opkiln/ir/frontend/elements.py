@@ -64,7 +64,7 @@ def check_axes(lowerer: Lowerer, node: ast.Subscript, tensor: TensorName) -> Non
 
 
 def _index(lowerer: Lowerer, node: ast.expr) -> Expr:
-    index = lowerer.integer(node, "a subscript")
+    index = lowerer.position(node, "a subscript")
     if (number(node) or 0) < 0:
         lowerer.fail(node, "a negative subscript does not wrap around", "count from the axis's size: `N - 1`")
     return index

@@ -13,8 +13,8 @@ from opkiln.ir.expressions import (
     Reducer,
 )
 from opkiln.ir.frontend.mistakes import Mistake, counted
-from opkiln.ir.frontend.operators import apply, binary
-from opkiln.ir.frontend.promotion import Value, as_float, common, operand
+from opkiln.ir.frontend.operators import ON_BOOLS, apply, binary
+from opkiln.ir.frontend.promotion import Typing, Value
 from opkiln.spec.dtypes import DType
 
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
@@ -30,21 +30,21 @@ SCALAR_FUNCTIONS = (
 BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, RANDOM, "index", "range"})
 
 
-def call_function(name: str, arguments: Sequence[Value], float_type: DType) -> Value:
+def call_function(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
     if name in ("min", "max"):
-        return _extreme(name, arguments, float_type)
+        return _extreme(name, arguments, typing)
     check_count(name, _ARGUMENT_COUNTS.get(name, 1), len(arguments))
     if name == "fmod":
-        return binary(name, arguments[0], arguments[1], float_type)
+        return binary(name, arguments[0], arguments[1], typing)
 
-    kind = common(arguments, float_type)
+    kind = typing.common(arguments)
     if name in ("abs", "sign"):
         return arguments[0] if kind.dtype == DType.BOOL else apply(name, arguments, kind)
     if name in _ROUNDINGS and not kind.dtype.is_float:
         return arguments[0]
     if name in FLOAT_TESTS and not kind.dtype.is_float:
         return Value(Const(name == "isfinite", DType.BOOL), kind.weak)
-    return apply(name, arguments, as_float(kind, float_type))
+    return apply(name, arguments, typing.common(arguments, needs_float=True))
 
 
 def check_count(name: str, expected: int, given: int) -> None:
@@ -55,12 +55,12 @@ def check_count(name: str, expected: int, given: int) -> None:
         )
 
 
-def _extreme(name: str, arguments: Sequence[Value], float_type: DType) -> Value:
+def _extreme(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
     if len(arguments) < 2:
         raise Mistake(
             f"`{name}` takes two or more values, or a generator",
             f"write `{name}(a, b)` or `{name}(x[k] for k in range(K))`",
         )
-    dtype, weak = common(arguments, float_type)
-    values = (Value(operand(argument, dtype), weak) for argument in arguments)
-    return reduce(lambda left, right: binary(name, left, right, float_type), values)
+    kind = typing.common(arguments)
+    function = ON_BOOLS[name] if kind.dtype is DType.BOOL else name
+    return reduce(lambda left, right: apply(function, (left, right), kind), arguments)

@@ -55,7 +55,7 @@ def inline(caller: Lowerer, helper: Helper, arguments: Sequence[Value]) -> Value
             f"write `{definition.name}({', '.join(names)})`",
         )
     caller.session.inlined.add(definition)
-    lowerer = replace(caller, inner={}, helpers=helper.earlier)
+    lowerer = replace(caller, inner={}, helpers=helper.earlier, in_subscript=False)
     definitions: Definitions = []
     lowerer = _bind(lowerer, list(zip(names, arguments, strict=True)), definitions)
     return _result(lowerer, definition, definition.body, definitions)
@@ -115,7 +115,7 @@ def _either(lowerer: Lowerer, helper: ast.FunctionDef, branch: ast.If, rest: lis
     if condition is None:
         raise Abandoned
     with lowerer.blaming(branch):
-        return select(condition, then, otherwise, lowerer.float_type)
+        return select(condition, then, otherwise, lowerer.typing)
 
 
 def _assign(lowerer: Lowerer, statement: ast.stmt, definitions: Definitions) -> Lowerer:

@@ -18,7 +18,7 @@ from opkiln.ir.frontend.elements import lower_element
 from opkiln.ir.frontend.functions import BUILT_INS, CONSTANTS
 from opkiln.ir.frontend.limits import MAX_DEPTH, MAX_NESTING, MAX_NODES, MAX_OPERANDS
 from opkiln.ir.frontend.mistakes import Abandoned, Mistake, Reporter, TooLarge, each
-from opkiln.ir.frontend.promotion import Value, literal
+from opkiln.ir.frontend.promotion import Typing, Value, as_int64, literal
 from opkiln.ir.frontend.scope import (
     BATCH,
     Binding,
@@ -32,6 +32,7 @@ from opkiln.ir.frontend.scope import (
 )
 from opkiln.ir.frontend.syntax import SPLIT_IT, TOO_DEEP, Node, Snippet, number
 from opkiln.ir.frontend.unsupported import unsupported_expression
+from opkiln.ir.intervals import Intervals
 from opkiln.ir.traverse import children, walk
 from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import spelling_fix
@@ -68,6 +69,7 @@ class Session:
     depth: int = 0
     data_reads: int = 0
     inlined: set[ast.FunctionDef] = field(default_factory=set)
+    intervals: Intervals = field(default_factory=Intervals)
     skipped: bool = False  # whether a statement was left out, perhaps for a mistake outside the body
 
     @property
@@ -84,7 +86,16 @@ class Lowerer:
     outer: Mapping[str, Binding]
     inner: Mapping[str, Binding] = field(default_factory=dict)
     helpers: Mapping[str, Helper | Broken] = field(default_factory=dict)
-    float_type: DType = DType.FLOAT64
+    target_float: DType = DType.FLOAT64
+    in_subscript: bool = False
+
+    @property
+    def typing(self) -> Typing:
+        return Typing(self.target_float, self.session.intervals)
+
+    def writing(self, dtype: DType) -> Lowerer:
+        """For a value that is stored as `dtype`."""
+        return replace(self, target_float=dtype.computed_as if dtype.is_float else DType.FLOAT64)
 
     def within(self, bindings: Mapping[str, Binding]) -> Lowerer:
         return replace(self, inner={**self.inner, **bindings})
@@ -121,10 +132,14 @@ class Lowerer:
         finally:
             session.depth -= 1
         session.data_reads += not value.weak
-        return value
+        return as_int64(value) if self.in_subscript else value
 
     def condition(self, node: ast.expr) -> Expr:
         return operators.truth(self.value(node)).expr
+
+    def position(self, node: ast.expr, role: str) -> Expr:
+        """As `integer`, with all of its arithmetic in int64."""
+        return replace(self, target_float=DType.FLOAT64, in_subscript=True).integer(node, role)
 
     def integer(self, node: ast.expr, role: str) -> Expr:
         """An int64. `role` names it in messages: "a subscript"."""
@@ -185,11 +200,17 @@ class Lowerer:
 
     def named(self, name: str, value: Value) -> tuple[Value, Callable[[Value], Value]]:
         """A stand-in for `value`, and the function that wraps an expression in its definition."""
-        if isinstance(value.expr, Const | Var):
+        if isinstance(value.expr, Const | Var) or (value.real and is_repeatable(value.expr)):
             return value, lambda body: body
         var = self.fresh(name, value.dtype.computed_as)
         definition = widened(value.expr)
-        return Value(var, value.weak), lambda body: Value(Let(var, definition, widened(body.expr)), body.weak)
+        self.session.intervals.define(var, definition)
+
+        def define(body: Value) -> Value:
+            real = body.real and Let(var, definition, body.real)
+            return replace(body, expr=Let(var, definition, widened(body.expr)), real=real)
+
+        return Value(var, value.weak, value.origin), define
 
     def share(self, value: Value, use: Callable[[Value], Value]) -> Value:
         if self.session.in_signature or is_repeatable(value.expr):
@@ -200,10 +221,10 @@ class Lowerer:
     def operate(self, op: ast.operator, left: Value, right: Value, right_node: ast.expr) -> Value:
         if isinstance(op, ast.Pow):
             negated = isinstance(right_node, ast.UnaryOp) and isinstance(right_node.op, ast.USub)
-            return operators.power(left, right, self.float_type, negated=negated)
+            return operators.power(left, right, self.typing, negated=negated)
         if isinstance(op, ast.MatMult):
             raise Mistake("`@` is not supported", "write `sum(a[i, k] * b[k, j] for k in range(K))`")
-        return operators.binary(_BINARY[type(op)], left, right, self.float_type)
+        return operators.binary(_BINARY[type(op)], left, right, self.typing)
 
     def _lower(self, node: ast.expr) -> Value:
         if (constant := number(node)) is not None:
@@ -230,7 +251,7 @@ class Lowerer:
                 if (taken := decide(self, node.test)) is not None:
                     return self.value(node.body if taken else node.orelse)
                 condition, then, otherwise = each(self.value, (node.test, node.body, node.orelse))
-                return operators.select(condition, then, otherwise, self.float_type)
+                return operators.select(condition, then, otherwise, self.typing)
         raise unsupported_expression(node)
 
     def _name(self, node: ast.Name) -> Value:
@@ -254,11 +275,11 @@ class Lowerer:
             case ast.USub() if value.weak and isinstance(value.expr, Const):
                 return literal(-value.expr.value)
             case ast.USub():
-                return operators.negative(value, self.float_type)
+                return operators.negative(value, self.typing)
             case ast.Invert():
-                return operators.inverted(value, self.float_type)
+                return operators.inverted(value, self.typing)
             case ast.Not():
-                return operators.inverted(operators.truth(value), self.float_type)
+                return operators.inverted(operators.truth(value), self.typing)
         return value
 
     def _connective(self, node: ast.BoolOp) -> Value:
@@ -281,7 +302,7 @@ class Lowerer:
 
     def _chain(self, functions: Sequence[str], values: Sequence[Value]) -> Value:
         def link(right: Value) -> Value:
-            return operators.compare(functions[0], values[0], right, self.float_type, self.share)
+            return operators.compare(functions[0], values[0], right, self.typing, self.share)
 
         def links(middle: Value) -> Value:
             return operators.all_of([link(middle), self._chain(functions[1:], [middle, *values[2:]])])

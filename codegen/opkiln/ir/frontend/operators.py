@@ -1,34 +1,39 @@
 """The typing rules of operators, from values to values."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from opkiln.ir.expressions import BITWISE, FALSE, SHIFTS, TRUE, ZERO, Apply, Const, Expr, Select
 from opkiln.ir.frontend.conversion import convert, fits
 from opkiln.ir.frontend.mistakes import Mistake
-from opkiln.ir.frontend.promotion import Kind, Value, as_float, as_number, common, operand
+from opkiln.ir.frontend.promotion import Kind, Typing, Value, as_number, converted, operand
 from opkiln.spec.dtypes import DType
 
 # Calls its second argument with a form of the first that may appear several times in the result.
 Share = Callable[[Value, Callable[[Value], Value]], Value]
 
-_ON_BOOLS = {"add": "or", "mul": "and", "max": "or", "min": "and"}
+ON_BOOLS = {"add": "or", "mul": "and", "max": "or", "min": "and"}
+_SAME_ON_FLOATS = frozenset({"add", "sub", "mul", "neg", "abs", "min", "max", "pow"})
+_MAX_WHOLE_POWER = 4
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def apply(function: str, values: Sequence[Value], kind: Kind) -> Value:
-    return Value(Apply(function, tuple(operand(value, kind.dtype) for value in values)), kind.weak)
+    expr = Apply(function, tuple(operand(value, kind.dtype) for value in values))
+    if expr.dtype is DType.BOOL:
+        return Value(expr, kind.weak)
+    reals = _reals(values, kind) if function in _SAME_ON_FLOATS else ()
+    return Value(expr, kind.weak, kind.origin, Apply(function, reals) if reals else None)
 
 
-def binary(function: str, left: Value, right: Value, float_type: DType) -> Value:
-    kind = common((left, right), float_type)
-    if function == "div":
-        kind = as_float(kind, float_type)
-    elif function in BITWISE | SHIFTS:
+def binary(function: str, left: Value, right: Value, typing: Typing) -> Value:
+    kind = typing.common((left, right), needs_float=function == "div")
+    if function in BITWISE | SHIFTS:
         _refuse_floats(kind)
         kind = as_number(kind) if function in SHIFTS else kind
-    elif kind.dtype == DType.BOOL and function in _ON_BOOLS and (not kind.weak or function in ("min", "max")):
-        function = _ON_BOOLS[function]
+    elif kind.dtype == DType.BOOL and function in ON_BOOLS and not kind.weak:
+        function = ON_BOOLS[function]
     elif kind == Kind(DType.BOOL, weak=False) and function == "sub":
         raise Mistake("bools cannot be subtracted", "use `^`, or cast them with `int32(...)`")
     else:
@@ -36,38 +41,49 @@ def binary(function: str, left: Value, right: Value, float_type: DType) -> Value
     return apply(function, (left, right), kind)
 
 
-def power(base: Value, exponent: Value, float_type: DType, *, negated: bool) -> Value:
+def power(base: Value, exponent: Value, typing: Typing, *, negated: bool) -> Value:
     """`negated` says that the exponent is written with a minus sign."""
-    kind = as_number(common((base, exponent), float_type))
+    kind = as_number(typing.common((base, exponent)))
     negative = isinstance(exponent.expr, Const) and exponent.expr.value < 0
     if kind.weak and (negated or negative):
-        kind = as_float(kind, float_type)
+        kind = typing.common((base, exponent), needs_float=True)
     elif negative and kind.dtype.is_integer:
         raise Mistake(
             f"{kind.dtype} cannot be raised to a negative power", "write the exponent as a float: `-1.0`"
         )
-    return apply("pow", (base, exponent), kind)
+    result = apply("pow", (base, exponent), kind)
+    if kind.dtype.is_float or not _may_leave_integers(kind, exponent, typing):
+        return result
+    return replace(result, real=Apply("pow", tuple(converted(v, DType.FLOAT64) for v in (base, exponent))))
 
 
-def negative(value: Value, float_type: DType) -> Value:
-    kind = common((value,), float_type)
+def _may_leave_integers(kind: Kind, exponent: Value, typing: Typing) -> bool:
+    """By a negative exponent or, between weak values, by overflow. A strong power wraps."""
+    low, high = typing.intervals(exponent.expr)
+    return low < 0 or (kind.weak and high > _MAX_WHOLE_POWER)
+
+
+def negative(value: Value, typing: Typing) -> Value:
+    kind = typing.common((value,))
     if kind == Kind(DType.BOOL, weak=False):
         raise Mistake("a bool cannot be negated with `-`", "use `not`, or cast it with `int32(...)`")
     return apply("neg", (value,), as_number(kind))
 
 
-def inverted(value: Value, float_type: DType) -> Value:
-    kind = common((value,), float_type)
+def inverted(value: Value, typing: Typing) -> Value:
+    kind = typing.common((value,))
     _refuse_floats(kind)
     return apply("not", (value,), kind)
 
 
-def compare(function: str, left: Value, right: Value, float_type: DType, share: Share) -> Value:
+def compare(function: str, left: Value, right: Value, typing: Typing, share: Share) -> Value:
     if left.dtype.is_integer and right.dtype.is_integer and left.weak != right.weak:
         if left.weak:
             return _compare_exactly(_MIRRORED[function], right, left, share)
         return _compare_exactly(function, left, right, share)
-    kind = common((left, right), float_type)
+    kind = typing.common((left, right))
+    if kind.dtype is DType.UINT32 and DType.INT32 in (left.dtype, right.dtype):
+        kind = Kind(DType.INT64, weak=False)  # A difference of two uint8 may be negative.
     return apply(function, (left, right), kind if function in ("eq", "ne") else as_number(kind))
 
 
@@ -75,9 +91,11 @@ def truth(value: Value) -> Value:
     return Value(convert(value.expr, DType.BOOL), value.weak)
 
 
-def select(condition: Value, then: Value, otherwise: Value, float_type: DType) -> Value:
-    dtype, weak = common((then, otherwise), float_type)
-    return Value(Select(truth(condition).expr, operand(then, dtype), operand(otherwise, dtype)), weak)
+def select(condition: Value, then: Value, otherwise: Value, typing: Typing) -> Value:
+    kind, test = typing.common((then, otherwise)), truth(condition).expr
+    expr = Select(test, operand(then, kind.dtype), operand(otherwise, kind.dtype))
+    reals = _reals((then, otherwise), kind)
+    return Value(expr, kind.weak, kind.origin, Select(test, *reals) if reals else None)
 
 
 def all_of(values: Sequence[Value]) -> Value:
@@ -91,6 +109,11 @@ def any_of(values: Sequence[Value]) -> Value:
 def _connect(values: Sequence[Value], join: Callable[[Expr, Expr], Expr]) -> Value:
     conditions = [truth(value).expr for value in reversed(values)]
     return Value(reduce(join, conditions), all(value.weak for value in values))
+
+
+def _reals(values: Sequence[Value], kind: Kind) -> tuple[Expr, ...]:
+    is_needed = kind.dtype.is_integer and any(value.real for value in values)
+    return tuple(converted(value, DType.FLOAT64) for value in values) if is_needed else ()
 
 
 def _refuse_floats(kind: Kind) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opkiln.errors import compiling
 from opkiln.ir.frontend.blocked import size_requirements
 from opkiln.ir.frontend.body import lower_body
 from opkiln.ir.frontend.declarations import Declarations, declare
@@ -24,12 +25,13 @@ from opkiln.spec.model import OpSpec
 
 def lower_op(spec: OpSpec, reporter: Reporter) -> Op | None:
     """The result means something only if neither `reporter` nor the spec's reader has found a mistake."""
-    try:
-        return _lower(spec, reporter)
-    except TooLarge as error:
-        reporter.add(error.diagnostic)
-    except RecursionError:
-        reporter.report(spec.location, "an expression of this op is nested too deeply", SPLIT_IT)
+    with compiling(spec.name.value):
+        try:
+            return _lower(spec, reporter)
+        except TooLarge as error:
+            reporter.add(error.diagnostic)
+        except RecursionError:
+            reporter.report(spec.location, "an expression of this op is nested too deeply", SPLIT_IT)
     return None
 
 

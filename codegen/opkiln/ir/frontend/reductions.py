@@ -9,7 +9,7 @@ from opkiln.ir.expressions import ONE, ZERO, Expr, Range, Reduce, Reducer, Var
 from opkiln.ir.frontend.conversion import convert
 from opkiln.ir.frontend.limits import MAX_OPERANDS
 from opkiln.ir.frontend.mistakes import Abandoned, Mistake, attempt, each
-from opkiln.ir.frontend.promotion import Kind, Value, as_number, common, operand
+from opkiln.ir.frontend.promotion import Kind, Origin, Value, as_number, operand
 from opkiln.ir.frontend.scope import BROKEN
 from opkiln.spec.dtypes import DType
 
@@ -22,7 +22,7 @@ _ON_BOOLS = {Reducer.MAX: Reducer.ANY, Reducer.MIN: Reducer.ALL}
 def lower_range(lowerer: Lowerer, var: Var, node: ast.expr) -> Range:
     match node:
         case ast.Call(func=ast.Name(id="range"), args=arguments, keywords=[]) if 1 <= len(arguments) <= 3:
-            bounds = each(lambda argument: lowerer.integer(argument, "an argument of `range`"), arguments)
+            bounds = each(lambda argument: lowerer.position(argument, "an argument of `range`"), arguments)
         case ast.Call(func=ast.Name(id="reversed")):
             lowerer.fail(node, "`reversed` is not supported", "write `range(N - 1, -1, -1)`")
         case _:
@@ -75,7 +75,7 @@ def lower_reduction(lowerer: Lowerer, reducer: Reducer, call: ast.Call) -> Value
     complete = tuple(clause for clause in clauses if clause is not None)
     if term is None or len(complete) < len(clauses):
         raise Abandoned
-    kind = common((term,), lowerer.float_type)
+    kind = lowerer.typing.common((term,))
     return _reduce(reducer, complete, term, kind, on_data=lowerer.session.data_reads > reads_before)
 
 
@@ -89,5 +89,9 @@ def _reduce(
     if reducer.finds_index:
         return Value(Reduce(reducer, clauses, operand(term, as_number(kind).dtype)))
     if reducer in (Reducer.SUM, Reducer.PROD) and not kind.dtype.is_float:
-        kind = Kind(DType.UINT64 if kind.dtype.is_unsigned else DType.INT64, weak=not on_data)
-    return Value(Reduce(reducer, clauses, operand(term, kind.dtype)), kind.weak)
+        origin = kind.origin if kind.origin is Origin.UNSIGNED else None
+        kind = Kind(DType.UINT64 if kind.dtype.is_unsigned else DType.INT64, not on_data, origin)
+    elif term.dtype.is_integer and not term.weak:
+        kind = term.kind  # With no terms, the greatest of uint8 is 0.
+    real = term.real and Reduce(reducer, clauses, term.real)
+    return Value(Reduce(reducer, clauses, operand(term, kind.dtype)), kind.weak, kind.origin, real)

@@ -3,7 +3,6 @@
 import ast
 from collections import ChainMap
 from collections.abc import Iterable
-from dataclasses import replace
 
 from opkiln.ir.expressions import ZERO, Var
 from opkiln.ir.frontend.functions import CONSTANTS
@@ -25,18 +24,20 @@ class BodyState:
         self.locals: Locals = {}
         self.helpers: dict[str, Helper | Broken] = {}
         self.written: set[str] = set()
+        self.in_subscripts: set[str] = set()  # the names that stand alone as a subscript in some loop
         self._types = types
-        self._local_names: dict[str, str] = {}
+        self.local_names: dict[str, str] = {}
         self._declared = dict(variant.names)
         for name, tensor in variant.writable.items():
             self._declared[name] = Value(ZERO, weak=True) if tensor.weak else self._unwritten(name)
         self.lowerer = Lowerer(session, snippet, ChainMap(self.locals, self._declared), helpers=self.helpers)
 
-    def lowerer_for(self, tensors: Iterable[str]) -> Lowerer:
-        """For code that writes `tensors`, whose widest float is what integers become under `/`."""
-        dtypes = (self.variant.writable[name].tensor.dtype.computed_as for name in tensors)
-        floats = [dtype for dtype in dtypes if dtype.is_float]
-        return replace(self.lowerer, float_type=max(floats, key=lambda d: d.bits)) if floats else self.lowerer
+    def lowerer_for(self, lowerer: Lowerer, target: Target) -> Lowerer:
+        """For the value that is assigned to `target`."""
+        base = target.value if isinstance(target, ast.Subscript) else target
+        name = base.id if isinstance(base, ast.Name) else ""
+        tensor = self.variant.writable.get(name)
+        return lowerer.writing(tensor.tensor.dtype if tensor else self._types.target_float(name))
 
     def restore(self, locals_: Locals) -> None:
         self.locals.clear()
@@ -56,12 +57,15 @@ class BodyState:
                 self.locals[name] = BROKEN
 
     def assign(self, lowerer: Lowerer, name: str, value: Value) -> Assign:
-        dtype, weak = self._types.admit(name, value, lowerer.float_type)
-        if name not in self._local_names:
-            self._local_names[name] = lowerer.session.namer.fresh(name)
-        var = Var(self._local_names[name], dtype)
-        self.locals[name] = Value(var, weak)
-        return Assign(var, operand(value, dtype))
+        dtype, weak, origin = self._types.admit(name, value)
+        if name not in self.local_names:
+            self.local_names[name] = lowerer.session.namer.fresh(name)
+        var = Var(self.local_names[name], dtype)
+        self.locals[name] = Value(var, weak, origin)
+        assignment = Assign(var, operand(value, dtype))
+        if self._types.assignments[name] == 1:
+            lowerer.session.intervals.define(var, assignment.value)
+        return assignment
 
     def target(self, lowerer: Lowerer, name: ast.Name, target: Target) -> TensorName | None:
         """The tensor that `target` writes, or None for a local."""

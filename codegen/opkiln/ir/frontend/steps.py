@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from opkiln.ir.expressions import Const, Expr, Load
 from opkiln.ir.frontend.choices import decide
-from opkiln.ir.frontend.conversion import convert, widened
+from opkiln.ir.frontend.conversion import widened
 from opkiln.ir.frontend.elements import lower_indices, tensor_name
 from opkiln.ir.frontend.functions import CONSTANTS
 from opkiln.ir.frontend.locals import loop_variable_outside, merged
 from opkiln.ir.frontend.lowering import Lowerer, is_repeatable
 from opkiln.ir.frontend.mistakes import Abandoned, Mistake, attempt, each
-from opkiln.ir.frontend.promotion import Value
+from opkiln.ir.frontend.promotion import Value, converted
 from opkiln.ir.frontend.reductions import bound_names, loop_variable, lower_range
 from opkiln.ir.frontend.scope import BROKEN, Binding, TensorName
 from opkiln.ir.frontend.state import BodyState
@@ -37,6 +37,12 @@ def check_stored(tensor: TensorName, value: Value) -> None:
     if tensor.weak and value.dtype.is_float:
         message = f"`{tensor.tensor.name}` is a size, so it must be an integer, not {value.dtype}"
         raise Mistake(message, "divide with `//`, or cast with `int64(...)`")
+
+
+def _value(lowerer: Lowerer, node: ast.expr) -> Value:
+    value = lowerer.value(node)
+    lowerer.bounded(value.expr, node)
+    return value
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,9 @@ class StepLowerer:
         pairs = paired(self.lowerer, node)
         sources = list(dict.fromkeys(source for _, source in pairs))
         self._refuse_free_indices([target for target, _ in pairs])
-        values = attempt(lambda: each(self._value, sources))
+        lowerers = [(source, self.state.lowerer_for(self.lowerer, target)) for target, source in pairs]
+        widest = dict(sorted(lowerers, key=lambda pair: pair[1].target_float.bits))  # for `a = b = value`
+        values = attempt(lambda: each(lambda source: _value(widest[source], source), sources))
         if values is None:
             each(self._place, [target for target, _ in pairs])
             raise Abandoned
@@ -152,7 +160,8 @@ class StepLowerer:
     def _augmented(self, node: ast.AugAssign) -> list[Step]:
         [(target, _)] = paired(self.lowerer, node)
         self._refuse_free_indices([target])
-        change = attempt(self._value, node.value)
+        lowerer = self.state.lowerer_for(self.lowerer, target)
+        change = attempt(_value, lowerer, node.value)
         place = self._place(target)
         steps: list[Step] = []
         if place is None:
@@ -167,7 +176,7 @@ class StepLowerer:
             old = Value(Load(tensor.tensor.name, indices, tensor.tensor.dtype, location), tensor.weak)
         if change is None:
             raise Abandoned
-        return [*steps, self._write(target, place, self.lowerer.operate(node.op, old, change, node.value))]
+        return [*steps, self._write(target, place, lowerer.operate(node.op, old, change, node.value))]
 
     def _local(self, target: Target) -> Value:
         assert isinstance(target, ast.Name)
@@ -178,17 +187,15 @@ class StepLowerer:
             self.lowerer.fail(target, f"`{name}` has no value to update", fix)
         return self.lowerer.value(target)
 
-    def _value(self, node: ast.expr) -> Value:
-        value = self.lowerer.value(node)
-        self.lowerer.bounded(value.expr, node)
-        return value
-
     def _held(self, name: str, value: Value, steps: list[Step]) -> Value:
         if isinstance(value.expr, Const):
             return value
         var = self.lowerer.fresh(name, value.dtype.computed_as)
         steps.append(Assign(var, widened(value.expr)))
-        return Value(var, value.weak)
+        self.lowerer.session.intervals.define(var, widened(value.expr))
+        is_copyable = value.real and is_repeatable(value.real)
+        real = self._held(name, Value(value.real), steps).expr if value.real and is_copyable else None
+        return Value(var, value.weak, value.origin, real)
 
     def _refuse_free_indices(self, targets: list[Target]) -> None:
         """Explains a definition's form used where it does not apply, once instead of at every use."""
@@ -222,5 +229,5 @@ class StepLowerer:
             return self.state.assign(self.lowerer, target.id, value)
         tensor, indices = place
         check_stored(tensor, value)
-        stored = convert(value.expr, tensor.tensor.dtype)
+        stored = converted(value, tensor.tensor.dtype)
         return Store(tensor.tensor.name, indices, stored, self.lowerer.snippet.locate(target))

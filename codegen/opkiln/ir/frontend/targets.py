@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from opkiln.ir.frontend.choices import decide
 from opkiln.ir.frontend.mistakes import attempt, counted
+from opkiln.ir.frontend.syntax import subscripts
 
 if TYPE_CHECKING:
     from opkiln.ir.frontend.lowering import Lowerer
@@ -55,6 +56,13 @@ def written_names(lowerer: Lowerer, statements: Sequence[ast.stmt]) -> Iterator[
             yield from written_names(lowerer, [] if taken is True else statement.orelse)
         elif not isinstance(statement, ast.FunctionDef):
             yield from assigned_names(statement)
+
+
+def plain_subscripts(root: ast.AST) -> Iterator[str]:
+    """The names that stand alone as a subscript."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Subscript):
+            yield from (index.id for index in subscripts(node) if isinstance(index, ast.Name))
 
 
 def _base_names(target: ast.expr) -> Iterator[str]:

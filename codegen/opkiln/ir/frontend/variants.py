@@ -27,6 +27,7 @@ class Variant:
     writable: Mapping[str, TensorName]  # workspaces, outputs and `at_most` sizes
     updates: Mapping[str, str]  # output to input
     results: Mapping[str, Location]  # what a body must write
+    sizes: tuple[str, ...]
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -88,4 +89,5 @@ def _variant(
         {name: tensor for name, tensor in tensors.items() if name not in inputs},
         {port.name: port.updates for port in signature.outputs if port.updates},
         {**{port.name: port.location for port in signature.outputs}, **declared.capacities},
+        signature.sizes,
     )

@@ -82,7 +82,7 @@ def _nest(nest: Nest, spelt: Callable[[Expr], str]) -> dict[str, Any]:
             "a tiled product: packed operands, register tiles, and the rest of the statement on each tile"
         )
         notes.append("the factors of each term are grouped by operand, and terms are added in blocks")
-    if any(isinstance(step, If) and step.is_rare for step in steps):
+    if nest.products and any(isinstance(step, If) and step.is_rare for step in steps):
         notes.append("filtered terms are zeros; a tile that then holds NaN is summed again without them")
     checks = dict.fromkeys(
         step.failure.message.format(*["<n>"] * len(step.failure.values))
