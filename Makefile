@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo generated test lint bench sanitize gpu-check clean
+.PHONY: demo generated test test-all test-oldest test-newest lint bench sanitize gpu-check clean
 
 demo: generated
 	$(BIN)/python -m examples.demo
@@ -10,8 +10,28 @@ demo: generated
 generated: $(VENV)/.has-core
 	$(BIN)/opkiln build specs -o generated
 
+PYTEST = $(BIN)/python -m pytest -n 2 --dist loadgroup $(PYTEST_FLAGS)
+
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(PYTEST)
+
+# Also with torch and JAX, which take gigabytes.
+test-all: $(VENV)/.has-frameworks
+	$(PYTEST)
+
+# A smoke test at each end of the ranges in pyproject.toml. The other tests run on torch's oldest version.
+export SMOKE_EXTRAS := dask,jax,onnx
+test-oldest: SMOKE_PYTHON = python=$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+test-oldest: RESOLUTION = lowest-direct
+test-newest: SMOKE_PYTHON = python
+test-newest: RESOLUTION = highest
+test-newest: SMOKE_FLAGS = -k "not oldest"
+test-oldest test-newest: test-%: $(VENV)/.has-versions
+	rm -rf $(VENV)/$*
+	micromamba create --quiet --yes --prefix $(abspath $(VENV)/$*) --channel conda-forge $(SMOKE_PYTHON)
+	$(BIN)/uv pip install --quiet --python $(VENV)/$* --resolution $(RESOLUTION) --editable ".[$(SMOKE_EXTRAS)]"
+	$(BIN)/uv pip install --quiet --python $(VENV)/$* pytest pytest-xdist
+	$(VENV)/$*/bin/python -m pytest -p no:cacheprovider tests/smoke.py $(SMOKE_FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check

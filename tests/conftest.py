@@ -9,6 +9,8 @@ import pytest
 import opkiln
 from support import ROOT, SPECS, quick_compiler, require_device, require_tool
 
+pytest_plugins = ["outcomes", "pytester"]
+
 FOLDERS_THAT_SHARE = ("cluster", "frameworks", "simd", "targets")  # dear fixtures, between their files
 
 

@@ -7,8 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,21 +21,62 @@ ROOT = Path(__file__).resolve().parents[1]
 SPECS = ROOT / "specs"
 
 
-def missing(what):
-    """Skips the test, except in CI, which must have everything."""
+_CROSS_COMPILER = "apt install gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+_HOW_TO_GET = {
+    "torch": "make test-all",
+    "jax": "make test-all",
+    "nvcc": "put the CUDA toolkit's on PATH",
+    "cuda.h": "install the CUDA toolkit",
+    "clang": "apt install clang libomp-dev",
+    "dot": "apt install graphviz",
+    "ar": "apt install binutils",
+    "cc": "apt install gcc",
+    "qemu-aarch64": "apt install qemu-user",
+    "qemu-x86_64": "apt install qemu-user",
+    "aarch64-linux-gnu-gcc": _CROSS_COMPILER,
+    "the target's C library": _CROSS_COMPILER,
+    "clang's OpenMP": "apt install libomp-dev",
+    "CL/cl.h": "apt install opencl-c-headers",
+    "an OpenCL device": "apt install pocl-opencl-icd ocl-icd-libopencl1",
+}
+
+
+def missing(what, how="see .ci/run"):
+    """Skips the test and says how to get `what`, except in CI, which must have everything."""
     if os.environ.get("CI") == "true":
         pytest.fail(f"{what} is missing, and CI must run every test")
-    pytest.skip(f"{what} is missing")
+    pytest.skip(f"{what} is missing: {_HOW_TO_GET.get(what, how)}")
 
 
 def require_tool(name):
     """The path of a program that the test needs."""
-    return shutil.which(name) or missing(name)
+    return shutil.which(name) or missing(name, f"apt install {name}")
 
 
 def require_module(name):
     """Checks that an optional package is installed, without importing it."""
-    return importlib.util.find_spec(name) or missing(name)
+    return importlib.util.find_spec(name) or missing(name, "make test")
+
+
+def require_c_library(compiler):
+    """Checks that a cross-compiler, given with its flags, has its target's headers and libraries."""
+    if not _links(tuple(compiler), "stdlib.h"):
+        missing("the target's C library")
+
+
+def require_openmp(compiler):
+    """The path of a compiler that has OpenMP, which clang gets from a package of its own."""
+    if not _links((compiler, "-fopenmp"), "omp.h"):
+        missing(f"{compiler}'s OpenMP")
+    return require_tool(compiler)
+
+
+@cache
+def _links(compiler, header):
+    program = f"#include <{header}>\nint main(void) {{ return 0; }}"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [require_tool(compiler[0]), *compiler[1:], "-x", "c", "-", "-o", f"{folder}/probe"]
+        return subprocess.run(command, input=program.encode(), capture_output=True).returncode == 0
 
 
 def require_device(kind):
@@ -41,7 +84,7 @@ def require_device(kind):
     if kind == "cuda":
         require_tool("nvcc")
         if not present_architectures():
-            pytest.skip("there is no GPU")
+            pytest.skip("there is no GPU: run `make gpu-check` on a machine with one")
     elif kind == "opencl" and not _has_opencl():
         missing("an OpenCL device")
 

@@ -15,7 +15,7 @@ from opkiln.build.pool import PriorityPool
 from opkiln.emit.sources import Sources
 from opkiln.targets.isa import GENERIC, NEON
 from opkiln.targets.toolchain import Toolchain
-from support import require_tool
+from support import require_c_library, require_tool
 
 PROGRAM = {
     "main.c": '#include "lib/value.h"\nint main(void) { return value(); }\n',
@@ -105,6 +105,7 @@ def test_a_library_may_not_have_undefined_symbols(tmp_path):
 
 
 def test_cross_compiling(tmp_path):
+    require_c_library(["aarch64-linux-gnu-gcc"])
     toolchain = Toolchain.find(require_tool("aarch64-linux-gnu-gcc"))
     program = compile_to(tmp_path / "program", Sources(PROGRAM), NEON, toolchain, flags=["-static"])
     assert subprocess.run([require_tool("qemu-aarch64"), program]).returncode == 3

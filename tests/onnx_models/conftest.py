@@ -1,6 +1,5 @@
 import os
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -8,10 +7,6 @@ import pytest
 from opkiln.graph.reading import read_all
 from opkiln.ir.reference import evaluate
 from support import ROOT
-
-# In CI these tests fail if the `frameworks` extra is missing.
-if not find_spec("onnxruntime") and os.environ.get("CI") != "true":
-    collect_ignore_glob = ["test_*.py"]
 
 # They share the models with the benchmark, and the running of node tests with the coverage tool.
 sys.path.append(str(ROOT))

@@ -13,7 +13,7 @@ def fetched(name):
     try:
         return zoo.MODELS[name].file()
     except OSError as error:
-        return missing(f"the model {name} ({type(error).__name__})")
+        return missing(f"the model {name} ({type(error).__name__})", "it is downloaded from Hugging Face")
 
 
 def built(name, folder):

@@ -12,7 +12,7 @@ from opkiln.emit.simd import FLOATS, INTEGERS, Element, Vector, simd_sources
 from opkiln.targets.isa import AVX2, AVX512, GENERIC, NEON, InstructionSet
 from opkiln.targets.toolchain import KERNEL_FLAGS, architecture_sets, host_set
 from simd.cases import all_cases, header_of, program
-from support import require_tool
+from support import require_c_library, require_tool
 
 TRAP_UNDEFINED = ("-fsanitize=undefined", "-fsanitize-trap=undefined")
 
@@ -33,6 +33,8 @@ class Target:
 
     def compile(self, folder, headers, text, *flags):
         """Writes the headers and compiles `text` beside them. A warning is an error."""
+        if self.emulator:
+            require_c_library((self.compiler, *self.flags))
         (folder / "simd").mkdir()
         for path, header in simd_sources(self.isa, headers).files.items():
             (folder / path).write_text(header)

@@ -12,7 +12,7 @@ from opkiln.build.compiler import compile_to
 from opkiln.ir.frontend import read_ops
 from opkiln.targets.isa import NEON
 from opkiln.targets.toolchain import Toolchain
-from support import require_tool
+from support import require_c_library, require_tool
 from targets.emulated import Harness, harness_sources
 from targets.sample import SAMPLE, STRICT
 
@@ -27,6 +27,7 @@ def doubled():
 def neon(sample_ops, doubled, tmp_path_factory):
     is_native = platform.machine() == "aarch64"
     compiler = require_tool("gcc" if is_native else "aarch64-linux-gnu-gcc")
+    require_c_library([compiler])
     emulator = [] if is_native else [require_tool("qemu-aarch64")]
     ops = [*sample_ops.values(), doubled]
     program = compile_to(

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from opkiln.targets.toolchain import KERNEL_FLAGS, host_set
-from support import ROOT, SPECS, require_tool, run_python
+from support import ROOT, SPECS, require_openmp, run_python
 from targets.sample import STRICT
 
 GENERATE = """
@@ -34,7 +34,7 @@ def sources(tmp_path_factory):
 
 @pytest.mark.parametrize("compiler", QUICK)
 def test_no_file_draws_a_warning(sources, tmp_path, compiler):
-    command = [require_tool(compiler), *KERNEL_FLAGS, *host_set().flags, *STRICT, *QUICK[compiler]]
+    command = [require_openmp(compiler), *KERNEL_FLAGS, *host_set().flags, *STRICT, *QUICK[compiler]]
     everything, runtime = sorted(sources.rglob("*.c")), sorted(sources.glob("runtime/*.c"))
     assert len(everything) > len(list(SPECS.rglob("*.yaml")))
     for arguments in (["-fopenmp", *everything], runtime):
