@@ -27,6 +27,8 @@ TRANSCENDENTAL = frozenset(
     | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
     | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
 )
+# The chain rule's product and quotient, in which zero times anything is zero; each with its plain form.
+CHAIN_RULE = {"chain_mul": "mul", "chain_div": "div"}
 RANDOM = "random"  # (int64 seed, int64 counter) -> float32
 
 

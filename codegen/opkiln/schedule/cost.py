@@ -27,7 +27,9 @@ SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
 _LONG_LATENCY = 20
 
-_WEIGHTS = {"div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(TRANSCENDENTAL, 22)
+_WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(
+    TRANSCENDENTAL, 22
+)
 _DIVISIONS = frozenset({"floordiv", "mod", "fmod"})
 
 

@@ -24,6 +24,7 @@ from opkiln.schedule.plan import Nest
 from opkiln.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.schedule.registers import give_lanes_buffers, shape_vector_loops
 from opkiln.schedule.short_rows import find_short_rows, with_own_buffers
+from opkiln.schedule.speculate import speculate_sums
 from opkiln.schedule.steps import Block, If, Loop, loops_in
 from opkiln.schedule.storage import Stage
 from opkiln.schedule.streams import delay_stores, prefetch_next_rows
@@ -64,6 +65,7 @@ def _nest(stage: Stage, isa: InstructionSet, context: Context, starving: Set[str
     block = interleave_chains(block)
     block = prefetch_next_rows(block, context)
     block = delay_stores(block, context)
+    block = speculate_sums(block, context.fresh)
     block = _finish(block, axes, context)
     grid = fit_grid(axes, block)
     choice = replace(narrow, otherwise=block) if narrow else None

@@ -43,6 +43,12 @@ class Product:
     columns: Side
     groups: Groups | None = None
 
+    @property
+    def needs_repair(self) -> bool:
+        """Whether a term can be zero although its plain product is NaN: by a filter, or by the chain rule."""
+        functions = {node.function for node in walk(self.reduction) if isinstance(node, Apply)}
+        return bool(self.reduction.filters) or "chain_mul" in functions
+
 
 def find_product(define: Define, context: Context) -> Product | None:
     if not any(reductions(define.value)) or define.target in tensors_read(define):
@@ -112,7 +118,7 @@ def _groupings(reduction: Reduce, axes: tuple[Range, ...], context: Context) -> 
 
 def _factors(expr: Expr) -> Iterator[Expr]:
     match expr:
-        case Apply("mul", operands):
+        case Apply("mul" | "chain_mul", operands):
             for operand in operands:
                 yield from _factors(operand)
         case Let(var, value, body) if len(list(walk(expr))) < _MAX_EXPANDED_NODES:

@@ -299,8 +299,8 @@ class Tiler:
         return is_added and runs_along_axis(long.stop, window.stop, size, self.context)
 
     def _repair(self, rows: Window, columns: Window) -> Block:
-        """A dropped term is a zero here, and zero times infinity is NaN: such elements are summed again."""
-        if not self.found.reduction.filters:
+        """Zero times infinity is NaN in the micro-kernels, so an element that is NaN is summed again."""
+        if not self.found.needs_repair:
             return ()
         has_nan = self.fresh.var("has_nan", DType.BOOL)
         row, column = self._walk(rows), self._walk(columns)

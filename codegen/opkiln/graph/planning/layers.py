@@ -28,6 +28,11 @@ class Layer:
     def summed(self) -> tuple[Var, ...]:
         return tuple(span.var for span in self.reduction.ranges)
 
+    @property
+    def product(self) -> Apply:
+        assert isinstance(self.reduction.value, Apply)
+        return self.reduction.value
+
     def array(self, region: Region, axes: Iterable[Var]) -> Any:
         """The weights, with their axes in this order."""
         return region.constants[self.weights.tensor].transpose([self.weights.indices.index(a) for a in axes])
@@ -35,7 +40,7 @@ class Layer:
     def summing(self, data: Load, weights: Load, clauses: Iterable[Range | Expr] | None = None) -> Define:
         """The same statement around another sum."""
         kept = self.reduction.clauses if clauses is None else tuple(clauses)
-        reduction = Reduce(Reducer.SUM, kept, Apply("mul", (data, weights)))
+        reduction = Reduce(Reducer.SUM, kept, self.product.with_operands((data, weights)))
         return replace(self.define, value=replace_all(self.define.value, self.reduction, reduction))
 
 
@@ -44,7 +49,9 @@ def find_layer(statement: Statement, region: Region) -> Layer | None:
         return None
     for node in unconditional(statement.value):
         match node:
-            case Reduce(Reducer.SUM, _, Apply("mul", (Load() as a, Load() as b))) if node.dtype.is_float:
+            case Reduce(Reducer.SUM, _, Apply("mul" | "chain_mul", (Load() as a, Load() as b))) if (
+                node.dtype.is_float
+            ):
                 for data, weights in ((a, b), (b, a)):
                     if layer := _layer(statement, node, data, weights, region):
                         return layer

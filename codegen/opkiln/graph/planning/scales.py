@@ -34,7 +34,7 @@ def fold_scales(layer: Layer, region: Region) -> list[Define] | None:
         return None
 
     weights = replace(layer.weights, tensor=region.new_constant("weight", dtype, scaled).name)
-    total = replace(layer.reduction, value=call("mul", layer.data, weights))
+    total = replace(layer.reduction, value=layer.product.with_operands((layer.data, weights)))
     shifted = call("add", total, Load(region.new_constant("bias", dtype, bias).name, (layer.column,), dtype))
     region.note(
         layer.define.target, "constant scales and shifts after the sum are folded into the weights and a bias"

@@ -24,7 +24,7 @@ def reverse_define(define: Define, draft: Draft) -> None:
     tape = Tape(draft.names)
     result = tape.record(define.value, axes)
     sweep = Sweep(tape, draft.active - {define.target})
-    sweep.send(result, Share(tape.record(gradient.at(define.indices), axes), axes, gradient.has_gaps))
+    sweep.send(result, Share(tape.record(gradient.at(define.indices), axes), axes))
     contributions = sweep.contributions()
 
     element = Load(define.target, define.indices, define.value.dtype)
@@ -42,7 +42,7 @@ def _axes(define: Define, draft: Draft) -> tuple[Range, ...]:
 
 def _reverse_scan(define: Define, gradient: Gradient, draft: Draft) -> Gradient:
     """From the last element to the first, each hands its gradient on to the earlier ones that it read."""
-    total = Gradient(draft.new_gradient(define.target), gradient.has_gaps)
+    total = Gradient(draft.new_gradient(define.target))
     axes = draft.axes(define.target)
     if not (body := _taken_from_later(define, total, draft)):
         axes, body = _axes(define, draft), _handed_to_earlier(define, total, draft)
@@ -62,7 +62,7 @@ def _reverse_scan(define: Define, gradient: Gradient, draft: Draft) -> Gradient:
 def _to_earlier(define: Define, total: Gradient, tape: Tape, scope: Scope) -> list[Contribution]:
     result = tape.record(define.value, scope)
     sweep = Sweep(tape, {define.target})
-    sweep.send(result, Share(tape.record(total.at(define.indices), scope), scope, total.has_gaps))
+    sweep.send(result, Share(tape.record(total.at(define.indices), scope), scope))
     return sweep.contributions()
 
 
@@ -74,9 +74,9 @@ def _taken_from_later(define: Define, total: Gradient, draft: Draft) -> tuple[St
     match _to_earlier(define, total, tape, _axes(define, draft)):
         case [Contribution(Load() as read, share)]:
             found = gathered(draft, tape, Speller(tape, draft.names, {}), read, share)
-            if found and not any(reductions(found[0])):
+            if found and not any(reductions(found)):
                 element = draft.element(define.target, total.tensor)
-                return (Store(element.tensor, element.indices, call("add", element, found[0])),)
+                return (Store(element.tensor, element.indices, call("add", element, found)),)
     return ()
 
 

@@ -20,7 +20,6 @@ class Gradient:
     """The tensor that holds a finished gradient, in the dtype in which its value is computed."""
 
     tensor: Tensor
-    has_gaps: bool
 
     def at(self, indices: Iterable[Expr]) -> Load:
         return Load(self.tensor.name, tuple(indices), self.tensor.dtype)
@@ -32,7 +31,6 @@ class _Sum:
 
     terms: list[Expr] = field(default_factory=list)
     scatters: dict[str, Step] = field(default_factory=dict)
-    has_gaps: bool = True
 
 
 class Draft:
@@ -79,9 +77,8 @@ class Draft:
         """The element of `source` at the indices of `name`."""
         return Load(source.name, tuple(axis.var for axis in self.axes(name)), source.dtype)
 
-    def add_term(self, name: str, term: Expr, has_gaps: bool) -> None:
+    def add_term(self, name: str, term: Expr) -> None:
         self._sums[name].terms.append(term)
-        self._sums[name].has_gaps &= has_gaps
 
     def add_scatter(self, name: str, target: Tensor, step: Step) -> None:
         self._sums[name].scatters[target.name] = step
@@ -107,7 +104,7 @@ class Draft:
             self.add(Loop((Carried(target, total.name if total else None),), (step,), source))
             total = self.tensors[target]
         assert total is not None
-        return Gradient(total, parts.has_gaps)
+        return Gradient(total)
 
 
 def made_by(statement: Define | Loop) -> list[str]:

@@ -20,6 +20,7 @@ from opkiln.ir.expressions import (
     Var,
 )
 from opkiln.ir.facts import Facts
+from opkiln.ir.gradient.derivatives import chain_product
 from opkiln.ir.gradient.draft import Draft
 from opkiln.ir.gradient.sharing import worth_keeping
 from opkiln.ir.gradient.spelling import Speller
@@ -69,22 +70,19 @@ def add_contributions(
         read, share = contribution.place, contribution.share
         assert isinstance(read, Load)
         if found := gathered(draft, tape, speller, read, share):
-            draft.add_term(read.tensor, *found)
+            draft.add_term(read.tensor, found)
         else:
             _scatter(draft, tape, speller, read, share)
 
 
-def gathered(
-    draft: Draft, tape: Tape, speller: Speller, read: Load, share: Share
-) -> tuple[Expr, bool] | None:
-    """What the share adds to the element at `draft.axes`, and whether that has gaps."""
+def gathered(draft: Draft, tape: Tape, speller: Speller, read: Load, share: Share) -> Expr | None:
+    """What the share adds to the element at `draft.axes`."""
     axes = draft.axes(read.tensor)
     readers = readers_of(axes, read.indices, share.scope, draft.facts, draft.names, tape.is_plain)
     if readers is None:
         return None
     clauses = tuple(speller.clause(clause, readers.values) for clause in readers.clauses)
-    term = _sum(clauses, speller.expr(share.value, readers.values), draft.facts.within(*axes), draft)
-    return term, share.has_gaps or len(ranges_of(clauses)) != len(clauses)
+    return _sum(clauses, speller.expr(share.value, readers.values), draft.facts.within(*axes), draft)
 
 
 def _axes(var: Var, tape: Tape, facts: Facts) -> tuple[Range, ...] | None:
@@ -143,7 +141,7 @@ def _factored(total: Reduce, facts: Facts, draft: Draft) -> Expr:
 
 def _factors(expr: Expr) -> Iterator[Expr]:
     match expr:
-        case Apply("mul", operands):
+        case Apply("mul" | "chain_mul", operands):
             for operand in operands:
                 yield from _factors(operand)
         case Apply("neg", (operand,)):
@@ -153,7 +151,7 @@ def _factors(expr: Expr) -> Iterator[Expr]:
 
 
 def _product(factors: Sequence[Expr]) -> Expr:
-    return reduce(lambda a, b: call("mul", a, b), factors)
+    return reduce(chain_product, factors)
 
 
 def _scatter(draft: Draft, tape: Tape, speller: Speller, read: Load, share: Share) -> None:

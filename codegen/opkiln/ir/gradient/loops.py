@@ -50,7 +50,7 @@ def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Dra
                     values[var] = tape.record(value, scope, values)
                 case Store(tensor, indices, value) if tensor in gradients:
                     seed = tape.record(gradients[tensor].at(indices), scope, values)
-                    yield tape.record(value, scope, values), Share(seed, scope, gradients[tensor].has_gaps)
+                    yield tape.record(value, scope, values), Share(seed, scope)
                 case For(span, body):
                     yield from recorded(body, (*scope, tape.clause(span, scope, values)), values)
                 case If(condition, then, otherwise):
@@ -71,4 +71,4 @@ def _pass_to_initial(carried: Carried, gradient: Gradient, draft: Draft) -> None
     assert carried.initial is not None
     initial = draft.tensors[carried.initial]
     element: Load = draft.element(initial.name, gradient.tensor)
-    draft.add_term(initial.name, converted(element, initial.dtype.computed_as), gradient.has_gaps)
+    draft.add_term(initial.name, converted(element, initial.dtype.computed_as))

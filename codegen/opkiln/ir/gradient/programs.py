@@ -70,7 +70,7 @@ def _differentiate(
     for name, seed in seeds.items():
         if name in draft.active:
             element = draft.element(name, draft.tensors[seed])
-            draft.add_term(name, converted(element, element.dtype.computed_as), has_gaps=False)
+            draft.add_term(name, converted(element, element.dtype.computed_as))
     for statement in reversed(statements):
         if isinstance(statement, Define):
             reverse_define(statement, draft)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, floor_divide, maximum, minus, plus, product, spelling
-from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Apply, Expr, Load, Range, Select, Var
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Apply, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.gradient import flow
 from opkiln.ir.gradient.draft import Draft, Gradient
@@ -22,7 +22,7 @@ from opkiln.ir.gradient.subscripts import trip_count
 from opkiln.ir.gradient.sweep import Share, Sweep
 from opkiln.ir.gradient.tape import Tape
 from opkiln.ir.statements import Assign, Carried, For, If, Loop, Step, Store
-from opkiln.ir.traverse import step_expressions, walk, walk_steps
+from opkiln.ir.traverse import walk_steps
 from opkiln.spec.limits import MAX_CORE_RANK
 
 
@@ -43,7 +43,7 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
         case (For(span, inner),) if span.var == BATCH_INDEX:
             body, batch, turns = inner, span, (_Turn(BATCH_INDEX, BATCH_INDEX, BATCH_SIZE),)
     body = flow.with_stable_control(flow.without_breaks(body, draft.names), draft.names)
-    rewinder = _Rewinder(loop, body, draft, any(gradient.has_gaps for gradient in gradients.values()))
+    rewinder = _Rewinder(loop, body, draft)
     if batch:
         rewinder.check_batch()
     if not (steps := rewinder.both_ways(turns)):  # the loop only adds constants
@@ -66,7 +66,7 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
         if any(own.tensor == name for own in loop.carried):
             starts[name] = total
         else:
-            draft.add_term(name, draft.element(name, total.tensor), has_gaps=True)
+            draft.add_term(name, draft.element(name, total.tensor))
     steps = Renamer(draft.names, twins).steps(steps, ())
     source = replace(loop.source, text=f"the gradient of {loop.source.text}")
     draft.add(Loop(tuple(carried), (For(batch, steps),) if batch else steps, source))
@@ -74,19 +74,18 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
 
 
 class _Rewinder:
-    def __init__(self, loop: Loop, body: Block, draft: Draft, has_gaps: bool) -> None:
+    def __init__(self, loop: Loop, body: Block, draft: Draft) -> None:
         self._loop = loop
         self._body = body
         self._draft = draft
         self._temporaries = flow.temporaries(body)
         self._unordered: set[Place] = {*self._temporaries, *flow.accumulators(body)}
-        self._has_gaps = has_gaps or _chooses(body)
         self._active = self._find_active()
         self.notes: dict[str, tuple[_Turn, ...]] = {}
 
         mentioned = [*(c.tensor for c in loop.carried), *(read.tensor for read in flow.all_loads(body))]
         self.totals = {
-            name: Gradient(draft.new_gradient(name), has_gaps=True)
+            name: Gradient(draft.new_gradient(name))
             for name in dict.fromkeys(mentioned)
             if name in self._active
         }
@@ -221,7 +220,7 @@ class _Rewinder:
         tape = Tape(names, self._local_totals)
         result = tape.record(value, ())
         sweep = Sweep(tape, self._active)
-        sweep.send(result, Share(seed, (), self._has_gaps))
+        sweep.send(result, Share(seed, ()))
         contributions = sweep.contributions()
         shared = worth_keeping(tape, contributions, lambda var: not tape.entries[var].scope)
         kept = {var: names.like(var) for var in shared}
@@ -242,11 +241,6 @@ class _Rewinder:
         if replacing and own != seed:
             steps.append(_set(replacing, own))
         return (*steps, *additions)
-
-
-def _chooses(body: Block) -> bool:
-    nodes = (node for step in walk_steps(body) for expr in step_expressions(step) for node in walk(expr))
-    return any(isinstance(step, If) for step in walk_steps(body)) or any(isinstance(n, Select) for n in nodes)
 
 
 def _place(step: Assign | Store) -> Load | Var:

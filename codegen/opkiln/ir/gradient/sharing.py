@@ -9,7 +9,10 @@ from opkiln.ir.gradient.tape import Entry, Scope, Tape, ranges_of
 from opkiln.ir.traverse import clause_parts
 
 _WORTH_KEEPING = 10
-_COSTS = {**dict.fromkeys((*TRANSCENDENTAL, "pow"), _WORTH_KEEPING), "div": 4, "sqrt": 4, "rsqrt": 4}
+_COSTS = {
+    **dict.fromkeys((*TRANSCENDENTAL, "pow"), _WORTH_KEEPING),
+    **dict.fromkeys(("div", "chain_div", "sqrt", "rsqrt"), 4),
+}
 _FORWARD = -1
 
 # A contribution by its position, the forward statement, or an entry that is kept.

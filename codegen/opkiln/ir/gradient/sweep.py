@@ -1,6 +1,5 @@
 """Reverse mode over a tape: from the gradients of results to those of the elements that were read."""
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,26 +7,19 @@ from functools import reduce
 from itertools import takewhile
 
 from opkiln.ir.construct import all_of, call, constant, negation
-from opkiln.ir.expressions import Apply, Cast, Const, Expr, Load, Range, Reduce, Reducer, Select, Var
-from opkiln.ir.gradient.derivatives import DERIVATIVES, STEPS, THRESHOLDS, Term
+from opkiln.ir.expressions import Apply, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.gradient.derivatives import DERIVATIVES, STEPS, THRESHOLDS, Term, chain_product
 from opkiln.ir.gradient.errors import NoGradient
 from opkiln.ir.gradient.tape import Scope, Tape
 from opkiln.spec.dtypes import DType
 
-_ONLY_PASS_ON = frozenset({"add", "sub", "neg", "max", "min"})
-
 
 @dataclass(frozen=True)
 class Share:
-    """A part of a gradient: `value` at each point of `scope`.
-
-    One that `has_gaps` is zero where a branch was not taken. There it must stay zero, even if the value that
-    nobody used has an infinite slope or is NaN.
-    """
+    """A part of a gradient: `value` at each point of `scope`."""
 
     value: Expr
     scope: Scope
-    has_gaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,6 @@ class Sweep:
         self._tape = tape
         self._shares: dict[Var, list[Share]] = defaultdict(list)
         self._active: set[Expr] = set()
-        self._summed_factors: set[Expr] = set()
         for var, entry in tape.entries.items():
             if var.dtype.is_float and self._depends_on(entry.value, active):
                 self._active.add(var)
@@ -64,12 +55,10 @@ class Sweep:
                 case Load() | Var():
                     found.append(Contribution(entry.value, total))
                 case Cast(operand):
-                    self._pass(operand, converted(total.value, operand.dtype.computed_as), total)
+                    self._pass(operand, converted(total.value, operand.dtype.computed_as), total.scope)
                 case Select(condition, then, otherwise):
-                    self.send(then, Share(total.value, (*entry.scope, condition), total.has_gaps))
-                    self.send(
-                        otherwise, Share(total.value, (*entry.scope, negation(condition)), total.has_gaps)
-                    )
+                    self.send(then, Share(total.value, (*entry.scope, condition)))
+                    self.send(otherwise, Share(total.value, (*entry.scope, negation(condition))))
                 case Apply():
                     self._apply(var, entry.value, total)
                 case Reduce():
@@ -90,8 +79,8 @@ class Sweep:
                 return operand in self._active
         return False
 
-    def _pass(self, operand: Expr, value: Expr, like: Share) -> None:
-        self.send(operand, Share(self._tape.record(value, like.scope), like.scope, like.has_gaps))
+    def _pass(self, operand: Expr, value: Expr, scope: Scope) -> None:
+        self.send(operand, Share(self._tape.record(value, scope), scope))
 
     def _total(self, shares: Sequence[Share], scope: Scope) -> Share:
         """The sum of shares from `scope` and from the branches and reductions inside it."""
@@ -107,60 +96,41 @@ class Sweep:
                 parts.append(self._summed(group, scope))
                 continue
             then = self._total(group, (*scope, clause))
-            otherwise = Share(constant(0, then.value.dtype), scope, has_gaps=True)
+            otherwise = Share(constant(0, then.value.dtype), scope)
             if (opposite := negation(clause)) in inner:
                 otherwise = self._total(inner.pop(opposite), (*scope, opposite))
             chosen = self._tape.add(Select(clause, then.value, otherwise.value), scope)
-            parts.append(Share(chosen, scope, then.has_gaps or otherwise.has_gaps))
+            parts.append(Share(chosen, scope))
         value = reduce(lambda a, b: self._tape.add(call("add", a, b), scope), (part.value for part in parts))
-        return Share(value, scope, all(part.has_gaps for part in parts))
+        return Share(value, scope)
 
     def _summed(self, shares: Sequence[Share], scope: Scope) -> Share:
         columns = zip(*(share.scope for share in shares), strict=False)
         common = tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
         term = self._total(shares, common)
         total = Reduce(Reducer.SUM, common[len(scope) :], term.value)
-        return Share(self._tape.add(total, scope), scope, term.has_gaps or bool(total.filters))
+        return Share(self._tape.add(total, scope), scope)
 
     def _apply(self, result: Var, operation: Apply, total: Share) -> None:
         function, operands = operation.function, operation.operands
         is_threshold = function in THRESHOLDS and not self._active.issuperset(operands)
         if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
             raise NoGradient(f"`{function}` has no derivative")
-        if function == "mul" and result in self._summed_factors:
-            self._summed_factors.update(operands)
-        gradient = Term(total.value)
-        partials = rule(gradient, Term(result), *map(Term, operands))
-        passed = Share(total.value, total.scope, total.has_gaps or function in THRESHOLDS)
+        partials = rule(Term(total.value), Term(result), *map(Term, operands))
         for operand, partial in zip(operands, partials, strict=True):
-            if partial is None or operand not in self._active:
-                continue
-            if total.has_gaps and self._may_fill_gaps(result, operation, total.scope):
-                partial = Term(self._tape.record(partial.expr, total.scope)).unless(gradient.apply("eq", 0))
-            self._pass(operand, partial.expr, passed)
-
-    def _may_fill_gaps(self, result: Var, operation: Apply, scope: Scope) -> bool:
-        if operation.function == "mul":
-            # A test in each term would keep a sum of products from being tiled.
-            is_summed = result in self._summed_factors and self._tape.is_in_reduction(scope)
-            return not is_summed and not any(map(_is_tame, operation.operands))
-        if operation.function == "div":
-            return not _is_tame(operation.operands[1])
-        return operation.function not in _ONLY_PASS_ON
+            if partial is not None and operand in self._active:
+                self._pass(operand, partial.expr, total.scope)
 
     def _reduce(self, reduction: Reduce, total: Share) -> None:
         inner = total.scope + reduction.clauses
         if reduction.reducer is Reducer.SUM:
-            self._summed_factors.add(reduction.value)
-            self.send(reduction.value, Share(total.value, inner, total.has_gaps))
+            self.send(reduction.value, Share(total.value, inner))
         elif reduction.reducer is Reducer.PROD:
             others = self._product_of_others(reduction, total.scope)
-            self._pass(
-                reduction.value, call("mul", total.value, others), Share(others, inner, total.has_gaps)
-            )
+            self._pass(reduction.value, chain_product(total.value, others), inner)
         else:
             has_won = self._tape.record(all_of(self._winners(reduction, total.scope)), inner)
-            self.send(reduction.value, Share(total.value, (*inner, has_won), has_gaps=True))
+            self.send(reduction.value, Share(total.value, (*inner, has_won)))
 
     def _product_of_others(self, reduction: Reduce, scope: Scope) -> Expr:
         """Zeros are counted and left out, since the product cannot be divided by them."""
@@ -187,10 +157,6 @@ class Sweep:
                 winner = tape.add(Reduce(Reducer.MAX, (*clauses[:start], *found), winner), scope)
             found.append(call("eq", span.var, winner))
             yield found[-1]
-
-
-def _is_tame(factor: Expr) -> bool:
-    return isinstance(factor, Const) and 0 < abs(factor.value) < math.inf
 
 
 def converted(value: Expr, dtype: DType) -> Expr:

@@ -77,6 +77,8 @@ _ROUNDED_ONCE: dict[str, Callable[..., Array]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "chain_mul": lambda a, b: np.where((a == 0) | (b == 0), 0.0, a * b),
+    "chain_div": lambda a, b: np.where((a == 0) | np.isinf(b), 0.0, a / b),
     "sqrt": np.sqrt,
     "floordiv": np.floor_divide,
     "mod": np.remainder,
@@ -158,7 +160,7 @@ def _inherited_error(function: str, result: Array, operands: Sequence[Value]) ->
 def _by_formula(function: str, operands: Sequence[Value]) -> Array | None:
     if function in ("add", "sub", "neg", "abs", "sin", "cos"):  # slopes of at most 1
         return total_error(operands)
-    if function == "mul":
+    if function in ("mul", "chain_mul"):
         a, b = operands
         error: Array = np.abs(a.data) * b.bound + (np.abs(b.data) + b.bound) * a.bound
         return error
@@ -169,7 +171,7 @@ def _jumps(function: str, operands: Sequence[Value]) -> Array | None:
     """Where a pole or a jump lies inside the operands' intervals, unseen from their corners."""
     first, last = operands[0], operands[-1]
     match function:
-        case "div" | "floordiv":
+        case "div" | "chain_div" | "floordiv":
             return _reaches_zero(last.data, last)
         case "mod" | "fmod":
             quotient = swing(np.floor_divide, first.data // last.data, operands)

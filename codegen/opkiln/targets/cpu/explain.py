@@ -83,7 +83,7 @@ def _nest(nest: Nest, spelt: Callable[[Expr], str]) -> dict[str, Any]:
         )
         notes.append("the factors of each term are grouped by operand, and terms are added in blocks")
     if nest.products and any(isinstance(step, If) and step.is_rare for step in steps):
-        notes.append("filtered terms are zeros; a tile that then holds NaN is summed again without them")
+        notes.append("an element that comes out NaN is summed again, without the terms that count as zero")
     checks = dict.fromkeys(
         step.failure.message.format(*["<n>"] * len(step.failure.values))
         for step in steps

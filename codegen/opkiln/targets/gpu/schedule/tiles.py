@@ -57,8 +57,7 @@ def tiled_stage(define: Define, context: Context) -> TiledStage | None:
     term = Lowering(context.tensors, facts, context.fresh)
     added = combined(Reducer.SUM, total, term.expr(found.term))
     finish = Lowering(context.tensors, facts, context.fresh, values=ChainMap({reduction: total}))
-    if reduction.filters:
-        # A term that a filter drops is zero times the other operand, which may be infinite.
+    if reduction is sides.reduction and sides.needs_repair:
         finish.steps.append(If(call("isnan", total), assigning(total, reduction)))
     finish.store(define.target, define.indices, define.value)
 
