@@ -136,9 +136,10 @@ def statistics(draft):
     ]
     parts = draft.random.sample(forms, draft.pick(2, 2, 3, 4))
     if draft.chance(0.4):
-        parts = [_define(draft, "float", scope, part).read(*scope.indices) for part in parts]
+        held = [_define(draft, "float", scope, part) for part in parts]
         if draft.chance(0.5):
             return
+        parts = [tensor.read(*scope.indices) for tensor in held]
     value = f"T({parts[0]})"
     for part in parts[1:]:
         value = draft.pick("{} + {}", "({}) * {}", "({}) / (abs({}) + 1)").format(value, part)
@@ -319,7 +320,8 @@ def totals(draft):
     before, inside, after, targets = [], [], [], []
     for _ in range(draft.pick(1, 2, 2, 3)):
         kind = draft.pick("float", "float", "int")
-        target = draft.target(kind, outer.indices.values(), outer.batched)
+        dtype = draft.pick("int32", "int64", "uint8") if kind == "int" else None
+        target = draft.target(kind, outer.indices.values(), outer.batched, dtype)
         element, term = target.at(*outer.indices), anchored(draft, kind, whole, draft.pick(0, 0, 1))
         total = element if draft.chance(0.3) else draft.fresh("total")
         if total != element or draft.chance(0.5):

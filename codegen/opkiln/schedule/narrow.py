@@ -36,7 +36,14 @@ from opkiln.spec.dtypes import DType
 _WRAPPING = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not"})
 _ORDERED = frozenset({"min", "max", "abs", "sign", "floordiv", "mod", "fmod", "shl", "shr", "pow"})
 _BY_WIDTH = sorted((dtype for dtype in DType if dtype.is_integer), key=lambda d: (d.bits, not d.is_unsigned))
-_ATTR_LIMITS = (2**31 - 1, 2**22, 2**14)  # fit int32; times a byte, fit int32; plus a byte, fit int16
+# Largest first: times a byte, 2**22 fits int32; plus a byte, 2**14 fits int16.
+_ATTR_RANGES = (
+    Interval.of(DType.INT32),
+    Interval(-(2**22), 2**22),
+    *map(Interval.of, (DType.INT16, DType.UINT16)),
+    Interval(-(2**14), 2**14),
+    *map(Interval.of, (DType.INT8, DType.UINT8)),
+)
 
 
 @dataclass(frozen=True)
@@ -61,11 +68,11 @@ def for_small_attrs(block: Block, attrs: frozenset[Var]) -> Specialised | None:
     if not used or not any(map(_has_integer_data, values)):
         return None
     best, width = None, _widest(block)
-    for limit in _ATTR_LIMITS:
-        narrowed = narrow_integers(block, dict.fromkeys(used, Interval(-limit, limit)))
+    for span in _ATTR_RANGES:
+        narrowed = narrow_integers(block, dict.fromkeys(used, span))
         if _widest(narrowed) < width:
             ordered = sorted(used, key=lambda var: var.name)
-            tests = (test for var in ordered for test in (less(-limit - 1, var), less(var, limit + 1)))
+            tests = (test for var in ordered for test in (less(span.low - 1, var), less(var, span.high + 1)))
             best, width = Specialised(all_of(tests), narrowed), _widest(narrowed)
     return best
 

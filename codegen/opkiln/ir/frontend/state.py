@@ -14,8 +14,12 @@ from opkiln.ir.frontend.scope import BROKEN, Binding, Broken, Helper, Refused, T
 from opkiln.ir.frontend.syntax import Snippet
 from opkiln.ir.frontend.targets import Target
 from opkiln.ir.frontend.variants import Variant
+from opkiln.ir.intervals import Interval
 from opkiln.ir.statements import Assign
 from opkiln.spec.suggest import spelling_fix
+
+# So that `(q[i] - zero) * scale` is as cheap as with a literal. Only the choice of a float rests on it.
+_USUAL_ATTR = Interval(-(2**15), 2**15)
 
 
 class BodyState:
@@ -26,6 +30,7 @@ class BodyState:
         self.written: set[str] = set()
         self.in_subscripts: set[str] = set()  # the names that stand alone as a subscript in some loop
         self._types = types
+        session.intervals.known |= dict.fromkeys(variant.integer_attrs, _USUAL_ATTR)
         self.local_names: dict[str, str] = {}
         self._declared = dict(variant.names)
         for name, tensor in variant.writable.items():

@@ -28,6 +28,7 @@ class Variant:
     updates: Mapping[str, str]  # output to input
     results: Mapping[str, Location]  # what a body must write
     sizes: tuple[str, ...]
+    integer_attrs: tuple[Var, ...]
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -90,4 +91,5 @@ def _variant(
         {port.name: port.updates for port in signature.outputs if port.updates},
         {**{port.name: port.location for port in signature.outputs}, **declared.capacities},
         signature.sizes,
+        tuple(attr.var for attr in signature.attrs if attr.var.dtype.is_integer),
     )
