@@ -136,13 +136,16 @@ __attribute__((noinline)) static outcome supply_and_prepare(invocation *self, Py
 
 /* ---- Running ---- */
 
-/* On a device, a kernel may wait for its stream, or compile. */
+/* On a device, a kernel may wait for its stream, or compile. A call that only seemed brief, because data decide
+ * its loops, gives up the GIL when it first polls. */
 __attribute__((noinline)) static outcome run_with(invocation *self, void *scratch)
 {
     bool is_brief = self->kind == OK_CPU && self->call.work < WORK_WORTH_RELEASING_GIL;
-    PyThreadState *thread = is_brief ? NULL : PyEval_SaveThread();
+    signal_watch watch = {{poll_signals}, self->op, pthread_self(), is_brief ? NULL : PyEval_SaveThread(), 0, false};
+    self->call.options.interrupt = &watch.base;
     ok_status status = self->kernel->run(&self->call, scratch, self->stream);
-    if (thread) PyEval_RestoreThread(thread);
+    if (watch.released) PyEval_RestoreThread(watch.released);
+    if (watch.has_raised) return explain_interrupt(self->op);
     return status ? raise_status(self, status) : DONE;
 }
 

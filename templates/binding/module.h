@@ -20,6 +20,7 @@
 #include "binding/dlpack.h"
 #include "binding/torch.h"
 #include "binding/arguments.h"
+#include "binding/interrupts.h"
 #include "binding/call.h"
 #include "binding/xla.h"
 

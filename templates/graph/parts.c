@@ -73,6 +73,8 @@ static void take_parts(void *context, int32_t thread) {
         ok_status status = parts->kernel->prepare(&piece);
         if (!status && piece.scratch_bytes > team->thread_bytes)
             status = ok_fail(&piece, OK_MEMORY_ERROR, "a piece needs more scratch than was set aside");
+        if (!status && team->call->work > OK_POLL_CYCLES && ok_is_interrupted(piece.options.interrupt))
+            status = ok_fail(&piece, OK_INTERRUPTED, "interrupted");
         if (!status) status = parts->kernel->run(&piece, team->scratch + thread * team->thread_bytes, NULL);
         if (status) report(team, part, status, &piece.error);
     }
@@ -87,6 +89,6 @@ ok_status ok_run_parts(const ok_parts *parts, ok_call *call, char *scratch, size
         .thread_bytes = bytes / (size_t)threads & -(size_t)OK_SCRATCH_ALIGNMENT,
         .failing = ATOMIC_FLAG_INIT,
     };
-    ok_in_parallel(call->work < THREADED_WORK ? 1 : threads, take_parts, &team);
+    ok_in_parallel(call->work < THREADED_WORK ? 1 : threads, call->options.interrupt, take_parts, &team);
     return team.status;
 }

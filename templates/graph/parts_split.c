@@ -190,7 +190,8 @@ ok_status ok_run_split(const ok_split *split, ok_call *call, void *scratch) {
     char *rest = copies + backup(split, call, SAVE, copies);
     const ok_parts parts = parts_of(&cuts);
     const size_t bytes = call->scratch_bytes - (size_t)(rest - (char *)scratch);
-    if (!ok_run_parts(&parts, call, rest, bytes)) return OK_SUCCESS;
+    const ok_status status = ok_run_parts(&parts, call, rest, bytes);
+    if (!status) return OK_SUCCESS;
     backup(split, call, RESTORE, copies);
-    return call_whole(split, call, scratch, NULL);
+    return status == OK_INTERRUPTED ? status : call_whole(split, call, scratch, NULL);
 }

@@ -9,6 +9,7 @@
 #define ALIGNMENT 256 /* of a slot: enough for any device */
 #define MAX_BYTES 0x1p47
 #define SPARE_BYTES 65536 /* a count below its capacity may pick a schedule with other workspaces */
+#define POLLED_WORK 1e8    /* a graph with more polls for an interrupt between its steps */
 
 typedef struct {
     const ok_graph *graph;
@@ -126,6 +127,7 @@ static ok_status prepare_step(const ok_trip *trip, const ok_step *step, ok_call 
     inner->options = (ok_options){
         .device = trip->sites[step->place].device,
         .deferred = step->place == 0 ? call->options.deferred : NULL,
+        .interrupt = call->options.interrupt,
         .is_alone = call->options.is_alone,
     };
     inner->batch_rank = step->has_batch ? call->batch_rank : 0;
@@ -154,7 +156,7 @@ static ok_status prepare_step(const ok_trip *trip, const ok_step *step, ok_call 
 /* Adds each arena's largest workspace to its slots. */
 static ok_status measure_steps(ok_trip *trip) {
     const ok_route *route = trip->route;
-    trip->call->work = 0;
+    trip->call->work = route->place_count > 1 ? 1e6 : 0; /* it waits for a device */
     for (const ok_step *step = route->steps; step < route->steps + route->step_count; step++) {
         if (!step->kernel || is_skipped(trip, step)) continue;
         ok_tensor tensors[step->buffer_count + 1];
@@ -264,6 +266,8 @@ static double now(void) {
 static ok_status take_steps(const ok_trip *trip) {
     double *seconds = trip->call->options.step_seconds;
     for (int n = 0; n < trip->route->step_count; n++) {
+        if (trip->call->work > POLLED_WORK && ok_is_interrupted(trip->call->options.interrupt))
+            return ok_fail(trip->call, OK_INTERRUPTED, "%s: interrupted", trip->graph->name);
         const double start = seconds ? now() : 0;
         const ok_status status = take_step(trip, &trip->route->steps[n]);
         if (status) return status;
@@ -295,7 +299,6 @@ ok_status ok_prepare_graph(const ok_graph *graph, ok_call *call) {
     if ((status = lay_out_slots(&trip)) || (status = measure_steps(&trip))) return status;
     call->scratch_bytes = trip.sites[0].arena_bytes;
     call->threads = 1;
-    if (trip.route->place_count > 1) call->work += 1e6; /* it waits for a device */
     return OK_SUCCESS;
 }
 

@@ -34,6 +34,10 @@ ok_status ok_task_fail(const ok_task *task, ok_status status, const char *format
     return status;
 }
 
+ok_status ok_poll(const ok_task *task) {
+    return ok_is_interrupted(task->interrupt) ? ok_task_fail(task, OK_INTERRUPTED, "interrupted") : OK_SUCCESS;
+}
+
 ok_status ok_request_scratch(ok_call *call, const char *op, double bytes) {
     if (!(bytes < MAX_SCRATCH_BYTES))
         return ok_fail(call, OK_MEMORY_ERROR, "%s: its workspaces would need %.3g bytes", op, bytes);
@@ -111,6 +115,10 @@ static void take_tasks(void *context, int32_t thread) {
     ok_task task = *team->common;
     task.scratch = team->scratch + thread * (size_t)walk->thread_scratch;
     task.error = &error;
+    uint64_t budget = OK_POLL_CYCLES;
+    task.budget = &budget;
+    const double task_work = walk->work / (double)walk->tasks;
+    double unpolled_work = 0;
     ok_staged held[OK_MAX_PORTS];
     for (int n = 0; n < walk->nest->operand_count; n++) held[n].source = NULL;
 
@@ -122,7 +130,13 @@ static void take_tasks(void *context, int32_t thread) {
             last[axis] = ok_least(first[axis] + walk->tile[axis], walk->extent[axis]);
             rest /= count;
         }
-        const ok_status status = run_tile(walk, &task, first, last, held);
+        ok_status status = OK_SUCCESS;
+        if (unpolled_work > OK_POLL_CYCLES) {
+            unpolled_work = 0;
+            status = ok_poll(&task);
+        }
+        unpolled_work += task_work;
+        if (!status) status = run_tile(walk, &task, first, last, held);
         if (status) report(team, number, status, &error);
     }
     if (task.may_stream) simd_stream_fence();
@@ -155,7 +169,7 @@ static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_
     ok_team team = {
         .walk = walk, .common = task, .scratch = scratch, .error = error, .failing = ATOMIC_FLAG_INIT,
     };
-    ok_in_parallel(walk->threads, take_tasks, &team);
+    ok_in_parallel(walk->threads, walk->nest->polls ? task->interrupt : NULL, take_tasks, &team);
     return team.status;
 }
 
@@ -219,6 +233,9 @@ ok_status ok_run(const ok_schedule *schedule, ok_call *call, void *scratch) {
     if (plan->workspace_count) plan->size_workspaces(&task, bytes);
     for (int n = 0; n < plan->workspace_count; n++) workspaces[n] = ok_take(&rest, (int64_t)bytes[n]);
     task.workspaces = workspaces;
+    uint64_t budget = OK_POLL_CYCLES;
+    task.budget = &budget;
+    task.interrupt = call->options.interrupt;
 
     for (int n = 0; n < plan->nest_count; n++) {
         ok_walk walk;

@@ -10,6 +10,7 @@
 #define OK_UNUSED __attribute__((unused))
 #define OK_MAX_GRID_AXES 6
 #define OK_MAX_VIEW_RANK (OK_MAX_CORE_RANK + 1)
+#define OK_POLL_CYCLES (1 << 20) /* between polls for an interrupt */
 
 /* A port as a nest sees it. With `...`, its first axis is one evenly strided run of the batch. */
 typedef struct {
@@ -32,6 +33,8 @@ typedef struct {
     char *scratch;           /* this thread's */
     bool may_stream;         /* the outputs will not fit in the cache */
     ok_error *error;
+    ok_interrupt *interrupt;
+    uint64_t *budget; /* the cycles that this thread has left before it polls */
 } ok_task;
 
 /* A task's share of an axis is a multiple of `granule`, or the rest. */
@@ -72,6 +75,8 @@ typedef struct {
     bool may_starve;    /* the second plan has more parallelism */
     bool shares_work;   /* the rows of a granule do, so even one granule beats the second plan */
     bool rescans;       /* each task has a cost that does not shrink with its share */
+    bool polls;         /* a task may be long, so it polls for an interrupt itself */
+    bool breaks;        /* a loop may end early, so the work may be far less than measured */
 } ok_nest;
 
 /* The final value of an `at_most` size is in a workspace. */
@@ -100,6 +105,9 @@ ok_status ok_request_scratch(ok_call *call, const char *op, double bytes);
 
 ok_status ok_task_fail(const ok_task *task, ok_status status, const char *format, ...)
     __attribute__((cold, format(printf, 3, 4)));
+
+/* OK_INTERRUPTED, if the caller wants the call to stop. */
+ok_status ok_poll(const ok_task *task) __attribute__((cold));
 
 static inline size_t ok_aligned_size(size_t bytes) {
     return (bytes + OK_SCRATCH_ALIGNMENT - 1) & -(size_t)OK_SCRATCH_ALIGNMENT;

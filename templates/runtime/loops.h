@@ -73,6 +73,29 @@
         }                                                                                        \
     } while (0)
 
+/* Takes cycles from the nest's `ok_budget`, and polls for an interrupt when there are too few. */
+#define OK_CHARGE(cycles)                                                              \
+    do {                                                                               \
+        u64 ok_left;                                                                   \
+        if (SIMD_RARELY(__builtin_sub_overflow(ok_budget, (u64)(cycles), &ok_left))) { \
+            if (ok_poll(task)) return OK_INTERRUPTED;                                  \
+            ok_left = OK_POLL_CYCLES;                                                  \
+        }                                                                              \
+        ok_budget = ok_left;                                                           \
+    } while (0)
+
+/* for (i = start; i < stop; i++), charged for a strip of iterations at a time: within one, it costs nothing.
+ * A `break` leaves its strip unfinished, which ends the outer loop too. */
+#define OK_CHARGED(i, start, stop, cycles)                                                           \
+    for (i64 i = start, ok_end_##i = i; i == ok_end_##i && i < (stop) && ({                          \
+             const u64 ok_rest = (u64)(stop) - (u64)i, ok_most = OK_POLL_CYCLES / 16 / (cycles) + 1; \
+             const u64 ok_strip = ok_rest < ok_most ? ok_rest : ok_most;                             \
+             ok_end_##i = i + (i64)ok_strip;                                                         \
+             OK_CHARGE(ok_strip * (cycles));                                                         \
+             true;                                                                                   \
+         });)                                                                                        \
+        for (; i < ok_end_##i; i++)
+
 /* Before a loop of a few fixed steps. */
 #define OK_FULLY _Pragma("GCC unroll 4")
 

@@ -28,7 +28,8 @@ typedef enum {
     OK_VALUE_ERROR,
     OK_INDEX_ERROR,
     OK_MEMORY_ERROR,
-    OK_RUNTIME_ERROR
+    OK_RUNTIME_ERROR,
+    OK_INTERRUPTED
 } ok_status;
 
 /* Any strides, counted in elements; `data` is aligned for its element.
@@ -55,13 +56,23 @@ typedef enum { OK_CPU, OK_CUDA, OK_OPENCL, OK_DEVICE_KINDS } ok_device_kind;
 /* See devices/device.h. */
 typedef struct ok_device ok_device;
 
+/* Lets a caller stop a call on the CPU. Any of the call's threads may poll, and the calling thread keeps doing so,
+ * for as long as the call lasts. Once `poll` has returned true, it must go on doing so. The run then ends with
+ * OK_INTERRUPTED, and whatever it writes, updated inputs too, may be partly written. */
+typedef struct ok_interrupt {
+    bool (*poll)(struct ok_interrupt *self);
+} ok_interrupt;
+
 /* How a call runs. All zeros means on the CPU, with every thread. */
 typedef struct {
-    ok_device *device;    /* where the tensors and the scratch are; NULL for the host */
-    void *deferred;       /* on a device: a fault record, if the caller reads it later itself */
-    double *step_seconds; /* a graph adds the time of each step here, unless this is NULL */
-    bool is_alone;        /* use only the calling thread */
+    ok_device *device;       /* where the tensors and the scratch are; NULL for the host */
+    void *deferred;          /* on a device: a fault record, if the caller reads it later itself */
+    double *step_seconds;    /* a graph adds the time of each step here, unless this is NULL */
+    ok_interrupt *interrupt; /* may be NULL */
+    bool is_alone;           /* use only the calling thread */
 } ok_options;
+
+static inline bool ok_is_interrupted(ok_interrupt *interrupt) { return interrupt && interrupt->poll(interrupt); }
 
 typedef struct {
     /* From the caller: the inputs, then the outputs. An omitted input is its default, with strides of 0.

@@ -4,7 +4,7 @@
 
 #include "runtime/opkiln.h"
 
-#define OK_LIBRARY_VERSION 2
+#define OK_LIBRARY_VERSION 3
 #define OK_MAX_TYPES 64
 #define OK_DTYPE_COUNT (OK_FLOAT64 + 1)
 

@@ -22,6 +22,13 @@ __attribute__((constructor)) static void measure_cache(void) {
 #ifdef _OPENMP
 #include <omp.h>
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#define SPIN_SECONDS 20e-6
+#define YIELD_SECONDS 2e-3
+#define MOST_SLEEP_SECONDS 10e-3
 
 /* A forked child has none of its parent's pool, and libgomp would wait for it forever. So the child uses one
  * thread; and the pool is ended first, for the sake of libraries that the child has yet to load. */
@@ -32,20 +39,43 @@ __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(end_
 
 void ok_set_thread_limit(int32_t threads) { limit = threads > 1 ? threads : 1; }
 
-void ok_in_parallel(int32_t threads, void (*function)(void *context, int32_t thread), void *context) {
+/* OpenMP's barrier would not poll. A sleep is a small part of the wait so far, so it delays no call by much. */
+static void poll_until_idle(const atomic_int *busy, ok_interrupt *interrupt) {
+    for (const double start = omp_get_wtime(); *busy;) {
+        const double waited = omp_get_wtime() - start;
+        if (waited < SPIN_SECONDS) continue;
+        if (waited < YIELD_SECONDS) {
+            sched_yield();
+            continue;
+        }
+        if (ok_is_interrupted(interrupt)) return;
+        const double seconds = waited / 64 < MOST_SLEEP_SECONDS ? waited / 64 : MOST_SLEEP_SECONDS;
+        nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+    }
+}
+
+void ok_in_parallel(int32_t threads, ok_interrupt *interrupt, ok_worker *function, void *context) {
     if (threads < 2 || limit < 2) {
         function(context, 0);
         return;
     }
+    atomic_int busy = 0; /* a thread that starts after the caller has run out of work finds none either */
     /* The team's size stays the same, because libgomp ends and restarts threads whenever it changes. */
 #pragma omp parallel num_threads(limit)
-    if (omp_get_thread_num() < threads) function(context, omp_get_thread_num());
+    {
+        const int32_t thread = omp_get_thread_num();
+        if (thread < threads) {
+            if (interrupt && thread) busy++;
+            function(context, thread);
+            if (interrupt && thread) busy--;
+            else if (interrupt && busy) poll_until_idle(&busy, interrupt);
+        }
+    }
 }
 #else
 void ok_set_thread_limit(OK_UNUSED int32_t threads) {}
 
-void ok_in_parallel(OK_UNUSED int32_t threads, void (*function)(void *context, int32_t thread),
-                    void *context) {
+void ok_in_parallel(OK_UNUSED int32_t threads, OK_UNUSED ok_interrupt *interrupt, ok_worker *function, void *context) {
     function(context, 0);
 }
 #endif

@@ -42,6 +42,9 @@ static ok_status run_tiny(const ok_schedule *schedule, ok_call *call, void *scra
     task.error = &call->error;
     task.batch_origin = 0;
     task.may_stream = false;
+    uint64_t budget = OK_POLL_CYCLES;
+    task.budget = &budget;
+    task.interrupt = call->options.interrupt;
     const ok_nest_list *plan = &schedule->plans[0];
     for (const ok_nest *nest = plan->nests; nest < plan->nests + plan->nest_count; nest++) {
         ok_grid grid;

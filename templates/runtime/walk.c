@@ -6,6 +6,10 @@
 #define TASK_WORK 8e3
 #define TASKS_PER_THREAD 16 /* enough to even out ragged rows and a busy machine */
 
+/* An interrupt waits for the tasks that have begun. A loop that polls may `break` long before its estimate. */
+#define MOST_TASK_WORK 1e8
+#define FEWEST_BREAKING_POINTS 256
+
 #define STARVED_POINTS 8
 #define STARVED_WORK 100e3
 
@@ -142,7 +146,12 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
         wanted_points = (share < TASK_WORK ? TASK_WORK : share) / grid.work;
         if (nest->rescans) wanted_points = points / walk->threads + 1;
     }
-    if (!nest->is_sequential && !nest->rescans) ok_plan_staging(walk, wanted_points);
+    if (!nest->is_sequential && !nest->rescans) {
+        const double fewest = nest->polls && nest->breaks ? FEWEST_BREAKING_POINTS : 1;
+        if (wanted_points > fewest && wanted_points * grid.work > MOST_TASK_WORK)
+            wanted_points = MOST_TASK_WORK / grid.work > fewest ? MOST_TASK_WORK / grid.work : fewest;
+        ok_plan_staging(walk, wanted_points);
+    }
     if (!walk->staged) cut(walk, wanted_points);
 
     walk->tasks = 1;

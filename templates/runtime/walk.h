@@ -66,8 +66,10 @@ int32_t ok_thread_limit(void);
 /* How much of the last-level cache a call can count on. */
 double ok_cache_bytes(void);
 
-/* Calls `function` on up to `threads` threads, each with its number. */
-void ok_in_parallel(int32_t threads, void (*function)(void *context, int32_t thread), void *context);
+/* Calls `function` on up to `threads` threads, each with its number. Threads take their work from `context`
+ * until there is none left. With an `interrupt`, the calling thread then polls it until the others are done. */
+typedef void ok_worker(void *context, int32_t thread);
+void ok_in_parallel(int32_t threads, ok_interrupt *interrupt, ok_worker *function, void *context);
 
 static inline int64_t ok_least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ok_most(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from opkiln.emit import lines as c
 from opkiln.emit.messages import failure_arguments
+from opkiln.emit.polls import Polls
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
 from opkiln.ir.expressions import ONE, Expr, Var
 from opkiln.schedule.copies import Copies
@@ -37,6 +38,10 @@ class Unrolled:
 Pending = tuple[Unrolled, ...]
 
 
+def charge(cycles: C | int) -> list[c.Line]:
+    return [c.Call(function_call("OK_CHARGE", cycles))] if cycles else []
+
+
 @dataclass
 class Body:
     """`mutable` are the variables that are assigned after their declaration."""
@@ -44,6 +49,7 @@ class Body:
     printer: ScalarPrinter
     mutable: Set[Var]
     arrays: set[Var] = field(default_factory=set)
+    polls: Polls = field(default_factory=Polls, kw_only=True)
 
     def block(self, block: Block, pending: Pending = ()) -> list[c.Line]:
         """Steps that the same copies repeat form a run. A variable that outlives its run is an array."""
@@ -111,7 +117,8 @@ class Body:
             case Break():
                 return [c.Leave()]
             case Loop():
-                return self.loop(step, pending)
+                cycles = self.polls.on_entry.get(id(step))
+                return [*charge(scalar(cycles) if cycles else 0), *self.loop(step, pending)]
         raise TypeError(f"{step} should have been spelt out")
 
     def loop(self, loop: Loop, pending: Pending) -> list[c.Line]:
@@ -123,11 +130,10 @@ class Body:
         )
         with self.printer.names.scope():
             name, pending = self.enter(loop, pending)
-            return [
-                c.ScalarLoop(
-                    name, start, stop, step, loop.copies, is_tiny(loop), self.block(loop.body, pending)
-                )
-            ]
+            body, cycles = self.block(loop.body, pending), self.polls.per_iteration.get(id(loop), 0)
+        if step or loop.copies > 1:
+            body, cycles = [*charge(cycles * loop.copies), *body], 0
+        return [c.ScalarLoop(name, start, stop, step, loop.copies, is_tiny(loop), body, cycles)]
 
     def enter(self, loop: Loop, pending: Pending) -> tuple[str, Pending]:
         names = self.printer.names

@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from opkiln.emit.lines import Line
+from opkiln.emit.polls import place_polls
 from opkiln.emit.printer import C, value_type
 from opkiln.emit.symbols import Prologue, byte_count, port_numbers, shared_buffers
 from opkiln.emit.text import c_comment
@@ -15,7 +16,7 @@ from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
 from opkiln.schedule.buffers import Home
 from opkiln.schedule.cost import is_long_chain
-from opkiln.schedule.effects import effects
+from opkiln.schedule.effects import breaks, effects
 from opkiln.schedule.grid import Footprint
 from opkiln.schedule.plan import Nest, Plan, Schedule
 from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN, loops_in
@@ -121,6 +122,12 @@ def _nest_view(
         if use.is_overwritten and not plan.buffers[use.buffer].is_updated
     }
 
+    is_batched = BATCH_RUN in inside.reads or any(loop.var == BATCH_INDEX for loop in loops_in(nest.block))
+    is_batched |= any(buffer.batched for buffer in buffers)
+    is_sequential = not nest.products and BATCH_RUN in inside.reads and not _has_free_batch(nest)
+    rescans = any(axis.rescans for axis in nest.grid)
+    polls = place_polls(nest, is_divisible=not (is_sequential or rescans))
+
     opening = Prologue(program, plan, nest)
     strides = (buffer.stride(axis) for buffer in buffers for axis in range(len(buffer.shape)))
     opening.need(inside.reads | {var for stride in strides for var in free_vars(stride)})
@@ -134,24 +141,22 @@ def _nest_view(
         streamable - read_later,
         schedule.aliases,
         headers,
+        polls=polls,
     )
     lines = body.block(nest.block)
     run = Function(without_unused(opening.lines, lines), lines)
 
     measure = Prologue(program, plan, nest)
-    is_batched = BATCH_RUN in inside.reads or any(loop.var == BATCH_INDEX for loop in loops_in(nest.block))
-    is_batched |= any(buffer.batched for buffer in buffers)
     flags = {
         "is_batched": is_batched,
-        "is_sequential": is_batched
-        and not nest.products
-        and BATCH_RUN in inside.reads
-        and not _has_free_batch(nest),
+        "is_sequential": is_sequential,
         "is_ordered": BATCH_ORIGIN in inside.reads
         or any(b.batched and (b.home is Home.SHARED or b.is_packed) for b in buffers),
         "may_starve": nest.may_starve,
         "shares_work": any(axis.shares_work for axis in nest.grid),
-        "rescans": any(axis.rescans for axis in nest.grid),
+        "rescans": rescans,
+        "polls": bool(polls),
+        "breaks": any(breaks(loop.body) for loop in loops_in(nest.block)),
     }
     return NestView(
         name=name,

@@ -78,6 +78,8 @@ class LaneTest(Line):
 
 @dataclass(frozen=True)
 class ScalarLoop(Line):
+    """With `cycles`, it is charged so many for each iteration, and polls for an interrupt."""
+
     var: str
     start: C
     stop: C
@@ -85,6 +87,7 @@ class ScalarLoop(Line):
     copies: int
     is_tiny: bool
     body: Sequence[Line]
+    cycles: int = 0
 
 
 @dataclass(frozen=True)

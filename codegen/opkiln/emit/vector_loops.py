@@ -4,7 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from opkiln.emit import lines as c
-from opkiln.emit.body import Body, Pending
+from opkiln.emit.body import Body, Pending, charge
 from opkiln.emit.masks import MaskedBody
 from opkiln.emit.printer import OPERATORS, Binding, C, function_call, infix
 from opkiln.emit.vectors import VectorPrinter
@@ -31,7 +31,9 @@ class NestBody(Body):
         names, scalar, partials = self.printer.names, self.printer.scalar, loop.vector.partials
         vectors = VectorPrinter(self.printer, Lanes(loop), self.vector_bytes, self.headers)
         accumulators = {partial.var for partial in partials}
-        body = MaskedBody(vectors, self.mutable, visible=set(accumulators), blended=accumulators)
+        body = MaskedBody(
+            vectors, self.mutable, visible=set(accumulators), blended=accumulators, polls=self.polls
+        )
         storage = {partial: names.unused(partial.var.name) for partial in partials}
         lines = [_accumulator(partial, name, vectors) for partial, name in storage.items()]
 
@@ -53,7 +55,8 @@ class NestBody(Body):
             name, inner = self.enter(loop, pending)
             for partial, array in storage.items():
                 names[partial.var] = f"{array}[{inner[-1].counter}]" if loop.copies > 1 else array
-            steps = body.block(loop.body, inner)
+            cycles = self.polls.per_iteration.get(id(loop), 0) * loop.copies
+            steps = [*charge(cycles), *body.block(loop.body, inner)]
         steps += (
             c.Call(function_call("OK_ROTATE", array, loop.copies))
             for array in storage.values()
