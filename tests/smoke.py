@@ -75,7 +75,7 @@ def test_the_command_line(spec, tmp_path):
     assert "import-onnx" in command("--help")
     assert "--gradients" in command("build", "--help")
     assert version("opkiln") in command("--version")
-    assert "Missing" in command("build", status=2)
+    assert "Missing option" in command("build", spec, status=2)
     assert "Wrote" in command("build", spec, "-o", tmp_path / "c", "--emit", "c", "--op", "scale")
     assert "Drew model" in command("draw", spec, "-o", tmp_path / "model.dot")
     (tmp_path / "wrong.yaml").write_text(SPEC.replace("outputs", "outptus"))
