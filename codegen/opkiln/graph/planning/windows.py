@@ -43,14 +43,14 @@ def find_windows(layer: Layer, region: Region) -> list[Window] | None:
     return windows if numpy.isfinite(region.constants[layer.weights.tensor]).all() else None
 
 
-def padded_read(layer: Layer, indices: tuple[Expr, ...], windows: list[Window], region: Region) -> Expr:
-    """An element of the data, or 0 outside it."""
-    shape, data = region.tensors[layer.data.tensor].shape, layer.data
+def padded_read(tensor: str, indices: tuple[Expr, ...], windows: list[Window], region: Region) -> Expr:
+    """An element of the tensor, or 0 outside it."""
+    shape, dtype = region.tensors[tensor].shape, region.tensors[tensor].dtype
     inside = all_of(
         test for w in windows for test in (less(-1, indices[w.axis]), less(indices[w.axis], shape[w.axis]))
     )
-    element = Load(data.tensor, indices, data.dtype)
-    return element if inside == TRUE else Select(inside, element, constant(0, data.dtype))
+    element = Load(tensor, indices, dtype)
+    return element if inside == TRUE else Select(inside, element, constant(0, dtype))
 
 
 def padded_copy(layer: Layer, windows: list[Window], region: Region) -> tuple[Define, Load]:
@@ -72,7 +72,7 @@ def padded_copy(layer: Layer, windows: list[Window], region: Region) -> tuple[De
         (axis for axis, index in enumerate(data.indices) if index in layer.summed), default=len(own) - 1
     )
     copy = region.new_tensor("padded", data.dtype, moved_last(shape, channel), serving=define.target)
-    value = padded_read(layer, tuple(source), windows, region)
+    value = padded_read(data.tensor, tuple(source), windows, region)
     statement = Define(copy.name, (*own[:channel], *own[channel + 1 :], own[channel]), value, define.source)
     return statement, Load(copy.name, moved_last(read, channel), data.dtype)
 

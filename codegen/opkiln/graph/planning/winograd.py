@@ -1,26 +1,41 @@
 """Rewrites a 3x3 convolution by Winograd's method, where a model of its cost says that this wins.
 
-It becomes three statements: tiles of the data are transformed, each point of a tile is a dense layer over the
-channels, and the results are transformed back, with the rest of the statement applied to them.
+Tiles of the data are transformed, each point of a tile is a dense layer over the channels, and the results
+are transformed back, with the rest of the statement applied to them. A tile that fails the test of
+`tile_range.py` gets the direct form in place of that last transform.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import product as pairs
 
 import numpy
 
 from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.region import Region, Statement
+from opkiln.graph.planning.straight_line import StraightLine
+from opkiln.graph.planning.tile_range import influence_of, peak_of, range_test
 from opkiln.graph.planning.toom_cook import TAPS, transforms
 from opkiln.graph.planning.windows import Window, find_windows, padded_read
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import Fresh, all_of, call, ceil_divide, constant, integer, less, whole_axis
-from opkiln.ir.expressions import Expr, Load, Range, Reduce, Reducer, Var
+from opkiln.ir.construct import (
+    all_of,
+    call,
+    ceil_divide,
+    constant,
+    integer,
+    less,
+    maximum,
+    minimum,
+    minus,
+    plus,
+    product,
+    whole_axis,
+)
+from opkiln.ir.expressions import ONE, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.folding import fold_indices
 from opkiln.ir.simplify import copy_of
-from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Step, Store
+from opkiln.ir.statements import Carried, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import reductions, replace_all, substitute
 from opkiln.spec.dtypes import DType
 
@@ -54,9 +69,8 @@ def use_winograd(layer: Layer, region: Region) -> list[Statement] | None:
     outputs = _best_tile(layer, windows, region)
     if not outputs:
         return None
-    region.note(
-        define.target, f"Winograd's F({outputs}x{outputs}, 3x3): other rounding, and a NaN fills its tile"
-    )
+    method = f"Winograd's F({outputs}x{outputs}, 3x3)"
+    region.note(define.target, f"{method}: other rounding; a tile with an outlier takes the direct form")
     return _Rewrite(layer, windows, channel, outputs, region).statements()
 
 
@@ -77,20 +91,7 @@ def _best_tile(layer: Layer, windows: list[Window], region: Region) -> int | Non
     return min((None, 2, 4), key=cost)
 
 
-@dataclass
-class _Block:
-    """Straight-line code that names each result."""
-
-    fresh: Fresh
-    steps: list[Step] = field(default_factory=list)
-
-    def named(self, value: Expr) -> Expr:
-        if isinstance(value, Var):
-            return value
-        var = self.fresh.var("t", value.dtype)
-        self.steps.append(Assign(var, value))
-        return var
-
+class _Block(StraightLine):
     def combination(self, factors: Iterable[float], values: Sequence[Expr]) -> Expr:
         terms = sorted(
             ((f, v) for f, v in zip(factors, values, strict=True) if f), key=lambda term: term[0] != 1
@@ -110,9 +111,9 @@ class _Block:
     def to_points(self, matrix: numpy.ndarray, values: Sequence[Expr]) -> list[Expr]:
         """The rows for p and -p differ only in the sign of every other term."""
         points = [self.combination(matrix[0], values)]
-        for plus, minus in zip(matrix[1:-1:2], matrix[2:-1:2], strict=True):
+        for above, below in zip(matrix[1:-1:2], matrix[2:-1:2], strict=True):
             points += self.butterfly(
-                *(self.combination(half / 2, values) for half in (plus + minus, plus - minus))
+                *(self.combination(half / 2, values) for half in (above + below, above - below))
             )
         return [*points, self.combination(matrix[-1], values)]
 
@@ -151,6 +152,9 @@ class _Rewrite:
             zip(define.indices, region.tensors[define.target].shape, strict=True)
         )
         self.channels = next(span.stop for span in layer.reduction.ranges if span.var == channel)
+        self.taps = layer.array(region, (*(w.tap for w in windows), channel, layer.column))
+        pixels = region.tensors[layer.data.tensor].shape[:-1]
+        self.peaks = region.new_tensor("peaks", DType.FLOAT32, pixels, define.target)
         positions = {window.position for window in windows}
         self.tiles = {
             index: ceil_divide(size, outputs) if index in positions else size
@@ -165,18 +169,24 @@ class _Rewrite:
         )
 
     def statements(self) -> list[Statement]:
-        made = (self._transform_data(), self._multiply(), self._transform_back())
+        made = (self._find_peaks(), self._transform_data(), self._multiply(), self._transform_back())
         return [fold_indices(statement, self.region.tensors, self.region.context.facts) for statement in made]
+
+    def _find_peaks(self) -> Loop:
+        """As a definition it would join the kernel that makes the data, and spoil its register tiles."""
+        influence = self.region.new_constant(
+            "influence", DType.FLOAT32, influence_of(self.taps, self.matrices)
+        )
+        pixel = tuple(self.fresh.var("i") for _ in self.peaks.shape)
+        store = Store(self.peaks.name, pixel, peak_of(self.layer, pixel, influence, self.fresh))
+        return self._loop(self.peaks.name, map(whole_axis, pixel, self.peaks.shape), [store])
 
     def _transform_data(self) -> Loop:
         tile, channel, block = self._tile(), self.fresh.var("c"), _Block(self.fresh)
-        names: dict[Var, Expr] = {**tile, self.channel: channel}
 
         def element(*steps: int) -> Expr:
-            indices = [substitute(index, names) for index in self.layer.data.indices]
-            for w, step in zip(self.windows, steps, strict=True):
-                indices[w.axis] = (Polynomial.of(tile[w.position]) * self.outputs + step + w.offset).expr
-            return block.named(padded_read(self.layer, tuple(indices), self.windows, self.region))
+            indices = (*self._pixel(tile, steps), channel)
+            return block.named(padded_read(self.layer.data.tensor, indices, self.windows, self.region))
 
         rows = ([element(a, b) for b in range(self.side)] for a in range(self.side))
         for b, column in enumerate(
@@ -186,11 +196,12 @@ class _Rewrite:
                 block.steps.append(
                     Store(self.points.name, (*tile.values(), integer(a * self.side + b), channel), value)
                 )
-        return self._loop(self.points.name, tile, whole_axis(channel, self.channels), block)
+        return self._loop(
+            self.points.name, self._over(tile), [_nest([whole_axis(channel, self.channels)], block.steps)]
+        )
 
     def _multiply(self) -> Define:
-        layer, matrix = self.layer, self.matrices.weights
-        taps = layer.array(self.region, (*(w.tap for w in self.windows), self.channel, layer.column))
+        layer, matrix, taps = self.layer, self.matrices.weights, self.taps
         array = numpy.kron(matrix, matrix) @ taps.reshape(TAPS**2, -1)
         weights = self.region.new_constant(
             "weight", DType.FLOAT32, array.astype(taps.dtype).reshape(-1, *taps.shape[2:])
@@ -208,7 +219,20 @@ class _Rewrite:
         return Define(self.sums.name, (*tile, point, column), total, layer.define.source)
 
     def _transform_back(self) -> Loop:
-        define, tile, column, block = self.layer.define, self._tile(), self.fresh.var("m"), _Block(self.fresh)
+        tile, code = self._tile(), StraightLine(self.fresh)
+
+        def peak(*steps: int) -> Expr:
+            return code.named(
+                padded_read(self.peaks.name, self._pixel(tile, steps), self.windows, self.region)
+            )
+
+        peaks = [[peak(a, b) for b in range(self.side)] for a in range(self.side)]
+        test = range_test(peaks, code)
+        choice = If(test.passes, (self._from_sums(tile, test.has_data),), (self._direct(tile),))
+        return self._loop(self.layer.define.target, self._over(tile), [*code.steps, choice])
+
+    def _from_sums(self, tile: dict[Var, Var], has_data: list[list[Expr]]) -> For:
+        column, block = self.fresh.var("m"), _Block(self.fresh)
 
         def element(a: int, b: int) -> Expr:
             return block.named(
@@ -217,28 +241,61 @@ class _Rewrite:
 
         rows = ([element(a, b) for b in range(self.side)] for a in range(self.side))
         columns = list(_along_both_axes(lambda row: block.from_points(self.matrices.output, row), rows))
-        for steps in pairs(range(self.outputs), repeat=2):
+        for a, b in pairs(range(self.outputs), repeat=2):
             place: dict[Var, Expr] = {**tile, self.layer.column: column}
-            for w, step in zip(self.windows, steps, strict=True):
+            for w, step in zip(self.windows, (a, b), strict=True):
                 place[w.position] = (Polynomial.of(tile[w.position]) * self.outputs + step).expr
-            value = replace_all(define.value, self.layer.reduction, columns[steps[1]][steps[0]])
-            store = Store(
-                define.target,
-                tuple(place[index] for index in define.indices),
-                copy_of(value, place, self.fresh),
-            )
+            total = Select(has_data[a][b], columns[b][a], constant(0, DType.FLOAT32))
             inside = all_of(less(place[w.position], self.extents[w.position]) for w in self.windows)
-            block.steps.append(If(inside, (store,)))
-        return self._loop(define.target, tile, whole_axis(column, self.extents[self.layer.column]), block)
+            block.steps.append(If(inside, (self._store(place, total),)))
+        return _nest([whole_axis(column, self.extents[self.layer.column])], block.steps)
+
+    def _direct(self, tile: dict[Var, Var]) -> For:
+        """Its ranges are clamped, which also keeps this rare code from being unrolled."""
+        layer, column, outer, taps = self.layer, self.fresh.var("m"), [], []
+        place: dict[Var, Expr] = {**tile, layer.column: column}
+        for w in self.windows:
+            first, position = product([tile[w.position], self.outputs]), self.fresh.var(w.position.name)
+            place[w.position] = position
+            outer.append(
+                Range(position, first, minimum(plus(first, self.outputs), self.extents[w.position]), ONE)
+            )
+            start, length = plus(w.position, w.offset), self.region.tensors[layer.data.tensor].shape[w.axis]
+            taps.append(Range(w.tap, maximum(minus(0, start), 0), minimum(minus(length, start), TAPS), ONE))
+        weights = self.region.new_constant("weight", DType.FLOAT32, numpy.ascontiguousarray(self.taps))
+        weight = Load(
+            weights.name, (*(w.tap for w in self.windows), self.channel, layer.column), DType.FLOAT32
+        )
+        ranges = (*taps, whole_axis(self.channel, self.channels))
+        store = self._store(place, Reduce(Reducer.SUM, ranges, call("mul", layer.data, weight)))
+        return _nest([*outer, whole_axis(column, self.extents[layer.column])], [store])
+
+    def _store(self, place: dict[Var, Expr], total: Expr) -> Store:
+        """The statement at one element, with `total` for its sum."""
+        define = self.layer.define
+        value = copy_of(replace_all(define.value, self.layer.reduction, total), place, self.fresh)
+        return Store(define.target, tuple(place[index] for index in define.indices), value)
+
+    def _pixel(self, tile: dict[Var, Var], steps: Sequence[int]) -> tuple[Expr, ...]:
+        """The data's subscripts, but for the channel, at a place in the tile."""
+        indices = [substitute(index, {**tile}) for index in self.layer.data.indices[:-1]]
+        for w, step in zip(self.windows, steps, strict=True):
+            indices[w.axis] = (Polynomial.of(tile[w.position]) * self.outputs + step + w.offset).expr
+        return tuple(indices)
 
     def _tile(self) -> dict[Var, Var]:
         """A new index for each axis of the result but the columns."""
         return {index: self.fresh.var(index.name) for index in self.tiles}
 
-    def _loop(self, target: str, tile: dict[Var, Var], innermost: Range, block: _Block) -> Loop:
-        body = tuple(block.steps)
-        for span in reversed(
-            [*(whole_axis(tile[index], size) for index, size in self.tiles.items()), innermost]
-        ):
-            body = (For(span, body, is_independent=True),)
-        return Loop((Carried(target, None, overwrites=True),), body, self.layer.define.source)
+    def _over(self, tile: dict[Var, Var]) -> list[Range]:
+        return [whole_axis(tile[index], size) for index, size in self.tiles.items()]
+
+    def _loop(self, target: str, spans: Iterable[Range], body: Sequence[Step]) -> Loop:
+        return Loop(
+            (Carried(target, None, overwrites=True),), (_nest(spans, body),), self.layer.define.source
+        )
+
+
+def _nest(spans: Iterable[Range], body: Sequence[Step]) -> For:
+    outer, *inner = spans
+    return For(outer, (_nest(inner, body),) if inner else tuple(body), is_independent=True)
