@@ -18,4 +18,5 @@ constants:
   pickled: {type: "float32[1]", file: objects.npy}
   zipped: {type: "float32[1]", file: objects.npz}
   narrow: {type: "Small[1]", file: wide.npy}
+  filled: {type: "float32[100000, 100000]", value: 1}
 outputs: {y: short}

@@ -184,10 +184,14 @@ def _key_in(file: WeightsFile, spec: ConstantSpec) -> str | None:
 def _from_value(spec: ConstantSpec, dtype: DType, shape: tuple[int, ...], reporter: Reporter) -> Constant:
     assert spec.value is not None
     written = np.array(spec.value.value, dtype=object)
-    is_filled = not written.shape and math.prod(shape) <= _MAX_FILLED
+    is_filled = not written.shape
     # Nested lists cannot show the axes that follow an empty one.
     is_empty = not written.size and written.shape == shape[: written.ndim]
     with _blaming(spec.value.location, reporter):
+        if is_filled and math.prod(shape) > _MAX_FILLED:
+            message = f"`{spec.name}` has {math.prod(shape):,} elements, "
+            message += f"and one number fills at most {_MAX_FILLED:,}"
+            raise Mistake(message, "make it a scalar, and repeat it with a `broadcast` node")
         if written.shape != shape and not (is_filled or is_empty):
             message = (
                 f"`{spec.name}` must have the shape {list(shape)}, but its value has {list(written.shape)}"
