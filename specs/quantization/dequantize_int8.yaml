@@ -14,8 +14,7 @@ inputs:
 outputs:
   y: float32[...]
 compute: |
-  # The difference of two levels can overflow int8.
-  y[...] = (float32(q[...]) - zero_point[...]) * scale[...]
+  y[...] = (q[...] - zero_point[...]) * scale[...]
 examples:
   - inputs: {q: [-128, 10, 127], scale: 0.5, zero_point: 10}
     outputs: {y: [-69, 0, 58.5]}

@@ -34,7 +34,7 @@ def _spread(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int = 
 def _centred(g: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return g.cast(x, DType.INT32)
-    return g.map("centre", "int32(x) - zero", {"x": x, "zero": _spread(g, zero, x, axis)}, DType.INT32)
+    return g.map("centre", "x - zero", {"x": x, "zero": _spread(g, zero, x, axis)}, DType.INT32)
 
 
 # A float is clamped where it is stored in an integer, which is ONNX's saturation.
@@ -73,7 +73,7 @@ def dequantize(
 ) -> Tensor:
     given = {"scale": scale, "zero": zero}
     inputs = {port: _spread(g, each, x, axis, block_size) for port, each in given.items() if each}
-    formula = "(int32(x) - zero) * scale" if zero else "x * scale"
+    formula = "(x - zero) * scale" if zero else "x * scale"
     return g.map(
         "dequantize", formula, {"x": x, **inputs}, dtype_of(output_dtype) if output_dtype else scale.dtype
     )
