@@ -86,6 +86,7 @@ def graph_name(draft: Draft) -> str:
 
     parts = [
         specs.ops,
+        graph.get("dims"),
         graph.get("requires"),
         list(graph.get("inputs", {}).values()),
         [(each["type"], each.get("value")) for each in graph.get("constants", {}).values()],

@@ -63,3 +63,16 @@ def test_a_fixed_sample_of_the_node_tests_passes():
     verdicts = zip(trials, run_compiled(trials), strict=True)
     assert {trial.test.name: verdict for trial, verdict in verdicts if verdict[0] != PASSED} == {}
     assert accepted >= 0.7 * len(sample) > 20
+
+
+def test_nvcc_is_found_where_a_build_finds_it(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "nvcc").write_text("#!/bin/sh\n")
+    (tmp_path / "bin" / "nvcc").chmod(0o755)
+    monkeypatch.delenv("NVCC", raising=False)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: "libcuda.so.1")
+    assert backend.supports_device("CUDA")
+    monkeypatch.setenv("NVCC", "absent")
+    assert not backend.supports_device("CUDA")

@@ -130,7 +130,8 @@ def test_all_that_is_unsupported_is_listed_and_nothing_is_written(make_model, im
         ("y = Softmax<axis = 0.5>(x)", 21, "must be of type int"),
         ("y = Softmax<axis = 4>(x)", 21, "outside a tensor of rank 1"),
         ("y = Concat(x, x)", 21, "needs the attribute `axis`"),
-        ("y = Relu(nowhere)", 21, "nothing before it makes the value 'nowhere'"),
+        ("y = Relu(nowhere)", 21, "nothing makes the value 'nowhere'"),
+        ("y = Relu(z) z = Relu(y)", 21, "'z', or it depends on itself"),
         ("y = Not(x)", 21, "cannot be float32"),
         ("y = Relu(x)", 999, "opset 999"),
     ],
@@ -202,6 +203,107 @@ def test_external_data_must_be_whole_and_in_the_folder(external, tmp_path):
     for location, message in (outside | {"short.bin": "is truncated", "gone.bin": "is missing"}).items():
         with pytest.raises(ModelError, match=message):
             import_model(external(location), tmp_path / "specs")
+
+
+@pytest.mark.parametrize("shared", [[], ["bbbb"], ["aaaa", "bbbb"]])
+def test_links_in_a_hugging_face_cache_lead_only_to_its_blobs(shared, external, tmp_path):
+    from safetensors.numpy import load_file
+
+    store, repository = tmp_path / "hub" / "blobs", tmp_path / "hub" / "models--a--b"
+    blobs, snapshot = repository / "blobs", repository / "snapshots" / "main" / "onnx"
+    for folder in (store, blobs, snapshot):
+        folder.mkdir(parents=True)
+    (store / ".huggingface-shared-blobs").write_text("1\n")
+    for name in shared:
+        (store / name[:2]).mkdir()
+        (blobs / name).symlink_to(f"../../blobs/{name[:2]}/{name}")
+    (blobs / "bbbb").write_bytes((tmp_path / "table.bin").read_bytes())
+    (blobs / "cccc").symlink_to(tmp_path / "table.bin")
+    for name, blob in {"net.onnx": "aaaa", "table.bin": "bbbb", "away.bin": "cccc"}.items():
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+
+    def imported(location):
+        (blobs / "aaaa").write_bytes(external(location).read_bytes())
+        return import_model(snapshot / "net.onnx", tmp_path / "specs")
+
+    assert load_file(imported("table.bin")[1])["table"].tolist() == TABLE.tolist()
+    for location in ("away.bin", "../../../blobs/bbbb", str(blobs / "bbbb")):
+        with pytest.raises(ModelError, match="outside the model's"):
+            imported(location)
+
+
+def test_nodes_may_come_in_any_order(make_model, interpreted):
+    text = """(float[2] x) => (float[2] y) {
+        y = If(yes) <
+            then_branch = taken () => (float[2] c) { c = Add(b, twice) b = Neg(x) },
+            else_branch = other () => (float[2] d) { d = Identity(x) }
+        >
+        twice = local.Twice(grown)
+        grown = Exp(x)
+    }"""
+    function = """<domain: "local", opset_import: ["" : 21]>
+        Twice (p) => (q) { same = Identity(p) q = Add(p, same) }"""
+    x = np.float32([1, 2])
+    model = make_model(text, functions=function, yes=np.array(True))
+    model.functions[0].node.reverse()
+    np.testing.assert_allclose(interpreted(model)(x)[0], 2 * np.exp(x) - x, rtol=1e-6)
+
+
+def test_a_model_from_onnx_runtimes_float16_converter(make_model, interpreted, onnx_runtime):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model, x = convert_float_to_float16(make_model(ADD, table=TABLE), keep_io_types=True), TABLE / 4
+    assert model.graph.node[0].op_type == "Add"
+    assert interpreted(model)(x)[0].tolist() == onnx_runtime(model)(x)[0].tolist()
+
+
+@pytest.fixture
+def import_again(make_model, tmp_path):
+    """Imports a model with a table of so many times `TABLE`, and gives the names of the copies it reports."""
+
+    def run(factor):
+        onnx.save(make_model(ADD, table=TABLE * factor), tmp_path / "net.onnx")
+        message = import_onnx_file(tmp_path / "net.onnx", tmp_path / "specs", "net")
+        return sorted(path.name for path in (tmp_path / "specs").glob("*.bak") if str(path) in message)
+
+    assert run(1) == []
+    return run
+
+
+def test_files_that_nobody_edited_leave_no_copies(import_again, tmp_path):
+    assert import_again(2) == []
+    assert len(list((tmp_path / "specs").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text + "# mine\n",
+        lambda text: "# mine\n" + text,
+        lambda text: text.replace("add", "subtract"),
+        lambda text: "# Written by `opkiln import-onnx`. Edit it freely.\n" + text.split("\n", 2)[2],
+    ],
+    ids=["end", "start", "middle", "no checksums"],
+)
+def test_an_edited_spec_is_kept_with_its_weights(edit, import_again, tmp_path):
+    spec, weights = tmp_path / "specs" / "net.yaml", tmp_path / "specs" / "net.safetensors"
+    fresh, arrays = spec.read_text(), weights.read_bytes()
+    spec.write_text(edit(fresh))
+    assert import_again(1) == ["net.yaml.1.bak"]
+    assert spec.read_text() == fresh
+    spec.write_text(edit(fresh))
+    assert import_again(2) == ["net.safetensors.2.bak", "net.yaml.2.bak"]
+    assert {path.read_text() for path in spec.parent.glob("net.yaml.*.bak")} == {edit(fresh)}
+    assert (spec.parent / "net.safetensors.2.bak").read_bytes() == arrays
+
+
+def test_edited_weights_are_kept(import_again, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    save_file({"table": -TABLE}, tmp_path / "specs" / "net.safetensors")
+    with pytest.warns(UserWarning, match=r"kept as .*net\.safetensors\.1\.bak"):
+        import_model(tmp_path / "net.onnx", tmp_path / "specs")
+    assert load_file(tmp_path / "specs" / "net.safetensors.1.bak")["table"].tolist() == (-TABLE).tolist()
 
 
 def test_only_an_earlier_import_is_replaced(make_model, imported, tmp_path):

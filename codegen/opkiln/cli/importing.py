@@ -13,15 +13,16 @@ def import_onnx_file(file: Path, folder: Path, name: str | None, sizes: Sequence
     """Returns what to tell the user."""
     if find_spec("onnx") is None:
         raise BuildError("reading ONNX needs the onnx package: in opkiln's folder, pip install '.[onnx]'")
-    from opkiln.onnx import import_model
+    from opkiln.onnx.importer import write_model
 
     name = _name_from(file) if name is None else name
     try:
-        import_model(file, folder, name, sizes=dict(map(_fixed_size, sizes)))
+        written = write_model(file, folder, name, dict(map(_fixed_size, sizes)))
     except OSError as error:
         raise BuildError(f"cannot use {error.filename or folder}: {error.strerror}") from None
     shown = shlex.quote(str(folder))
-    return f"Wrote the graph {name} into {folder}. Next:\n    opkiln build {shown} -o generated"
+    done = f"Wrote the graph {name} into {folder}. Next:\n    opkiln build {shown} -o generated"
+    return "\n".join([*written.messages, done])
 
 
 def _fixed_size(text: str) -> tuple[str, int]:

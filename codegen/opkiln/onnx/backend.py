@@ -7,7 +7,6 @@ build waits for `run`, and there is one for each set of those values.
 import ctypes.util
 import hashlib
 import re
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,14 +18,17 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from opkiln.build.api import load
 from opkiln.build.eviction import disk_usage, opened_cache
+from opkiln.errors import BuildError
 from opkiln.onnx.convert import convert
 from opkiln.onnx.documents import specs_of
 from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Draft
 from opkiln.onnx.errors import ModelError
+from opkiln.onnx.files import write_specs
 from opkiln.onnx.interface import call_inputs
 from opkiln.onnx.sizes import Size
-from opkiln.onnx.writing import spec_text, write_specs
+from opkiln.onnx.writing import spec_text
 from opkiln.settings import cache_folder
+from opkiln.targets.nvcc import Nvcc
 
 __all__ = ["Prepared", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -163,9 +165,13 @@ def load_drafts(drafts: Mapping[str, Draft], device: str = "CPU") -> dict[str, K
 
 def supports_device(device: str) -> bool:
     """`CPU`, and `CUDA` or `CUDA:1` where its compiler and its driver are installed."""
-    if re.fullmatch(r"CUDA(:\d+)?", device):
-        return bool(shutil.which("nvcc") and ctypes.util.find_library("cuda"))
-    return device == "CPU"
+    if not re.fullmatch(r"CUDA(:\d+)?", device):
+        return device == "CPU"
+    try:
+        Nvcc.find()
+    except BuildError:
+        return False
+    return ctypes.util.find_library("cuda") is not None
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

@@ -21,6 +21,8 @@ from opkiln.onnx.loading import tensor_of
 from opkiln.onnx.multiples import Progression, required_progressions
 from opkiln.onnx.names import modules, scopes, snake_case
 from opkiln.onnx.operators.lockstep import Varying, in_lockstep
+from opkiln.onnx.order import sorted_positions
+from opkiln.onnx.precision import can_widen, narrowed, widened
 from opkiln.spec.limits import MAX_PORTS
 
 _DEEPEST_CALL = 32
@@ -53,15 +55,15 @@ class _Scope:
 def convert(
     model: onnx.ModelProto,
     title: str = "the model",
-    folder: Path | None = None,
+    file: Path | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     values: Mapping[str, Array] | None = None,
     sizes: Mapping[str, int] | None = None,
 ) -> Draft:
-    """`shapes` and `values` of inputs specialise the draft, as do `sizes`. `folder` holds external data."""
+    """`shapes` and `values` of inputs specialise the draft, as do `sizes`. External data lies by `file`."""
 
     def converted(steps: Mapping[str, Progression]) -> _Conversion:
-        conversion = _Conversion(model, folder, sizes or {}, steps)
+        conversion = _Conversion(model, file, sizes or {}, steps)
         conversion.run(shapes or {}, values or {})
         return conversion
 
@@ -80,7 +82,7 @@ class _Conversion:
     def __init__(
         self,
         model: onnx.ModelProto,
-        folder: Path | None,
+        file: Path | None,
         sizes: Mapping[str, int],
         steps: Mapping[str, Progression],
     ) -> None:
@@ -88,7 +90,7 @@ class _Conversion:
         self.problems: list[Problem] = []
         self.input_sizes: tuple[str, ...] = ()
         self._model = model
-        self._folder = folder
+        self._file = file
         self._sizes = SizeNames(self.draft, sizes, steps)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
 
@@ -146,7 +148,7 @@ class _Conversion:
         for proto in graph.initializer:
             scope.values[proto.name] = None
             with self._reporting(f"initializer {proto.name!r}"):
-                scope.values[proto.name] = tensor_of(proto, self._folder)
+                scope.values[proto.name] = tensor_of(proto, self._file)
         for sparse in graph.sparse_initializer:
             scope.values[sparse.values.name] = None
             self.problems.append(
@@ -155,7 +157,8 @@ class _Conversion:
         self._walk(graph.node, scope)
 
     def _walk(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
-        for position, node in enumerate(nodes):
+        for position in sorted_positions(nodes):
+            node = nodes[position]
             place = scope.place or (f"node {node.name!r}" if node.name else f"node {position} (unnamed)")
             results: Sequence[Tensor | None] = []
             with self._reporting(place, f"{node.op_type}: "):
@@ -172,7 +175,13 @@ class _Conversion:
             defaults = {each.name: each for each in function.attribute_proto}
             unknown = attributes.keys() - {*function.attribute, *defaults}
             self._refuse(scope, [f"{node.op_type} has no attribute `{name}`" for name in sorted(unknown)])
-            return self._call(function, node, defaults | attributes, replace(scope, origin=origin))
+            for name in node.input:
+                if not _is_omitted(name, scope):
+                    with suppress(_Skipped):  # the body is examined even so
+                        _read(name, scope)
+            pairs = zip(function.input, node.input, strict=False)
+            given = {formal: scope.values[name] for formal, name in pairs if not _is_omitted(name, scope)}
+            return self._call(function, node, given, defaults | attributes, replace(scope, origin=origin))
 
         domain = schemas.domain_of(node.domain)
         opset = scope.opsets.get(domain, 0)
@@ -190,9 +199,9 @@ class _Conversion:
         schemas.check_inputs(schema, inputs)
 
         complete = schemas.defaults_of(schema) | attributes
+        wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
+        builder = Builder(self.draft, origin, schema.since_version, wanted)
         if mapping := schemas.mapping_of(schema):
-            wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
-            builder = Builder(self.draft, origin, schema.since_version, wanted)
             understood = [
                 name for name in complete if mapping.attributes is None or name in mapping.attributes
             ]
@@ -201,13 +210,17 @@ class _Conversion:
             }
             is_varying = any(isinstance(each, Varying) for each in inputs)
             convert = partial(in_lockstep, schema.name) if is_varying else mapping.convert
-            if (results := convert(builder, *inputs, **keywords)) is not None:
+            operands = widened(builder, inputs) if mapping.widens else inputs
+            if (results := convert(builder, *operands, **keywords)) is not None:
                 results = [results] if isinstance(results, Tensor) else results
                 if len(results) < wanted:
                     raise Unsupported(f"only {len(results)} of its outputs are supported")
-                return results
-        body = schemas.function_body(node, schema, opset, attributes, inputs)
-        return self._call(body, node, complete, replace(scope, origin=origin))
+                return narrowed(builder, schema, inputs, results) if mapping.widens else results
+        operands = widened(builder, inputs) if can_widen(schema, inputs) else inputs
+        body = schemas.function_body(node, schema, opset, attributes, operands)
+        given = {formal: x for formal, x in zip(body.input, operands, strict=False) if x}
+        outputs = self._call(body, node, given, complete, replace(scope, origin=origin))
+        return narrowed(builder, schema, inputs, outputs)
 
     def _refuse(self, scope: _Scope, messages: Sequence[str]) -> None:
         self.problems += [Problem(message, scope.place) for message in messages]
@@ -215,20 +228,17 @@ class _Conversion:
             raise _Skipped
 
     def _call(
-        self, function: FunctionProto, node: NodeProto, attributes: schemas.Attributes, scope: _Scope
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        given: dict[str, Tensor | None],
+        attributes: schemas.Attributes,
+        scope: _Scope,
     ) -> list[Tensor | None]:
         if scope.depth >= _DEEPEST_CALL:
             raise ModelError(
                 f"the function {node.op_type} calls itself, or nests more than {_DEEPEST_CALL} deep"
             )
-        pairs = zip(function.input, node.input, strict=False)
-        given = {
-            formal: scope.values.get(actual) for formal, actual in pairs if not _is_omitted(actual, scope)
-        }
-        for name in node.input:
-            if not _is_omitted(name, scope):
-                with suppress(_Skipped):  # the body is examined even so
-                    _read(name, scope)
         inner = _Scope(
             ChainMap(given),
             {**scope.opsets, **schemas.opsets_of(function)},
@@ -250,7 +260,7 @@ class _Conversion:
             case AttributeProto.GRAPH:
                 return partial(self._inline, attribute.g, scope)
             case AttributeProto.TENSOR:
-                return tensor_of(attribute.t, self._folder)
+                return tensor_of(attribute.t, self._file)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:
@@ -298,7 +308,7 @@ def _is_omitted(name: str, scope: _Scope) -> bool:
 
 def _read(name: str, scope: _Scope) -> Tensor:
     if name not in scope.values:
-        raise Unsupported(f"nothing before it makes the value {name!r}")
+        raise Unsupported(f"nothing makes the value {name!r}, or it depends on itself")
     if (tensor := scope.values[name]) is None:
         raise _Skipped
     return tensor

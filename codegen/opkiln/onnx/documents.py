@@ -60,7 +60,8 @@ class _Naming:
             nodes[self._named[node]] = self._node(node)
         results = {name: self._value(x, name) for name, (_, x) in zip(outputs, draft.outputs, strict=True)}
 
-        graph = {"graph": self._name, "doc": draft.doc, "inputs": inputs, "requires": draft.requires}
+        graph = {"graph": self._name, "doc": draft.doc, "inputs": inputs}
+        graph |= {"dims": {name: str(size) for size, name in draft.dims.items()}, "requires": draft.requires}
         graph |= {"constants": self._constants, "nodes": nodes, "outputs": results}
         kept = {key: value for key, value in graph.items() if value or key == "nodes"}
         return Specs(self._name, kept, tuple(self._ops.values()), self._weights)

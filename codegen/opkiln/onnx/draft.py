@@ -120,16 +120,24 @@ class Node:
 
 @dataclass
 class Draft:
-    """`inputs` and `outputs` go by the model's names. `sizes` are the names in the inputs' shapes."""
+    """`inputs` and `outputs` go by the model's names. `sizes` are the names in the inputs' shapes.
+
+    `dims` has the name of each size whose formula is too long to repeat.
+    """
 
     doc: str = ""
     inputs: dict[str, Tensor] = field(default_factory=dict)
     sizes: list[str] = field(default_factory=list)
+    dims: dict[Size, str] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
     # For each value that is `sum(exp(x))`: `x`, and the axes of the sum.
     sums_of_exponentials: dict[Tensor, tuple[Tensor, list[int]]] = field(default_factory=dict)
+
+    def named(self, size: Size, stem: str) -> Size:
+        """For a size that is never negative. No input's has an underscore in its name."""
+        return Size.named(self.dims.setdefault(size, f"{stem}_{len(self.dims) + 1}"))
 
     def require(self, condition: str) -> None:
         if condition not in self.requires:

@@ -3,6 +3,7 @@
 import keyword
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,10 +12,10 @@ import onnx
 from opkiln.onnx.convert import convert
 from opkiln.onnx.documents import specs_of
 from opkiln.onnx.errors import ModelError
+from opkiln.onnx.files import Written, write_specs
 from opkiln.onnx.loading import load_model
 from opkiln.onnx.names import snake_case
 from opkiln.onnx.schemas import opsets_of
-from opkiln.onnx.writing import write_specs
 
 _LONGEST_NAME = 60
 
@@ -29,9 +30,16 @@ def import_model(
     """Writes the graph `name` as `name.yaml`, and its weights, if any, as `name.safetensors`.
 
     `name` defaults to the file's. `sizes` fixes symbolic axes by name. Returns the files' paths, the spec's
-    first. Raises `ModelError`, with all that is not supported, before anything is written.
+    first. Raises `ModelError`, with all that is not supported, before anything is written. Files of an
+    earlier import that have been edited are moved aside, with a warning that says where.
     """
-    file = Path(file)
+    written = write_model(Path(file), Path(folder), name, sizes)
+    for message in written.messages:
+        warnings.warn(message, stacklevel=2)
+    return written.paths
+
+
+def write_model(file: Path, folder: Path, name: str | None, sizes: Mapping[str, int] | None) -> Written:
     name = snake_case(file.stem, "model")[:_LONGEST_NAME].rstrip("_") if name is None else name
     is_usable = re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) and len(name) <= _LONGEST_NAME
     if not is_usable or keyword.iskeyword(name) or keyword.iskeyword(name.capitalize()):
@@ -40,11 +48,11 @@ def import_model(
             "and no Python keyword"
         )
     model = load_model(file)
-    draft = convert(model, str(file), file.parent, sizes=sizes)
+    draft = convert(model, str(file), file, sizes=sizes)
     if any(node.op == name and node.spec is None for node in draft.live_nodes()):
         raise ModelError(f"the graph would hide the op `{name}`, which it uses: choose another name")
     draft.doc = _doc(model, file)
-    return write_specs(specs_of(draft, name), Path(folder))
+    return write_specs(specs_of(draft, name), folder)
 
 
 def _doc(model: onnx.ModelProto, file: Path) -> str:

@@ -8,6 +8,7 @@ from onnx import external_data_helper, numpy_helper
 
 from opkiln.onnx.draft import Tensor, constant, dtype_of, numpy_dtype
 from opkiln.onnx.errors import ModelError, Unsupported
+from opkiln.onnx.external import external_bytes
 
 
 def load_model(file: Path) -> onnx.ModelProto:
@@ -25,38 +26,16 @@ def load_model(file: Path) -> onnx.ModelProto:
     return model
 
 
-def tensor_of(proto: onnx.TensorProto, folder: Path | None) -> Tensor:
-    """`folder` is the model's, to which external data is confined."""
+def tensor_of(proto: onnx.TensorProto, model: Path | None) -> Tensor:
+    """`model` is the file beside which external data lies."""
     dtype = dtype_of(proto.data_type)
     try:
         if external_data_helper.uses_external_data(proto):
             stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type)
-            stored.raw_data = _external_bytes(proto, folder)
+            stored.raw_data = external_bytes(proto, model)
             array = numpy_helper.to_array(stored)
         else:
             array = numpy_helper.to_array(proto)
     except ValueError:
         raise Unsupported("the data does not fill the tensor's shape: it is truncated or damaged") from None
     return constant(array.view(numpy_dtype(dtype)), dtype, proto.name)
-
-
-def _external_bytes(proto: onnx.TensorProto, folder: Path | None) -> bytes:
-    entries = {entry.key: entry.value for entry in proto.external_data}
-    location: str = entries.get("location", "")
-    if folder is None:
-        raise Unsupported(f"the external data {location!r} has not been loaded")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
-        raise Unsupported(f"the external data {location!r} is outside the model's folder")
-    if not path.is_file():
-        raise Unsupported(f"the external data {location!r} is missing")
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
-    length = int(entries.get("length", size - offset))
-    if not 0 <= offset <= offset + length <= size:
-        raise Unsupported(f"the external data {location!r} is truncated")
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except OSError as error:
-        raise Unsupported(f"cannot read the external data {location!r} ({error.strerror})") from None

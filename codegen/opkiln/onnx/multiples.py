@@ -31,7 +31,9 @@ def _allowed(name: str, draft: Draft) -> list[int]:
     allowed = list(_TRIED)
     for condition in draft.requires:
         left, is_equation, right = condition.partition(" == ")
-        if is_equation and set(re.findall(r"\w+", condition)).intersection(draft.sizes) == {name}:
+        if is_equation and set(re.findall(r"\w+", condition)) & {*draft.sizes, *draft.dims.values()} == {
+            name
+        }:
             try:
                 allowed = [n for n in allowed if evaluate(f"{left} - ({right})", {name: n}) == 0]
             except ZeroDivisionError:

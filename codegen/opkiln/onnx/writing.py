@@ -1,17 +1,11 @@
-"""Spec documents as files, laid out as a person would write them."""
+"""Spec documents as text, laid out as a person would write them."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
-import safetensors.numpy
 import yaml
 
 from opkiln.onnx.documents import Specs
 from opkiln.onnx.draft import Document
-from opkiln.onnx.errors import ModelError
-
-BANNER = "# Written by `opkiln import-onnx`. Edit it freely; importing again under this name replaces it.\n"
 
 
 class _OneLine(dict[str, Any]):
@@ -56,27 +50,4 @@ def _laid_out(document: Document) -> Document:
 
 def spec_text(specs: Specs) -> str:
     documents = map(_laid_out, [specs.graph, *specs.ops])
-    return BANNER + yaml.dump_all(
-        documents, Dumper=_Dumper, sort_keys=False, width=10_000, allow_unicode=True
-    )
-
-
-def write_specs(specs: Specs, folder: Path) -> list[Path]:
-    """Replaces only what an earlier import wrote. Each file appears whole or not at all."""
-    spec, weights = folder / f"{specs.name}.yaml", folder / f"{specs.name}.safetensors"
-    files = {spec: spec_text(specs).encode()}
-    if specs.weights:
-        files[weights] = safetensors.numpy.save(specs.weights)
-    try:
-        for path in files:
-            if path.exists() and not (spec.is_file() and spec.read_bytes().startswith(BANNER.encode())):
-                raise ModelError(f"{path} is in the way: move it, or choose another folder or name")
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
-            for path, content in files.items():
-                Path(staging, path.name).write_bytes(content)
-            for path in files:
-                Path(staging, path.name).replace(path)
-    except OSError as error:
-        raise ModelError(f"cannot write to {folder} ({error.strerror or error})") from None
-    return list(files)
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=10_000, allow_unicode=True)

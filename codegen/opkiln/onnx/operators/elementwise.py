@@ -132,10 +132,10 @@ def _pairwise(operator_name: str, g: Builder, *operands: Tensor) -> Tensor:
 # `Log` is mapped beside the reductions, one of which it may complete.
 for _name in RULES.keys() - {"Log"}:
     maps(_name)(partial(_pairwise if _name in ("Max", "Min") else apply, _name))
-maps("Sum")(partial(_pairwise, "Add"))
+maps("Sum", widens=True)(partial(_pairwise, "Add"))
 
 
-@maps("Mean")
+@maps("Mean", widens=True)
 def mean(g: Builder, *operands: Tensor) -> Tensor:
     total = _pairwise("Add", g, *operands)
     return apply("Div", g, total, constant(len(operands), total.dtype))
@@ -158,7 +158,12 @@ def power(g: Builder, a: Tensor, b: Tensor) -> Tensor:
         # A negative power of an integer is a fraction, unless the integer is 1 or -1.
         formula = "int64(a) ** abs(int64(b)) if b >= 0 or abs(a) == 1 else 0"
     else:
-        formula = "a ** b" if a.dtype.is_float else "float64(a) ** b"
+        # In float32, an integer exponent from 2 ** 24 on would always be even.
+        is_small = (
+            b.folded is not None and not b.is_symbolic and (np.abs(b.folded.astype(float)) < 2**24).all()
+        )
+        is_exact = b.dtype.is_float or b.dtype.bits <= 16 or is_small
+        formula = "a ** b" if a.dtype.is_float and is_exact else "float64(a) ** b"
     return g.map("power", formula, {"a": a, "b": b})
 
 

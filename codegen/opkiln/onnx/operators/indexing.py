@@ -11,8 +11,10 @@ from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim, at_most, product
 from opkiln.spec.dtypes import DType
 
-# ONNX counts a negative index from the end.
-_WRAP = "def wrap(position, length):\n    return position + length if position < 0 else position\n\n"
+# ONNX counts a negative index from the end. One that is out of range stays as it is, for the error to show.
+_WRAP = (
+    "def wrap(position, length):\n    return position + length if -length <= position < 0 else position\n\n"
+)
 
 
 def _with_wrap(*statements: str) -> str:
@@ -94,6 +96,9 @@ def _scatter(
     g: Builder, name: str, ports: dict[str, tuple[Tensor, str]], names: Axes, place: str, reduction: str
 ) -> Tensor:
     x, shape = ports["x"]
+    if x.dtype.is_half and reduction in ("add", "mul"):
+        wide = ports | {"x": (g.cast(x, DType.FLOAT32), shape)}
+        return g.cast(_scatter(g, name, wide, names, place, reduction), x.dtype)
     target, update = f"y[{place}]", f"updates[{names.at()}]"
     forms = {"none": "{0} = {1}", "add": "{0} += {1}", "mul": "{0} *= {1}"}
     forms |= {"max": "{0} = max({0}, {1})", "min": "{0} = min({0}, {1})"}
@@ -255,6 +260,9 @@ def reverse_sequences(g: Builder, x: Tensor, lengths: Tensor, *, batch_axis: int
         {"x": (x, names.shape()), "lengths": (lengths, names.size(batch_axis))},
         {"y": (x.dtype, names.shape())},
         f"y[{names.at()}] = x[{source}]",
+        requires=[
+            f"all(0 <= lengths[b] <= {names.size(time_axis)} for b in range({names.size(batch_axis)}))"
+        ],
     )[0]
 
 

@@ -48,11 +48,27 @@ def gemm(
     if not a.dtype.is_float and not (alpha.is_integer() and beta.is_integer()):
         raise Unsupported("a fractional alpha or beta is not supported for integers")
 
+    b = g.transpose(b, (1, 0)) if transB else b
+    if a.dtype.is_half and (alpha != 1 or c):
+        return _scaled_product(g, a, b, c, alpha, beta)
+
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else apply("Mul", g, x, constant(factor, x.dtype))
 
-    y = scaled(matmul(g, a, g.transpose(b, (1, 0)) if transB else b), alpha)
+    y = scaled(matmul(g, a, b), alpha)
     return y if c is None else apply("Add", g, y, scaled(c, beta))
+
+
+def _scaled_product(g: Builder, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
+    """In one op, since the product alone may not fit a 16-bit float."""
+    return g.generate(
+        "gemm",
+        "A scaled matrix product.",
+        {"a": (a, "M, K"), "b": (b, "K, N"), "c": (c and g.broadcast(c, (a.shape[0], b.shape[1])), "M, N")},
+        {"y": (a.dtype, "M, N")},
+        "y[m, n] = alpha * sum(a[m, k] * b[k, n] for k in range(K))" + " + beta * c[m, n]" * bool(c),
+        attrs={"alpha": alpha} | ({"beta": beta} if c else {}),
+    )[0]
 
 
 @maps("Einsum")

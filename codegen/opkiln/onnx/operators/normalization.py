@@ -5,7 +5,6 @@ from opkiln.onnx.draft import Tensor, dtype_of
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen
-from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.reductions import reduced
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import product
@@ -15,7 +14,7 @@ def _per_channel(g: Builder, vector: Tensor, x: Tensor) -> Tensor:
     return g.reshape(vector, (*vector.shape, *[1] * (x.rank - 2)))
 
 
-@maps("BatchNormalization", since=7)
+@maps("BatchNormalization", since=7, widens=True)
 def batch_norm(
     g: Builder,
     x: Tensor,
@@ -59,8 +58,8 @@ def _standardized(g: Builder, rows: Tensor, epsilon: float) -> list[Tensor]:
         scale[...] = rsqrt(sum((x[..., d] - mean[...]) ** 2 for d in range(D)) / D + eps)
         y[..., d] = (x[..., d] - mean[...]) * scale[...]
     """
-    statistics = rows.dtype.computed_as
-    results = {"y": (rows.dtype, "..., D"), "mean": (statistics, "..."), "scale": (statistics, "...")}
+    dtype = rows.dtype.computed_as
+    results = {"y": (dtype, "..., D"), "mean": (dtype, "..."), "scale": (dtype, "...")}
     doc = "Gives each row mean 0 and variance 1."
     return g.generate("standardize", doc, {"x": (rows, "..., D")}, results, body, attrs={"eps": epsilon})
 
@@ -92,10 +91,11 @@ def layer_norm(
         gamma, beta = g.reshape(gamma, [length]), beta and g.reshape(beta, [length])
         return [g.reshape(g.library("layer_norm", {"eps": epsilon}, x=rows, gamma=gamma, beta=beta), x.shape)]
     y, *statistics = _standardized(g, rows, epsilon)
-    y = apply("Mul", g, g.reshape(y, x.shape), gamma)
+    inputs = {"x": g.reshape(y, x.shape), "gamma": gamma} | ({"beta": beta} if beta else {})
+    y = g.map("scale_and_shift", "x * gamma" + " + beta" * bool(beta), inputs, x.dtype)
     kept = (*x.shape[:axis], *[1] * (x.rank - axis))
     statistics = [g.reshape(g.cast(each, dtype_of(stash_type)), kept) for each in statistics]
-    return [apply("Add", g, y, beta) if beta else y, *statistics]
+    return [y, *statistics]
 
 
 @maps("RMSNormalization")
@@ -112,13 +112,13 @@ def rms_norm(
     )
 
 
-@maps("InstanceNormalization", since=6)
+@maps("InstanceNormalization", since=6, widens=True)
 def instance_norm(g: Builder, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float) -> Tensor:
     rows = g.reshape(x, (*x.shape[:2], product(x.shape[2:])))
     return _scaled_channels(g, _normalized_rows(g, x, rows, epsilon), gamma, beta)
 
 
-@maps("GroupNormalization", since=21)
+@maps("GroupNormalization", since=21, widens=True)
 def group_norm(
     g: Builder, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float, num_groups: int, stash_type: int
 ) -> Tensor | None:

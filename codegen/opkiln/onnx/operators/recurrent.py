@@ -83,7 +83,9 @@ def _direction(
     x, recurrent = inputs["x"], inputs["recurrent"]
     assert x is not None and recurrent is not None
     steps = "length[...]" if inputs["length"] else "Steps"
-    lines = [f"{s}[..., j] = {f'{s}0[..., j]' if inputs[f'{s}0'] else 0}" for s in cell.states]
+    # As in ONNX Runtime, an empty sequence ends in zeros, and not in its initial state.
+    start = "{}0[..., j]" + " if length[...] > 0 else 0" * bool(inputs["length"])
+    lines = [f"{s}[..., j] = {start.format(s) if inputs[f'{s}0'] else 0}" for s in cell.states]
     lines.append(f"for t in range({steps} - 1, -1, -1):" if is_backward else f"for t in range({steps}):")
     lines += [f"    {line}" for line in (*step, "    y[..., t, j] = h[..., j]")]
     return g.generate(
@@ -93,6 +95,7 @@ def _direction(
         {"y": (x.dtype, "..., Steps, H")} | dict.fromkeys(cell.states, (x.dtype, "..., H")),
         "\n".join(lines),
         workspaces={"gate": (x.dtype, f"..., {gates}")},
+        requires=["0 <= length[...] <= Steps"] if inputs["length"] else [],
     )
 
 
@@ -146,7 +149,7 @@ def _network(
     return [joined(y, (1, 2, 0, 3)), *(joined(state, (1, 0, 2)) for state in states)]
 
 
-@maps("RNN", since=7)
+@maps("RNN", since=7, widens=True)
 def rnn(
     g: Builder,
     *inputs: Tensor | None,
@@ -159,7 +162,7 @@ def rnn(
     return _network(g, "rnn", cell, inputs, direction, layout, hidden_size, activations)
 
 
-@maps("GRU", since=7)
+@maps("GRU", since=7, widens=True)
 def gru(
     g: Builder,
     *inputs: Tensor | None,
@@ -173,7 +176,7 @@ def gru(
     return _network(g, "gru", cell, inputs, direction, layout, hidden_size, activations)
 
 
-@maps("LSTM", since=7)
+@maps("LSTM", since=7, widens=True)
 def lstm(
     g: Builder,
     *inputs: Tensor | None,

@@ -30,6 +30,7 @@ _FORMULAS = {
     "log_sum": "log(sum({x} {over}))",
 }
 _IN_LIBRARY = ("sum", "mean", "prod", "max", "min")
+_WHOLE = ("sum", "prod", "l1", "sum_square")  # of integers, these have more digits than a float64
 _ON_SHAPES: dict[str, Any] = {"sum": sum, "prod": product}
 _ON_SHAPES |= {"max": partial(reduce, maximum), "min": partial(reduce, minimum)}
 
@@ -38,14 +39,15 @@ def _log_of_shifted_sum(names: Axes, axes: Sequence[int], dtype: DType) -> tuple
     """Defines `top`, and `log_total` as `log(sum(exp(x - top)))`."""
     dropped = dict.fromkeys(axes)
     x, over, row = f"x[{names.at()}]", loops(names.ranges(axes)), names.at(dropped)
-    shape, total = names.shape(dropped), dtype if dtype.is_float else DType.FLOAT64
+    if not dtype.is_float:
+        x, dtype = f"float64({x})", DType.FLOAT64
     body = (
         f"top[{row}] = max({x} {over})\n"
         "# The greatest term is 1. Leaving it to log1p keeps terms that are far smaller.\n"
         f"rest[{row}] = sum(exp({x} - top[{row}]) {over} if {x} != top[{row}])\n"
         f"log_total[{row}] = log1p(rest[{row}] + (sum({x} == top[{row}] {over}) - 1))\n"
     )
-    return {"top": (dtype, shape), "rest": (total, shape), "log_total": (total, shape)}, body
+    return dict.fromkeys(("top", "rest", "log_total"), (dtype, names.shape(dropped))), body
 
 
 def reduced(g: Builder, kind: str, x: Tensor, axes: Sequence[int], keep: bool = False) -> Tensor:
@@ -61,7 +63,9 @@ def reduced(g: Builder, kind: str, x: Tensor, axes: Sequence[int], keep: bool = 
     # The library's `max` and `min` refuse an empty row, where ONNX gives the identity.
     may_be_empty = kind in ("max", "min") and (x.shape[-1] == 0 or not isinstance(x.shape[-1], int))
     op = f"reduce_{kind}"
-    if list(axes) == [x.rank - 1] and kind in _IN_LIBRARY and takes(op, x.dtype) and not may_be_empty:
+    can_overflow = x.dtype.is_integer and kind not in ("max", "min")
+    is_plain = kind in _IN_LIBRARY and not may_be_empty and not can_overflow
+    if list(axes) == [x.rank - 1] and is_plain and takes(op, x.dtype):
         return g.reshape(g.library(op, x=x), kept_shape)
 
     names, dropped = Axes(x.rank, axes[0]), dict.fromkeys(axes)
@@ -72,6 +76,17 @@ def reduced(g: Builder, kind: str, x: Tensor, axes: Sequence[int], keep: bool = 
     if kind == "log_sum_exp":
         workspaces, body = _log_of_shifted_sum(names, axes, x.dtype)
         body += f"y[{row}] = top[{row}] + log_total[{row}] if isfinite(top[{row}]) else top[{row}]"
+    elif can_overflow:
+        # As in ONNX Runtime, integers are reduced in float64, and a result that does not fit saturates.
+        exact, rough = (
+            _FORMULAS[kind].format(x=each, over=over, count=count)
+            for each in (element, f"float64({element})")
+        )
+        body = f"y[{row}] = {rough}"
+        if x.dtype.bits == 64 and kind in _WHOLE:
+            workspaces = {"rough": (DType.FLOAT64, names.shape(dropped))}
+            fits = f"{float(x.dtype.lowest)} <= rough[{row}] < {float(x.dtype.highest)}"
+            body = f"rough[{row}] = {rough}\ny[{row}] = {exact} if {fits} else {x.dtype}(rough[{row}])"
     else:
         body = f"y[{row}] = " + _FORMULAS[kind].format(x=element, over=over, count=count)
     doc = f"The {kind.replace('_', ' ')} over {' and '.join(map(names.size, axes))}."
@@ -135,13 +150,12 @@ maps("ArgMax")(partial(_position, "argmax"))
 maps("ArgMin")(partial(_position, "argmin"))
 
 
-def _along_rows(op: str, g: Builder, x: Tensor, *, axis: int) -> Tensor | None:
+def _along_rows(op: str, g: Builder, x: Tensor, *, axis: int) -> Tensor:
     """Before opset 13, a row is all the axes from `axis` on."""
-    if op == "softmax" and x.dtype is DType.FLOAT16 and g.version >= 13:
-        return None  # ONNX's results are those of its function body, which rounds after every step
     axis = axis_of(axis, x.rank)
     rows = g.reshape(x, (*x.shape[:axis], product(x.shape[axis:]))) if g.version < 13 else x
-    if axis == rows.rank - 1 and op == "softmax" and takes(op, x.dtype):
+    rounds_terms = op == "softmax" and x.dtype is DType.FLOAT16 and g.version >= 13
+    if axis == rows.rank - 1 and op == "softmax" and takes(op, x.dtype) and not rounds_terms:
         return g.reshape(g.library(op, x=rows), x.shape)
     names = Axes(rows.rank, axis)
     at, row, per_row = names.at(), names.at({axis: None}), names.shape({axis: None})
@@ -153,6 +167,16 @@ def _along_rows(op: str, g: Builder, x: Tensor, *, axis: int) -> Tensor | None:
         workspaces, body = _log_of_shifted_sum(names, [axis], x.dtype)
         # An infinite greatest element makes the whole row NaN.
         body += f"y[{at}] = (x[{at}] - top[{row}]) - log_total[{row}] if isfinite(top[{row}]) else nan"
+    elif rounds_terms:
+        # ONNX's function body rounds the terms and their total, and its tests expect that to the last bit.
+        # Only a total that would overflow stays as it is.
+        workspaces = {"top": (x.dtype, per_row), "total": (x.dtype, per_row)}
+        term, total = f"float16(exp(x[{at}] - top[{row}]))", f"total[{row}]"
+        body = f"""
+            top[{row}] = max(x[{at}] for i in range(I))
+            {total} = sum({term} for i in range(I))
+            y[{at}] = {term} / ({total} if isinf(float16({total})) else float16({total}))
+        """
     else:
         workspaces = {"top": (x.dtype, per_row), "total": (x.dtype, per_row)}
         body = f"""
@@ -192,8 +216,8 @@ def _running(op: str, g: Builder, x: Tensor, along: Tensor, *, exclusive: int, r
     return ordered(y)
 
 
-maps("CumSum")(partial(_running, "cumsum"))
-maps("CumProd")(partial(_running, "cumprod"))
+maps("CumSum", widens=True)(partial(_running, "cumsum"))
+maps("CumProd", widens=True)(partial(_running, "cumprod"))
 
 
 @maps("TopK")

@@ -21,10 +21,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Mapping:
-    """`since` is the first version of the operator that `convert` is right for."""
+    """`since` is the first version of the operator that `convert` is right for.
+
+    One that `widens` gets 16-bit floats as float32, and its results are rounded once, at the end.
+    """
 
     convert: Callable[..., Tensor | Sequence[Tensor] | None]
     since: int
+    widens: bool
 
     @cached_property
     def attributes(self) -> frozenset[str] | None:
@@ -38,9 +42,9 @@ class Mapping:
 MAPPINGS: dict[str, Mapping] = {}
 
 
-def maps(operator: str, since: int = 1) -> Callable[[Function], Function]:
+def maps(operator: str, since: int = 1, *, widens: bool = False) -> Callable[[Function], Function]:
     def register(convert: Function) -> Function:
-        MAPPINGS[operator] = Mapping(convert, since)
+        MAPPINGS[operator] = Mapping(convert, since, widens)
         return convert
 
     return register

@@ -3,7 +3,6 @@
 import itertools
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -13,11 +12,12 @@ from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.operators.windows import spatial_names
+from opkiln.onnx.scaling import scaled_length
 from opkiln.onnx.sizes import Dim
 from opkiln.spec.dtypes import DType
 
 # Where position `i` of the result lies in the input. `{scale}` is the ratio of their lengths.
-# `{unscaled}` divides by it with one rounding, so that a tie between two pixels stays a tie.
+# `{unscaled}` divides by it with one rounding.
 _SOURCES = {
     "half_pixel": "(i + 0.5) {unscaled} - 0.5",
     "half_pixel_symmetric": "I / 2 * (1 - length / ({scale} * I)) + (i + 0.5) {unscaled} - 0.5",
@@ -27,9 +27,23 @@ _SOURCES = {
     "tf_half_pixel_for_nn": "(i + 0.5) {unscaled}",
     "tf_crop_and_resize": "(I - 1) * (low + (high - low) * (i / (length - 1) if length > 1 else 0.5))",
 }
+# The same with each step rounded to float32 as in ONNX Runtime, or some lengths would pick other pixels.
+_SINGLE = "def single(value):\n    return float64(float32(value))\n"
+_ROUNDED_SOURCES = {
+    "half_pixel": "single(single((i + 0.5) / {scale}) - 0.5)",
+    "half_pixel_symmetric": "single(single(I / 2 * single(1 - single(length / single({scale} * I))))"
+    " + (i + 0.5) / {scale} - 0.5)",
+    "pytorch_half_pixel": "single(single((i + 0.5) / {scale}) - 0.5) if length > 1 else 0.0",
+    "align_corners": "single(single(i * (I - 1)) / (length - 1)) if length > 1 else 0.0",
+    "asymmetric": "single(i / {scale})",
+    "tf_half_pixel_for_nn": "single((i + 0.5) / {scale})",
+    "tf_crop_and_resize": "single(single(low * (I - 1)) + single(single(single(i * single(high - low))"
+    " * (I - 1)) / (length - 1)) if length > 1 else single(low + high) / 2 * (I - 1))",
+}
+# ONNX Runtime takes whatever is within 1e-6 of a tie for one.
 _NEAREST = {
-    "round_prefer_floor": "ceil(source(i) - 0.5)",
-    "round_prefer_ceil": "floor(source(i) + 0.5)",
+    "round_prefer_floor": "ceil(source(i) - 0.500001)",
+    "round_prefer_ceil": "floor(source(i) + 0.500001)",
     "floor": "floor(source(i))",
     "ceil": "ceil(source(i))",
 }
@@ -60,17 +74,19 @@ def _resized_axis(
     names = Axes(x.rank, axis)
     attrs: dict[str, object] = {"length": length}
     source = chosen("coordinate_transformation_mode", method.coordinates, _SOURCES)
-    if (method.mode, method.coordinates) == ("nearest", "asymmetric"):
-        # Rounded as in ONNX Runtime, or some lengths would pick other pixels.
-        source = "float32(i / float64(float32(length / I)))" if scale is None else "float32(i / scale)"
     ratio, unscaled = ("(length / I)", "* I / length") if scale is None else ("scale", "/ scale")
+    if method.mode == "nearest":
+        source, ratio = (
+            _ROUNDED_SOURCES[method.coordinates],
+            "single(length / I)" if scale is None else "scale",
+        )
     if scale is not None:
         attrs["scale"] = scale
     lines = [f"def source(i):\n    return {source.format(scale=ratio, unscaled=unscaled)}\n"]
     workspaces: dict[str, tuple[DType, str]] = {}
     if method.mode == "nearest":
         nearest = chosen("nearest_mode", method.nearest, _NEAREST)
-        lines.append(f"place[i] = {nearest}")
+        lines = [_SINGLE, *lines, f"place[i] = {nearest}"]
         workspaces["place"] = (DType.INT64, "length")
         value = f"x[{names.at({axis: 'min(max(place[i], 0), I - 1)'})}]"
     else:
@@ -109,16 +125,7 @@ def _resized_axis(
     )[0]
 
 
-def _scaled(length: Dim, scale: float) -> Dim:
-    if not 0 < scale < math.inf:
-        raise Unsupported("a scale must be positive")
-    # In float32, 0.7 is a little less than that, and yet it scales 10 to 7.
-    simple = Fraction(scale).limit_denominator(1000)
-    ratio = simple if np.float32(float(simple)) == scale else Fraction(scale)
-    return length * ratio.numerator // ratio.denominator
-
-
-@maps("Resize", since=11)
+@maps("Resize", since=11, widens=True)
 def resize(
     g: Builder,
     x: Tensor,
@@ -148,11 +155,15 @@ def resize(
                 "keep_aspect_ratio_policy", keep_aspect_ratio_policy, {"not_larger": min, "not_smaller": max}
             )
             old = [g.fixed(x.shape[axis], "to keep the aspect ratio, an axis") for axis in axes]
-            factor = pick(new / size for new, size in zip(g.numbers(sizes, "sizes"), old, strict=True))
-            lengths, factors = [int(factor * size + 0.5) for size in old], [factor] * len(axes)
+            pairs = zip(g.numbers(sizes, "sizes"), old, strict=True)
+            factor = pick(np.float32(new / size) for new, size in pairs)
+            lengths = [int(float(factor * np.float32(size)) + 0.5) for size in old]
+            factors = [float(factor)] * len(axes)
     elif scales:
         given = g.numbers(scales, "scales")
-        lengths = [_scaled(x.shape[axis], scale) for axis, scale in zip(axes, given, strict=True)]
+        lengths = [
+            scaled_length(x.shape[axis], scale, g.draft) for axis, scale in zip(axes, given, strict=True)
+        ]
         factors = list(given)
     else:
         raise Unsupported("it needs scales or sizes")
@@ -167,12 +178,12 @@ def resize(
     return x
 
 
-@maps("Upsample", since=9)
+@maps("Upsample", since=9, widens=True)
 def upsample(g: Builder, x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     for axis, scale in zip(range(x.rank), g.numbers(scales, "scales"), strict=True):
         if scale != 1:
             method = _Method(mode, "asymmetric", "floor")
-            x = _resized_axis(g, x, axis, _scaled(x.shape[axis], scale), scale, [], method)
+            x = _resized_axis(g, x, axis, scaled_length(x.shape[axis], scale, g.draft), scale, [], method)
     return x
 
 

@@ -178,16 +178,16 @@ def sliced(
     steps = g.numbers(strides, "steps") if strides else [1] * len(starts)
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         axis = axis_of(axis, x.rank)
-        x = g.slice(x, axis, *_span(g, x.shape[axis], start, end, step), step)
+        x = g.slice(x, axis, *_span(g, x.shape[axis], start, end, step))
     return x
 
 
-def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim]:
-    """The first position and the number of elements."""
+def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
+    """The first position, the number of elements, and a step with which no size can overflow."""
     if step == 0:
         raise Unsupported("a step is 0")
     if length == 0:
-        return 0, 0
+        return 0, 0, 1
     may_cross = any(isinstance(bound, int) and 1 < abs(bound) < _ENDLESS for bound in (start, end))
     if step > 0:
         start, end = _clamped(g, start, length, 0, length), _clamped(g, end, length, 0, length)
@@ -195,7 +195,9 @@ def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim
         start, end = _clamped(g, start, length, 0, length - 1), _clamped(g, end, length, -1, length - 1)
     low, high = (start, end) if step > 0 else (end, start)
     distance = maximum(high - low, 0) if may_cross else high - g.limited(low, high)
-    return start, ceil_div(distance, abs(step))
+    if abs(step) >= (_ENDLESS if isinstance(distance, Size) else distance):
+        return start, minimum(distance, 1), 1 if step > 0 else -1
+    return start, ceil_div(distance, abs(step)), step
 
 
 def _clamped(g: Builder, position: Dim, length: Dim, low: int, high: Dim) -> Dim:

@@ -9,7 +9,7 @@ from opkiln.onnx.operators.registry import maps
 _LONGEST_FRAME = 4096
 
 
-@maps("STFT")
+@maps("STFT", widens=True)
 def short_time_transform(
     g: Builder,
     signal: Tensor,
