@@ -177,7 +177,7 @@ static outcome run_kernel(invocation *self, heap_scratch *kept)
         return run_with(self, on_stack);
     }
     heap_scratch own = {NULL, 0, false};
-    bool is_too_large = kept == &spare_scratch && self->call.scratch_bytes > SPARE_SCRATCH_BYTES;
+    bool is_too_large = kept == spare_scratch && self->call.scratch_bytes > SPARE_SCRATCH_BYTES;
     heap_scratch *scratch = kept->busy || is_too_large ? &own : kept;
     if (!reserve_scratch(scratch, self->call.scratch_bytes)) return raise_no_scratch(self);
     scratch->busy = true;

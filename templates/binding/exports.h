@@ -5,5 +5,4 @@ static int ok_cpu_supports(const char *feature);
 
 /* Returns the library's table; or NULL, with the reason in `error`. A library is never unloaded.
  * Its weights are mapped from `folder`, unless that is empty. */
-static const void *ok_open_library(const char *path, const char *folder, int threads, char *error,
-                                   size_t error_size);
+static const void *ok_open_library(const char *path, const char *folder, char *error, size_t error_size);

@@ -33,8 +33,7 @@ static int ok_cpu_supports(const char *feature)
 }
 #endif
 
-static const void *ok_open_library(const char *path, const char *folder, int threads, char *error,
-                                   size_t error_size)
+static const void *ok_open_library(const char *path, const char *folder, char *error, size_t error_size)
 {
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const ok_library *library = handle ? dlsym(handle, "ok_exported_library") : NULL;
@@ -47,7 +46,6 @@ static const void *ok_open_library(const char *path, const char *folder, int thr
                  OK_LIBRARY_VERSION);
         return NULL;
     }
-    library->set_thread_limit(threads);
     ok_error failure;
     if (!*folder || library->open(folder, &failure) == OK_SUCCESS) return library;
     snprintf(error, error_size, "%s", failure.message);

@@ -73,7 +73,7 @@ typedef struct {
 
 /* What plain calls use, unless it is busy. It stays out of the pool, where a run of fresh outputs would
  * evict a model's arena, and the next call would have to fault it in again. */
-static heap_scratch spare_scratch;
+static heap_scratch *spare_scratch;
 #define SPARE_SCRATCH_BYTES (1024 * MIB)
 
 __attribute__((noinline)) static void free_scratch(heap_scratch *scratch)
@@ -100,8 +100,36 @@ __attribute__((noinline)) static bool reserve_scratch(heap_scratch *scratch, siz
 
 RARE static size_t release_all_memory(void)
 {
-    size_t bytes = pool.bytes + (spare_scratch.busy ? 0 : spare_scratch.bytes);
-    if (!spare_scratch.busy) free_scratch(&spare_scratch);
+    size_t bytes = pool->bytes + (spare_scratch->busy ? 0 : spare_scratch->bytes);
+    if (!spare_scratch->busy) free_scratch(spare_scratch);
     shrink_pool(0);
     return bytes;
+}
+
+/* ---- What is kept for later calls belongs to the process, however many packages it loads ---- */
+
+/* Packages of other versions share it too. So change the number with this struct, those in it, a block's header
+ * or devices/pools.h. */
+#define PROCESS_MEMORY_KEY "opkiln.process_memory.1"
+
+static struct process_memory {
+    block_pool pool;
+    heap_scratch spare_scratch;
+    void *device_pools;                   /* both are NULL until a package with devices is loaded */
+    size_t (*release_device_pools)(void);
+} *process_memory;
+
+/* The first binding lends its own, since none is ever unloaded. */
+RARE static int join_process_memory(void)
+{
+    static struct process_memory own;
+    PyObject *state = PyInterpreterState_GetDict(PyInterpreterState_Get());
+    PyObject *offered = PyCapsule_New(&own, PROCESS_MEMORY_KEY, NULL);
+    PyObject *chosen = offered ? PyObject_CallMethod(state, "setdefault", "sN", PROCESS_MEMORY_KEY, offered) : NULL;
+    process_memory = chosen ? PyCapsule_GetPointer(chosen, PROCESS_MEMORY_KEY) : NULL;
+    Py_XDECREF(chosen);
+    if (!process_memory) return -1;
+    pool = &process_memory->pool;
+    spare_scratch = &process_memory->spare_scratch;
+    return 0;
 }

@@ -13,9 +13,18 @@
 #define RARE __attribute__((cold, noinline, optimize("O0")))
 #endif
 
+/* The headers of 3.12 and 3.13 take these objects for immortal, even for the stable ABI of 3.11, where they are
+ * not. So a binding built with them would lose a reference at each use. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
+
 /* Each of these builds on the one before. */
 #include "binding/memory.h"
 #include "binding/arrays.h"
+#include "binding/layouts.h"
 #include "binding/invocation.h"
 #include "binding/dlpack.h"
 #include "binding/torch.h"
@@ -69,7 +78,7 @@ static PyObject *op_call(PyObject *state, PyObject *const *arguments, Py_ssize_t
     if (result == DONE) result = supply_and_prepare(&self, outputs);
     if (result == FAILED) return NULL;
     if (result == DONE && !(self.has_targets && targets_may_overlap(&self)))
-        return complete(&self, outputs, &spare_scratch);
+        return complete(&self, outputs, spare_scratch);
     if (result == DONE) drop_outputs(outputs, entry->op->output_count);
     return take_slow_path(entry, arguments);
 }
@@ -192,7 +201,7 @@ RARE static PyObject *op_run_views(PyObject *state, PyObject *const *arguments, 
     if (scratch_bytes < 0 || self.call.scratch_bytes > (size_t)scratch_bytes)
         return PyLong_FromSize_t(self.call.scratch_bytes);
     if (run_with(&self, scratch) != DONE) return NULL;
-    if (!self.op->has_final_sizes) Py_RETURN_NONE;
+    if (!self.op->has_final_sizes) return Py_NewRef(Py_None);
     return plan_final_shapes(&self) == DONE ? result_shapes(&self) : NULL;
 }
 
@@ -306,25 +315,44 @@ RARE static PyObject *open_op(PyObject *module, PyObject *arguments)
     return state;
 }
 
-/* release_memory() -> how many bytes the pool held. */
-static PyObject *release_memory(PyObject *module, PyObject *unused)
+/* share_device_pools(library address), before the library's first call. */
+RARE static PyObject *share_device_pools(PyObject *module, PyObject *address)
+{
+    (void)module;
+    const ok_library *library = PyLong_AsVoidPtr(address);
+    if (!library) return NULL;
+    if (library->devices) {
+        process_memory->device_pools = library->devices->join_pools(process_memory->device_pools);
+        process_memory->release_device_pools = library->devices->release_kept;
+    }
+    return Py_NewRef(Py_None);
+}
+
+/* release_memory() -> how many bytes the process's pools held. */
+RARE static PyObject *release_memory(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    return PyLong_FromSize_t(release_all_memory());
+    size_t bytes = release_all_memory(), (*release_on_devices)(void) = process_memory->release_device_pools;
+    PyThreadState *thread = PyEval_SaveThread(); /* freeing waits for a device */
+    if (release_on_devices) bytes += release_on_devices();
+    PyEval_RestoreThread(thread);
+    return PyLong_FromSize_t(bytes);
 }
 
 static PyMethodDef module_methods[] = {
     {"open_op", open_op, METH_VARARGS, NULL},
     {"register_torch", register_torch, METH_VARARGS, NULL},
     {"xla_handlers", xla_handlers, METH_VARARGS, NULL},
+    {"layout_digest", layout_digest, METH_O, NULL},
+    {"share_device_pools", share_device_pools, METH_O, NULL},
     {"release_memory", release_memory, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 RARE static int extend_module(PyObject *module)
 {
-    if (PyArray_ImportNumPyAPI() < 0) return -1;
+    if (PyArray_ImportNumPyAPI() < 0 || join_process_memory() < 0) return -1;
     if (!pool_handler_capsule) pool_handler_capsule = PyCapsule_New(&pool_handler, "mem_handler", NULL);
     return pool_handler_capsule ? PyModule_AddFunctions(module, module_methods) : -1;
 }

@@ -13,11 +13,13 @@
 /* A miss shows that the pool is of little use. This much stays, for programs that alternate sizes. */
 #define POOL_BYTES_AFTER_MISS (64 * MIB)
 
-static struct {
+typedef struct {
     void *blocks[POOL_BLOCKS]; /* the oldest first */
     int count;
     size_t bytes;
-} pool;
+} block_pool;
+
+static block_pool *pool; /* the process's; see `join_process_memory` */
 
 static size_t round_up(size_t value, size_t unit)
 {
@@ -61,16 +63,16 @@ RARE static void unmap_block(void *block)
 
 __attribute__((noinline)) static void *take_from_pool(int position)
 {
-    void *block = pool.blocks[position];
-    pool.bytes -= *capacity_of(block);
-    pool.count--;
-    for (; position < pool.count; position++) pool.blocks[position] = pool.blocks[position + 1];
+    void *block = pool->blocks[position];
+    pool->bytes -= *capacity_of(block);
+    pool->count--;
+    for (; position < pool->count; position++) pool->blocks[position] = pool->blocks[position + 1];
     return block;
 }
 
 __attribute__((noinline)) static void shrink_pool(size_t bytes)
 {
-    while (pool.bytes > bytes) unmap_block(take_from_pool(0));
+    while (pool->bytes > bytes) unmap_block(take_from_pool(0));
 }
 
 /* Gives back what is kept for later calls, here and elsewhere. */
@@ -80,8 +82,8 @@ __attribute__((noinline)) static void *acquire_block(size_t bytes)
 {
     if (bytes > SIZE_MAX / 2) return NULL;
     /* The newest is the likeliest to be in the cache. */
-    for (int position = pool.count - 1; position >= 0; position--) {
-        size_t capacity = *capacity_of(pool.blocks[position]);
+    for (int position = pool->count - 1; position >= 0; position--) {
+        size_t capacity = *capacity_of(pool->blocks[position]);
         if (bytes <= capacity && capacity <= bytes + bytes / 4) return take_from_pool(position);
     }
     shrink_pool(POOL_BYTES_AFTER_MISS);
@@ -99,7 +101,7 @@ __attribute__((noinline)) static void release_block(void *block)
         return;
     }
     shrink_pool(POOL_BYTES - capacity);
-    if (pool.count == POOL_BLOCKS) unmap_block(take_from_pool(0));
-    pool.blocks[pool.count++] = block;
-    pool.bytes += capacity;
+    if (pool->count == POOL_BLOCKS) unmap_block(take_from_pool(0));
+    pool->blocks[pool->count++] = block;
+    pool->bytes += capacity;
 }

@@ -22,14 +22,14 @@ RARE static PyObject *register_torch(PyObject *module, PyObject *arguments)
     PyObject *capsule = PyTuple_GetItem(arguments, 0);
     const dl_exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     if (!exchange) return NULL;
-    if (exchange->major != 1 || !exchange->describe) Py_RETURN_NONE;
+    if (exchange->major != 1 || !exchange->describe) return Py_NewRef(Py_None);
     torch.exchange = exchange;
     if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOOOOOO", &capsule, &torch.tensor_type,
                           &torch.parameter_type, &torch.requires_grad, &torch.is_neg, &torch.is_grad_enabled,
                           &torch.increment_version, &torch.empty_like, &torch.empty, &torch.forward_ad,
                           &torch.current_level))
         return NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* A subclass may mean anything by its memory. */

@@ -13,6 +13,7 @@
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
 static struct {
     OK_CUDA_FUNCTIONS(DECLARE)
+    OK_CUDA_OPTIONAL_FUNCTIONS(DECLARE)
 } cuda;
 
 typedef struct {
@@ -54,10 +55,12 @@ static ok_status load_library(ok_error *error)
     void *library = dlopen(DRIVER_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return ok_report(error, OK_RUNTIME_ERROR, "CUDA has no driver here: install NVIDIA's (%s)", dlerror());
-#define LOAD(result, name, ...)                                          \
-    if (!(cuda.name = (result(*)(__VA_ARGS__))dlsym(library, #name))) \
-        return ok_report(error, OK_RUNTIME_ERROR, "CUDA's driver is too old: it lacks %s", #name);
+#define LOAD(result, name, ...) cuda.name = (result(*)(__VA_ARGS__))dlsym(library, #name);
+#define REQUIRE(result, name, ...) \
+    if (!cuda.name) return ok_report(error, OK_RUNTIME_ERROR, "CUDA's driver is too old: it lacks %s", #name);
     OK_CUDA_FUNCTIONS(LOAD)
+    OK_CUDA_OPTIONAL_FUNCTIONS(LOAD)
+    OK_CUDA_FUNCTIONS(REQUIRE)
     return OK_SUCCESS;
 }
 
@@ -125,7 +128,11 @@ static ok_status allocate(ok_device *device, size_t bytes, void **address, ok_er
 {
     if (bytes > device->memory_bytes) return check(CUDA_ERROR_OUT_OF_MEMORY, "allocate", error);
     CUdeviceptr allocated = 0;
+    /* A graph keeps what its calls use, so the next call of the same capture needs a block of its own. */
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (cuda.cuThreadExchangeStreamCaptureMode) cuda.cuThreadExchangeStreamCaptureMode(&mode);
     CUresult result = cuda.cuMemAlloc_v2(&allocated, bytes);
+    if (cuda.cuThreadExchangeStreamCaptureMode) cuda.cuThreadExchangeStreamCaptureMode(&mode);
     *address = (void *)(uintptr_t)allocated;
     return check(result, "allocate", error);
 }
@@ -186,6 +193,14 @@ static ok_status wait_for(ok_device *device, void *stream, ok_error *error)
 {
     (void)device;
     return check(cuda.cuStreamSynchronize(stream), "finish its work", error);
+}
+
+static ok_status is_capturing(void *stream, bool *answer, ok_error *error)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = cuda.cuStreamIsCapturing(stream, &status);
+    *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return check(result, "ask whether a graph is being captured", error);
 }
 
 /* ---- Launches ---- */
@@ -276,5 +291,6 @@ const struct ok_driver ok_cuda_driver = {
     .copy = copy,
     .clear = clear,
     .wait = wait_for,
+    .is_capturing = is_capturing,
     .launch = launch_function,
 };

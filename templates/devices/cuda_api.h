@@ -8,6 +8,8 @@ typedef int CUresult;
 typedef int CUdevice;
 typedef int CUdevice_attribute;
 typedef int CUpointer_attribute;
+typedef int CUstreamCaptureStatus;
+typedef int CUstreamCaptureMode;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
@@ -27,6 +29,8 @@ typedef struct CUstream_st *CUstream;
 #define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR 75
 #define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR 76
 #define CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL 9
+#define CU_STREAM_CAPTURE_STATUS_NONE 0
+#define CU_STREAM_CAPTURE_MODE_RELAXED 2
 
 /* Each by the name that the library exports. */
 #define OK_CUDA_FUNCTIONS(F)                                                                             \
@@ -49,9 +53,14 @@ typedef struct CUstream_st *CUstream;
     F(CUresult, cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                           \
     F(CUresult, cuMemsetD32Async, CUdeviceptr, unsigned, size_t, CUstream)                               \
     F(CUresult, cuStreamSynchronize, CUstream)                                                           \
+    F(CUresult, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                                  \
     F(CUresult, cuModuleLoadData, CUmodule *, const void *)                                              \
     F(CUresult, cuModuleGetFunction, CUfunction *, CUmodule, const char *)                               \
     F(CUresult, cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
       unsigned, CUstream, void **, void **)
+
+/* Without it, only an allocation during a capture fails. */
+#define OK_CUDA_OPTIONAL_FUNCTIONS(F) \
+    F(CUresult, cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)
 
 #endif

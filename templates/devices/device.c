@@ -163,6 +163,27 @@ ok_status ok_device_wait(ok_device *device, void *stream, ok_error *error)
     return status ? status : leave_with(device, device->driver->wait(device, stream, error));
 }
 
+#define PER_THREAD_STREAM ((void *)2)
+
+/* Threads get the odd numbers. That of a thread which has ended is never used again: its work may outlast it. */
+uintptr_t ok_queue_of(const ok_device *device, void *stream)
+{
+    static uintptr_t latest = 1;
+    static _Thread_local uintptr_t this_thread;
+    if (device->kind != OK_CUDA) return 0;
+    if (stream != PER_THREAD_STREAM) return (uintptr_t)stream << 1;
+    if (!this_thread) this_thread = __atomic_add_fetch(&latest, 2, __ATOMIC_RELAXED);
+    return this_thread;
+}
+
+ok_status ok_device_is_capturing(ok_device *device, void *stream, bool *answer, ok_error *error)
+{
+    *answer = false;
+    if (!stream || !device->driver->is_capturing) return OK_SUCCESS; /* the default stream never is */
+    ok_status status = ok_device_enter(device, error);
+    return status ? status : leave_with(device, device->driver->is_capturing(stream, answer, error));
+}
+
 ok_status ok_device_launch(ok_device *device, ok_module *module, const ok_launch *launch, void *stream,
                            ok_error *error)
 {

@@ -37,13 +37,19 @@ ok_status ok_locate_address(ok_device_kind kind, const void *address, int32_t *o
 ok_status ok_device_enter(ok_device *device, ok_error *error);
 void ok_device_leave(ok_device *device);
 
+/* Tells streams apart, although one of CUDA's handles means another stream on each thread. */
+uintptr_t ok_queue_of(const ok_device *device, void *stream);
+
+/* Whether work on the stream is being recorded into a CUDA graph, which may run at any later time. */
+ok_status ok_device_is_capturing(ok_device *device, void *stream, bool *answer, ok_error *error);
+
 /* Aligned to 256 bytes. Released blocks are kept, and reused in stream order without a call to the driver. */
 ok_status ok_device_allocate(ok_device *device, size_t bytes, void *stream, void **address, ok_error *error);
 void ok_device_release(ok_device *device, void *address, void *stream);
 /* The same for the host's side of a call on a device, aligned as scratch is. */
 ok_status ok_host_allocate(size_t bytes, void **address, ok_error *error);
 void ok_host_release(void *address);
-/* Gives back the kept blocks of every device and of the host, and returns how many bytes they held. */
+/* Gives back the kept blocks of every device and of the host, in every library, and returns their bytes. */
 size_t ok_release_kept_blocks(void);
 
 /* Eight bytes that hold `bits` for the life of the process, for any stream: an omitted input's default. */

@@ -24,6 +24,7 @@ struct ok_driver {
                       ok_error *error);
     ok_status (*clear)(ok_device *device, void *address, size_t bytes, void *stream, ok_error *error);
     ok_status (*wait)(ok_device *device, void *stream, ok_error *error);
+    ok_status (*is_capturing)(void *stream, bool *answer, ok_error *error); /* may be NULL */
     ok_status (*launch)(ok_device *device, ok_module *module, const ok_launch *launch, void *stream,
                         ok_error *error);
 };

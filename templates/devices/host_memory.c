@@ -3,21 +3,18 @@
 #include <stdlib.h>
 
 #include "devices/driver.h"
-
-#define SHELVES 64
+#include "devices/pools.h"
 
 typedef struct {
     size_t bytes;
     _Alignas(OK_SCRATCH_ALIGNMENT) char data[];
 } host_block;
 
-static host_block *shelves[SHELVES];
-
 static host_block *take_any(void)
 {
     host_block *taken = NULL;
-    for (int shelf = 0; !taken && shelf < SHELVES; shelf++)
-        taken = __atomic_exchange_n(&shelves[shelf], NULL, __ATOMIC_ACQUIRE);
+    for (int shelf = 0; !taken && shelf < OK_HOST_SHELVES; shelf++)
+        taken = __atomic_exchange_n(&ok_process_pools->host_shelves[shelf], NULL, __ATOMIC_ACQUIRE);
     return taken;
 }
 
@@ -39,10 +36,9 @@ ok_status ok_host_allocate(size_t bytes, void **address, ok_error *error)
 void ok_host_release(void *address)
 {
     host_block *block = (host_block *)((char *)address - offsetof(host_block, data));
-    for (int shelf = 0; shelf < SHELVES; shelf++) {
-        host_block *vacant = NULL;
-        if (__atomic_compare_exchange_n(&shelves[shelf], &vacant, block, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
-            return;
+    for (int shelf = 0; shelf < OK_HOST_SHELVES; shelf++) {
+        void *vacant = NULL, **place = &ok_process_pools->host_shelves[shelf];
+        if (__atomic_compare_exchange_n(place, &vacant, block, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) return;
     }
     free(block);
 }

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@
 #define LOADER_LIBRARY "libOpenCL.so.1"
 #endif
 #define MOST_PLATFORMS 16
+#define USUAL_ARGUMENT_BYTES 1024 /* a function with no more has one form; see gpu/arguments.j2 */
 #define NO_EVENTS 0, NULL, NULL
 
 /* A kernel holds its arguments, so `lock` covers setting them and queueing the launch. */
@@ -126,11 +128,13 @@ static void describe(ok_device *device, ok_opencl_device *state)
     device->shared_bytes = NUMBER(cl_ulong, state->handle, CL_DEVICE_LOCAL_MEM_SIZE);
     device->memory_bytes = NUMBER(cl_ulong, state->handle, CL_DEVICE_GLOBAL_MEM_SIZE);
     state->most_buffer_bytes = NUMBER(cl_ulong, state->handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    state->most_argument_bytes = NUMBER(size_t, state->handle, CL_DEVICE_MAX_PARAMETER_SIZE);
 
     /* Without -w, some drivers count their warnings on the program's stderr. */
     cl_ulong floats = NUMBER(cl_ulong, state->handle, CL_DEVICE_SINGLE_FP_CONFIG);
     bool can_round = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-    state->build_options = can_round ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    snprintf(state->build_options, sizeof state->build_options, "-w -DOK_MOST_ARGUMENT_BYTES=%zu%s",
+             state->most_argument_bytes, can_round ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
 }
 
 static ok_status open_device(ok_device *device, ok_error *error)
@@ -240,6 +244,23 @@ static cl_int set_arguments(const ok_device *device, cl_kernel kernel, const ok_
     return code;
 }
 
+/* The parameters and the offsets go into a new buffer. The caller releases it, once the launch is queued. */
+static cl_int spill_arguments(const ok_device *device, cl_kernel kernel, const ok_launch *launch, cl_mem *spilled)
+{
+    const ok_opencl_device *state = device->state;
+    int64_t words[launch->parameter_bytes / sizeof(int64_t) + (size_t)launch->address_count];
+    memcpy(words, launch->parameters, launch->parameter_bytes);
+    int64_t *offsets = words + launch->parameter_bytes / sizeof *words;
+    cl_int code = 0;
+    for (int32_t position = 0; !code && position < launch->address_count; position++) {
+        cl_mem buffer = ok_opencl_buffer(device, launch->addresses[position], &offsets[position]);
+        code = ok_cl.clSetKernelArg(kernel, 1 + (cl_uint)position, sizeof buffer, &buffer);
+    }
+    if (code) return code;
+    *spilled = ok_cl.clCreateBuffer(state->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, sizeof words, words, &code);
+    return code ? code : ok_cl.clSetKernelArg(kernel, 0, sizeof *spilled, spilled);
+}
+
 /* A kernel would crash on such an address, and some drivers take the process with them. */
 static bool has_stray_address(const ok_device *device, const ok_launch *launch)
 {
@@ -257,6 +278,13 @@ static ok_status launch_function(ok_device *device, ok_module *module, const ok_
     if (has_stray_address(device, launch))
         return ok_report(error, OK_RUNTIME_ERROR, "OpenCL device %d lacks some memory that %s was given",
                          device->ordinal, name);
+    const size_t most = ((const ok_opencl_device *)device->state)->most_argument_bytes;
+    size_t bytes = launch->parameter_bytes + 16 * (size_t)launch->address_count;
+    const bool spills = bytes > most && bytes > USUAL_ARGUMENT_BYTES;
+    if (spills) bytes = 8 * (1 + (size_t)launch->address_count);
+    if (bytes > most)
+        return ok_report(error, OK_RUNTIME_ERROR, "OpenCL device %d takes %zu bytes of kernel arguments, but %s has %zu",
+                         device->ordinal, most, name, bytes);
     ok_status status = ensure_loaded(device, module, error);
     if (status) return status;
 
@@ -269,11 +297,13 @@ static ok_status launch_function(ok_device *device, ok_module *module, const ok_
     cl_kernel *kernel = &loaded->kernels[launch->function];
     cl_command_queue queue = queue_of(device, stream);
     cl_int code = 0;
+    cl_mem spilled = NULL;
     pthread_mutex_lock(&loaded->lock);
     if (!*kernel) *kernel = ok_cl.clCreateKernel(loaded->program, name, &code);
-    if (!code) code = set_arguments(device, *kernel, launch);
+    if (!code) code = spills ? spill_arguments(device, *kernel, launch, &spilled) : set_arguments(device, *kernel, launch);
     if (!code) code = ok_cl.clEnqueueNDRangeKernel(queue, *kernel, 3, NULL, global, local, NO_EVENTS);
     pthread_mutex_unlock(&loaded->lock);
+    if (spilled) ok_cl.clReleaseMemObject(spilled); /* it lasts until the queue is done with it */
     return ok_opencl_check(code ? code : ok_cl.clFlush(queue), "launch a kernel", error);
 }
 

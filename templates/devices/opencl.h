@@ -19,7 +19,8 @@ typedef struct {
     cl_context context;
     cl_command_queue queue;
     cl_ulong most_buffer_bytes;
-    const char *build_options;
+    size_t most_argument_bytes;
+    char build_options[128];
 } ok_opencl_device;
 
 /* Turns an error code into a status, with a message that says what could not be done. */

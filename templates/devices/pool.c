@@ -1,21 +1,21 @@
 /* Device memory. A driver's own allocation is slow and its release waits for the device, so blocks are kept.
- * A kept block may still be in use by queued work: only the stream that released it may take it again. */
+ * A kept block may still be in use by queued work: only the stream that it was allocated for may take it again. */
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "devices/driver.h"
+#include "devices/pools.h"
 
 #define GRAIN ((size_t)512)
 #define MOST_KEPT_BLOCKS 256
-#define KEPT_SHARE 4 /* at most a quarter of the device's memory is kept */
-#define PER_THREAD_STREAM ((void *)2)
+#define KEPT_SHARE 4 /* at most a quarter of the device's memory is kept, by all libraries together */
 
 typedef struct block {
     struct block *next;
     void *address;
     size_t bytes;
-    const void *queue; /* of a kept block */
-    uint64_t bits;     /* of a constant */
+    uintptr_t queue;
+    uint64_t bits; /* of a constant */
 } block;
 
 /* Each list has its newest block first. */
@@ -41,12 +41,11 @@ static void unlock_pool(const device_pool *pool)
     pthread_mutex_unlock(&locks[pool->device->kind]);
 }
 
-/* One of CUDA's handles means another stream on each thread. */
-static const void *queue_of(const ok_device *device, void *stream)
+/* Adds to what the process keeps on the device, and returns the total. */
+static size_t count_kept(const ok_device *device, ptrdiff_t bytes)
 {
-    static _Thread_local char this_thread;
-    if (device->kind != OK_CUDA) return NULL;
-    return stream == PER_THREAD_STREAM ? &this_thread : stream;
+    size_t *total = &ok_process_pools->kept_bytes[device->kind][device->ordinal];
+    return __atomic_add_fetch(total, (size_t)bytes, __ATOMIC_RELAXED);
 }
 
 static block *unlink_block(block **link)
@@ -75,14 +74,63 @@ static size_t free_blocks(device_pool *pool, block **link)
         free(freed);
     }
     ok_device_leave(pool->device);
+    count_kept(pool->device, -(ptrdiff_t)bytes);
     return bytes;
 }
 
-static block *take_kept(device_pool *pool, size_t bytes, const void *queue)
+/* ---- The libraries of the process ---- */
+
+static size_t free_kept(ok_device_kind kind, int32_t ordinal)
 {
-    for (block **link = &pool->kept; *link; link = &(*link)->next)
-        if ((*link)->queue == queue && bytes <= (*link)->bytes && (*link)->bytes - bytes <= bytes / 4)
-            return unlink_block(link);
+    ok_device *device = __atomic_load_n(&pools[kind][ordinal].device, __ATOMIC_ACQUIRE);
+    if (!device || ok_device_is_inherited(device)) return 0;
+    device_pool *pool = lock_pool(device);
+    size_t bytes = free_blocks(pool, &pool->kept);
+    unlock_pool(pool);
+    return bytes;
+}
+
+static ok_pool_member this_library = {.free_kept = free_kept};
+static ok_pools own_pools = {.members = &this_library};
+ok_pools *ok_process_pools = &own_pools;
+
+void *ok_join_pools(void *pools)
+{
+    if (!pools || pools == ok_process_pools) return ok_process_pools;
+    ok_process_pools = pools;
+    this_library.next = ok_process_pools->members;
+    __atomic_store_n(&ok_process_pools->members, &this_library, __ATOMIC_RELEASE);
+    return pools;
+}
+
+/* In every library but `spared`. Each takes its own lock, so the caller must hold none. */
+static size_t free_kept_everywhere(ok_device_kind kind, int32_t ordinal, const ok_pool_member *spared)
+{
+    size_t bytes = 0;
+    const ok_pool_member *member = __atomic_load_n(&ok_process_pools->members, __ATOMIC_ACQUIRE);
+    for (; member; member = member->next)
+        if (member != spared) bytes += member->free_kept(kind, ordinal);
+    return bytes;
+}
+
+size_t ok_release_kept_blocks(void)
+{
+    size_t bytes = ok_free_host_blocks();
+    for (int kind = 0; kind < OK_DEVICE_KINDS; kind++)
+        for (int ordinal = 0; ordinal < OK_MAX_DEVICES; ordinal++)
+            bytes += free_kept_everywhere((ok_device_kind)kind, ordinal, NULL);
+    return bytes;
+}
+
+/* ---- Blocks ---- */
+
+static block *take_kept(device_pool *pool, size_t bytes, uintptr_t queue)
+{
+    for (block **link = &pool->kept; *link; link = &(*link)->next) {
+        if ((*link)->queue != queue || bytes > (*link)->bytes || (*link)->bytes - bytes > bytes / 4) continue;
+        count_kept(pool->device, -(ptrdiff_t)(*link)->bytes);
+        return unlink_block(link);
+    }
     return NULL;
 }
 
@@ -95,32 +143,50 @@ static ok_status new_block(device_pool *pool, size_t bytes, block **made, ok_err
     ok_status status = ok_device_enter(device, error);
     if (!status) {
         status = device->driver->allocate(device, bytes, &(*made)->address, error);
-        if (status == OK_MEMORY_ERROR && free_blocks(pool, &pool->kept))
-            status = device->driver->allocate(device, bytes, &(*made)->address, error);
         ok_device_leave(device);
     }
     if (status) free(*made);
     return status;
 }
 
-ok_status ok_device_allocate(ok_device *device, size_t bytes, void *stream, void **address, ok_error *error)
+static ok_status take_block(ok_device *device, size_t bytes, uintptr_t queue, void **address, ok_error *error)
 {
-    if (ok_device_is_inherited(device)) return ok_device_enter(device, error);
-    size_t rounded = bytes > SIZE_MAX / 2 ? bytes : bytes ? (bytes + GRAIN - 1) / GRAIN * GRAIN : GRAIN;
     device_pool *pool = lock_pool(device);
-    block *taken = take_kept(pool, rounded, queue_of(device, stream));
-    ok_status status = taken ? OK_SUCCESS : new_block(pool, rounded, &taken, error);
+    block *taken = take_kept(pool, bytes, queue);
+    ok_status status = taken ? OK_SUCCESS : new_block(pool, bytes, &taken, error);
     if (!status) {
+        taken->queue = queue;
         push_block(&pool->used, taken);
         *address = taken->address;
     }
     unlock_pool(pool);
+    return status;
+}
+
+/* Freeing waits for the device, which would spoil a capture. */
+static bool may_free(ok_device *device, void *stream)
+{
+    bool is_capturing;
+    ok_error ignored;
+    return !ok_device_is_capturing(device, stream, &is_capturing, &ignored) && !is_capturing;
+}
+
+ok_status ok_device_allocate(ok_device *device, size_t bytes, void *stream, void **address, ok_error *error)
+{
+    if (ok_device_is_inherited(device)) return ok_device_enter(device, error);
+    size_t rounded = bytes > SIZE_MAX / 2 ? bytes : bytes ? (bytes + GRAIN - 1) / GRAIN * GRAIN : GRAIN;
+    uintptr_t queue = ok_queue_of(device, stream);
+    ok_status status = take_block(device, rounded, queue, address, error);
+    if (status == OK_MEMORY_ERROR && may_free(device, stream) &&
+        free_kept_everywhere(device->kind, device->ordinal, NULL))
+        status = take_block(device, rounded, queue, address, error);
     if (status != OK_MEMORY_ERROR) return status;
     return ok_report(error, status, "%s device %d (%s) has not enough memory for %zu bytes",
                      device->driver->name, device->ordinal, device->name, bytes);
 }
 
-static void free_oldest(device_pool *pool)
+/* The first kept block for which there is no room. */
+static block **find_surplus(device_pool *pool)
 {
     size_t room = pool->device->memory_bytes / KEPT_SHARE;
     block **link = &pool->kept;
@@ -128,7 +194,7 @@ static void free_oldest(device_pool *pool)
         room -= (*link)->bytes;
         link = &(*link)->next;
     }
-    free_blocks(pool, link);
+    return link;
 }
 
 void ok_device_release(ok_device *device, void *address, void *stream)
@@ -138,26 +204,14 @@ void ok_device_release(ok_device *device, void *address, void *stream)
     block **link = &pool->used;
     while (*link && (*link)->address != address) link = &(*link)->next;
     if (*link) {
+        count_kept(device, (ptrdiff_t)(*link)->bytes);
         push_block(&pool->kept, unlink_block(link));
-        pool->kept->queue = queue_of(device, stream);
-        free_oldest(pool);
+        link = find_surplus(pool);
+        if (*link && may_free(device, stream)) free_blocks(pool, link);
     }
     unlock_pool(pool);
-}
-
-size_t ok_release_kept_blocks(void)
-{
-    size_t bytes = ok_free_host_blocks();
-    for (int kind = 0; kind < OK_DEVICE_KINDS; kind++) {
-        for (int ordinal = 0; ordinal < OK_MAX_DEVICES; ordinal++) {
-            ok_device *device = __atomic_load_n(&pools[kind][ordinal].device, __ATOMIC_ACQUIRE);
-            if (!device || ok_device_is_inherited(device)) continue;
-            device_pool *pool = lock_pool(device);
-            bytes += free_blocks(pool, &pool->kept);
-            unlock_pool(pool);
-        }
-    }
-    return bytes;
+    if (count_kept(device, 0) > device->memory_bytes / KEPT_SHARE && may_free(device, stream))
+        free_kept_everywhere(device->kind, device->ordinal, &this_library);
 }
 
 static ok_status new_constant(device_pool *pool, uint64_t bits, block **made, ok_error *error)
@@ -167,6 +221,7 @@ static ok_status new_constant(device_pool *pool, uint64_t bits, block **made, ok
     (*made)->bits = bits;
     status = ok_upload(pool->device, (*made)->address, &bits, sizeof bits, NULL, error);
     if (!status) status = ok_device_wait(pool->device, NULL, error);
+    if (status) count_kept(pool->device, GRAIN);
     push_block(status ? &pool->kept : &pool->constants, *made);
     return status;
 }

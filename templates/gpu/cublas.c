@@ -14,7 +14,16 @@ static struct {
     bool is_present;
 } cublas;
 
-static cublasHandle_t handles[OK_MAX_DEVICES];
+/* Streams that shared a handle would share its workspace, and then get results that differ from run to run. */
+#define MOST_HANDLES 64
+
+typedef struct {
+    cublasHandle_t handle;
+    uintptr_t queue;
+    uint64_t last_use; /* 0 while it is vacant */
+} stream_handle;
+
+static stream_handle handles[OK_MAX_DEVICES][MOST_HANDLES];
 static pthread_mutex_t handle_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void load_cublas(void) {
@@ -85,16 +94,40 @@ static int call_cublas(cublasHandle_t *handle, void *stream, const ok_product *p
         (int)p->count, is_wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
+/* The stream's own; else a vacant one, or that which has been idle longest. Making one would spoil a capture, so
+ * that borrows the latest: cuBLAS gives a graph a workspace of its own. NULL if there is none to borrow. */
+static cublasHandle_t *handle_for(ok_device *device, void *stream) {
+    static uint64_t uses;
+    const uintptr_t queue = ok_queue_of(device, stream);
+    stream_handle *first = handles[device->ordinal], *oldest = first, *latest = first;
+    for (stream_handle *each = first; each < first + MOST_HANDLES; each++) {
+        if (each->handle && each->queue == queue) {
+            each->last_use = ++uses;
+            return &each->handle;
+        }
+        if (each->last_use < oldest->last_use) oldest = each;
+        if (each->last_use > latest->last_use) latest = each;
+    }
+    bool is_capturing;
+    ok_error error;
+    if (ok_device_is_capturing(device, stream, &is_capturing, &error)) return NULL;
+    if (is_capturing) return latest->handle ? &latest->handle : NULL;
+    oldest->queue = queue;
+    oldest->last_use = ++uses;
+    return &oldest->handle;
+}
+
 /* Whatever cuBLAS refuses, such as a type that the device is too old for, is left to the kernel's own tiles. */
 static bool multiply(ok_job *job, const ok_product *product) {
     ok_device *device = job->call->options.device;
     ok_error error;
     if (!ok_is_running(job) || ok_device_enter(device, &error)) return false;
     pthread_mutex_lock(&handle_lock);
-    const int failure = call_cublas(&handles[device->ordinal], job->stream, product);
+    cublasHandle_t *handle = handle_for(device, job->stream);
+    const bool is_done = handle && !call_cublas(handle, job->stream, product);
     pthread_mutex_unlock(&handle_lock);
     ok_device_leave(device);
-    return !failure;
+    return is_done;
 }
 
 bool ok_offer_product(ok_job *job, const ok_product *product) {

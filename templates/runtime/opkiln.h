@@ -116,4 +116,8 @@ ok_status ok_fail(ok_call *call, ok_status status, const char *format, ...)
 /* The most threads that a call may use. The host sets it once, when it loads the library. */
 void ok_set_thread_limit(int32_t threads);
 
+/* The cores that threads may run on. Under OMP_PROC_BIND, OpenMP pins the thread that loads it to one core, so
+ * the caller's own affinity does not tell. */
+int32_t ok_count_cores(void);
+
 #endif

@@ -113,6 +113,7 @@ typedef struct {
     ok_status (*allocate)(ok_device *device, size_t bytes, void *stream, void **address, ok_error *error);
     void (*release)(ok_device *device, void *address, void *stream);
     size_t (*release_kept)(void);
+    void *(*join_pools)(void *pools); /* devices/pools.h */
     ok_status (*constant)(ok_device *device, uint64_t bits, void **address, ok_error *error);
     ok_status (*upload)(ok_device *device, void *to, const void *from, size_t bytes, void *stream,
                         ok_error *error);
@@ -122,6 +123,7 @@ typedef struct {
                       ok_error *error);
     ok_status (*clear)(ok_device *device, void *address, size_t bytes, void *stream, ok_error *error);
     ok_status (*wait)(ok_device *device, void *stream, ok_error *error);
+    ok_status (*is_capturing)(ok_device *device, void *stream, bool *answer, ok_error *error);
     ok_status (*read_fault)(ok_device *device, void *record, void *stream, ok_error *error); /* gpu/fault.h */
     size_t fault_bytes;
 } ok_device_calls;
@@ -132,6 +134,7 @@ typedef struct {
     int32_t op_count;
     const ok_op *const *ops;
     ok_status (*plan)(ok_plan *plan);
+    int32_t (*count_cores)(void);
     void (*set_thread_limit)(int32_t threads);
     ok_status (*open_ops)(const ok_op *const *ops, const char *folder, ok_error *error);
     ok_status (*open)(const char *folder, ok_error *error); /* the same, for all of `ops` */

@@ -37,6 +37,8 @@ static void go_alone(void) { limit = 1; }
 
 __attribute__((constructor)) static void watch_forks(void) { pthread_atfork(end_pool, NULL, go_alone); }
 
+int32_t ok_count_cores(void) { return omp_get_num_procs(); }
+
 void ok_set_thread_limit(int32_t threads) { limit = threads > 1 ? threads : 1; }
 
 /* OpenMP's barrier would not poll. A sleep is a small part of the wait so far, so it delays no call by much. */
@@ -73,6 +75,8 @@ void ok_in_parallel(int32_t threads, ok_interrupt *interrupt, ok_worker *functio
     }
 }
 #else
+int32_t ok_count_cores(void) { return 1; }
+
 void ok_set_thread_limit(OK_UNUSED int32_t threads) {}
 
 void ok_in_parallel(OK_UNUSED int32_t threads, OK_UNUSED ok_interrupt *interrupt, ok_worker *function, void *context) {

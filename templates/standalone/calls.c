@@ -1,14 +1,11 @@
 /* What the functions of kernels.h share: from sizes and packed arrays to a call of the kernel ABI. */
-#define _GNU_SOURCE
 #include "standalone/calls.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MOST_OPTIONAL_INPUTS_TRIED 8
 
@@ -25,12 +22,7 @@ static void choose_threads(void)
 {
     const char *wish = getenv("OPKILN_NUM_THREADS");
     if (!wish || !*wish) wish = getenv("OMP_NUM_THREADS");
-    long cores = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
-    ok_exported_library.set_thread_limit(wish && atoi(wish) > 0 ? atoi(wish) : (int32_t)cores);
+    ok_exported_library.set_thread_limit(wish && atoi(wish) > 0 ? atoi(wish) : ok_exported_library.count_cores());
 }
 
 void opkiln_set_threads(int threads)

@@ -113,5 +113,9 @@ def test_architectures_are_those_named_else_those_present_else_the_default(monke
     older, newest = Nvcc.find().architecture_flags()
     assert older == "-gencode=arch=compute_86,code=sm_86"
     assert "990" not in newest
+    monkeypatch.setattr(nvcc, "present_architectures", lambda: (30, 90))
+    assert Nvcc.find().architecture_flags() == ("-gencode=arch=compute_90,code=[sm_90,compute_90]",)
+    with pytest.raises(opkiln.BuildError, match="cannot compile for sm_30"):
+        Nvcc.find("sm_30,sm_90").architecture_flags()
     with pytest.raises(opkiln.BuildError, match=r"cannot compile for sm_990: it has .*sm_80"):
         Nvcc.find("sm_990").architecture_flags()

@@ -13,14 +13,16 @@
 
 #define INVALID_VALUE 1
 #define INVALID_CONTEXT 201
+#define MOST_FILLED_BYTES (1 << 20) /* so that a large block costs no memory until it is used */
 #define NEEDS_CONTEXT if (!depth) return INVALID_CONTEXT
 
 char mock_log[1 << 16];
 size_t mock_room = SIZE_MAX; /* bytes that can still be allocated */
 int mock_module_error, mock_wait_error;
+intptr_t mock_capturing; /* the stream that is being captured, or 0 */
 
 static _Thread_local intptr_t contexts[8]; /* a context is its device's ordinal, plus 1 */
-static _Thread_local int depth;
+static _Thread_local int depth, capture_mode;
 static struct { char *start; size_t bytes; int device; } blocks[4096];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -57,7 +59,8 @@ void *mock_allocate(size_t bytes, int device)
     pthread_mutex_lock(&lock);
     int n = 0;
     while (blocks[n].start) n++;
-    char *start = blocks[n].start = memset(aligned_alloc(256, (bytes + 256) / 256 * 256), 0x5a, bytes);
+    char *start = blocks[n].start = aligned_alloc(256, (bytes + 256) / 256 * 256);
+    memset(start, 0x5a, bytes < MOST_FILLED_BYTES ? bytes : MOST_FILLED_BYTES);
     blocks[n].bytes = bytes;
     blocks[n].device = device;
     pthread_mutex_unlock(&lock);
@@ -76,7 +79,23 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) { *context = (CUcontext)contexts
 CUresult cuStreamSynchronize(CUstream stream)
 {
     NEEDS_CONTEXT;
+    if (stream && (intptr_t)stream == mock_capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return mock_wait_error ? mock_wait_error : note("wait", (long)stream);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    NEEDS_CONTEXT;
+    *status = stream && (intptr_t)stream == mock_capturing;
+    return 0;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    int previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
+    return 0;
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
@@ -104,6 +123,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes)
 {
     NEEDS_CONTEXT;
     if (!bytes) return INVALID_VALUE;
+    if (mock_capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (bytes > mock_room) return CUDA_ERROR_OUT_OF_MEMORY;
     __atomic_sub_fetch(&mock_room, bytes, __ATOMIC_RELAXED);
     *address = (CUdeviceptr)mock_allocate(bytes, current());

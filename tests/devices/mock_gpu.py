@@ -69,6 +69,7 @@ class Driver:
         self.room = ctypes.c_size_t.in_dll(self.library, "mock_room")
         self.module_error = ctypes.c_int.in_dll(self.library, "mock_module_error")
         self.wait_error = ctypes.c_int.in_dll(self.library, "mock_wait_error")
+        self.capturing = ctypes.c_ssize_t.in_dll(self.library, "mock_capturing")
         self._log = (ctypes.c_char * 2**16).in_dll(self.library, "mock_log")
 
     def events(self, *names):

@@ -1,8 +1,12 @@
 """All that the host does for CUDA, against a mock driver."""
 
 import ctypes
+import importlib.util
+import shutil
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,7 +34,7 @@ def driver(built):
     package.release_memory()
     driver.events()
     yield driver
-    driver.room.value, driver.module_error.value = 2**63, 0
+    driver.room.value, driver.module_error.value, driver.capturing.value = 2**63, 0, 0
     assert driver.library.mock_context_depth() == 0
 
 
@@ -156,6 +160,8 @@ def test_cupy_arrays_are_used_in_place_on_the_current_stream_without_a_wait(ops,
     cupy.streams[1] = 78
     assert context.run() is context.outputs[0]
     assert driver.events() == [("launch", 1, 78)]
+    del context  # CuPy would reuse its output in the order of stream 77
+    assert driver.events() == [("wait", 1, 78)]
 
 
 def test_overlap_on_the_device(ops, driver, cupy):
@@ -246,7 +252,121 @@ def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
     assert driver.events() == [("launch", 1, 21)]
 
 
+# ---- Memory that queued or captured work still uses ----
+
+
+def address(array):
+    return array.__cuda_array_interface__["data"][0]
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_what_a_captured_call_allocated_goes_to_no_one_else(ops, driver, is_bound):
+    x = Exporter(driver.holding(np.ones((2, 3)), np.float64), 7)
+    ops.center(x)
+    run = ops.Center().bind(x).run if is_bound else lambda: ops.center(x)
+    driver.capturing.value = 7
+    captured = [address(run().y) for _ in range(2)]
+    driver.capturing.value = 0
+    del run
+    assert len(set(captured)) == (1 if is_bound else 2)
+    assert ops.release_memory() == 0
+    assert address(ops.center(x).y) not in captured
+
+
+def test_a_captured_call_keeps_what_it_took_from_cupy(ops, driver, cupy, monkeypatch):
+    made, empty = weakref.WeakSet(), cupy.empty
+    monkeypatch.setattr(cupy, "empty", lambda *details: made.add(array := empty(*details)) or array)
+    x = cupy.asarray([1, 2])
+    cupy.streams[0] = 7
+    ops.add(x, 1.5, out=x)
+    assert not made
+    driver.capturing.value = 7
+    ops.add(x, 1.5, out=x)
+    assert [array.array.item() for array in made if not array.shape] == [1.5]
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize("exporter", [DLPackExporter, Exporter])
+def test_an_input_with_no_stream_of_its_own_outlives_the_kernel(ops, driver, exporter, is_bound):
+    before_release = []
+
+    def temporary():
+        array = driver.holding([1, 2])
+        weakref.finalize(array, lambda: before_release.extend(driver.events("launch", "wait")))
+        return exporter(array)
+
+    result = ops.Add().bind(temporary(), 1).run() if is_bound else ops.add(temporary(), 1)
+    assert before_release == [("launch", 0, 0), ("wait", 0, 0)]
+    assert result.get().tolist() == [2, 3]
+
+
+def test_a_block_of_one_threads_own_stream_stays_with_that_thread(ops, driver):
+    x = Exporter(driver.holding([1, 2]), 2)
+
+    def on_another_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(ops.add, x, x).result()
+
+    theirs = on_another_thread()
+    assert theirs.__cuda_array_interface__["stream"] == 1  # here, 2 would name this thread's
+    block = address(theirs)
+    del theirs
+    assert block not in (address(ops.add(x, x)), address(on_another_thread()))
+    ours = ops.add(x, x)
+    assert ours.__cuda_array_interface__["stream"] == 2
+    block = address(ours)
+    del ours
+    assert address(ops.add(x, x)) == block
+
+
+def test_packages_share_the_limit_on_kept_blocks(ops, driver, tmp_path):
+    shutil.copytree(Path(ops.__file__).parent, tmp_path / "twin")
+    spec = importlib.util.spec_from_file_location("mock_twin", tmp_path / "twin/__init__.py")
+    twin = sys.modules["mock_twin"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(twin)
+    one = driver.holding([1])
+
+    def keep(package, mebibytes):
+        x = Exporter(np.broadcast_to(one, mebibytes << 18), 5)
+        package.Add().bind(x, x)
+
+    def freed():
+        return sum(size for _, _, size in driver.events("free")) >> 20
+
+    keep(ops, 200)  # of 1024
+    keep(twin, 100)
+    assert freed() == 200
+    driver.room.value = 0
+    keep(ops, 50)
+    assert freed() == 100
+    assert twin.release_memory() >> 20 == 50
+
+
 # ---- Bad input ----
+
+
+def test_a_later_major_version_of_dlpack_is_refused(ops, driver):
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    class Later(DLPackExporter):
+        def __dlpack__(self, **options):
+            capsule = super().__dlpack__(**options)
+            ctypes.c_uint32.from_address(pointer_in(capsule, b"dltensor_versioned")).value = 2
+            return capsule
+
+    with pytest.raises(TypeError, match="add: 'a' must be exported with DLPack 1, but has 2"):
+        ops.add(Later(driver.holding([1])), 1)
+
+
+def test_a_bound_array_on_the_device_must_keep_its_layout(ops, driver, cupy):
+    framed, exported = cupy.asarray([[1, 2], [3, 4]]), Exporter(driver.holding([[1, 2], [3, 4]]), 3)
+    contexts = [ops.Add().bind(x, x) for x in (framed, exported)]
+    framed.strides = exported.__cuda_array_interface__["strides"] = (4, 8)
+    for context in contexts:
+        with pytest.raises(ValueError, match="add: 'a' must keep its memory and shape"):
+            context.run()
 
 
 def test_refusals_leave_the_device_usable(ops, driver, cupy):

@@ -59,7 +59,8 @@ def toolkit():
 
 
 def test_cuda(toolkit):
-    check_c("#include <cuda.h>\n" + assertions("devices/cuda_api.h", "OK_CUDA_FUNCTIONS"), toolkit)
+    for functions in ("OK_CUDA_FUNCTIONS", "OK_CUDA_OPTIONAL_FUNCTIONS"):
+        check_c("#include <cuda.h>\n" + assertions("devices/cuda_api.h", functions), toolkit)
 
 
 def test_cublas_with_whichever_cuda_headers_are_here(toolkit):

@@ -69,3 +69,19 @@ def test_three_devices_and_no_driver(load_spec, write_spec, tmp_path):
     (tmp_path / "none").mkdir()
     hidden = {"OCL_ICD_VENDORS": str(tmp_path / "none"), "CUDA_VISIBLE_DEVICES": ""}
     assert run_python(code, cwd=tmp_path, env=hidden).replace("'s", "") == "[2.5] False\nCUDA\nOpenCL"
+
+
+def test_arguments_past_the_devices_limit_come_in_a_buffer(load_spec, opencl):
+    """Any device takes 1024 bytes, and PoCL no more. These need about twice that."""
+    names = [f"x{n}" for n in range(60)]
+    ports = f"inputs: {dict.fromkeys(names, 'float32[R, C]')}\noutputs: {{y: 'float32[R, C]'}}\n"
+    total = " + ".join(f"{n} * {name}[r, c]" for n, name in enumerate(names))
+    body = {"language": "opencl", "function": f"for (int i = 0; i < R * C; i++) y[i] = {total};"}
+    body["function"] = body["function"].replace("[r, c]", "[i]")
+    text = (
+        f"op: many\n{ports}compute: |\n  y[r, c] = {total}\n---\nop: written\n{ports}passthrough: [{body}]\n"
+    )
+    ops = load_spec(text, devices=[opencl])
+    x = np.random.default_rng(0).integers(-9, 9, (60, 3, 5)).astype(np.float32)
+    for op in (ops.many, ops.written):
+        assert_array_equal(op(*x), np.tensordot(np.arange(60), x, 1))

@@ -148,9 +148,24 @@ def large_products(ops):
 class Lent:
     """An array as the emulator's own memory. One from the host would be packed on its way there."""
 
-    def __init__(self, array):
+    def __init__(self, array, stream=None):
         self.array = array
-        self.__cuda_array_interface__ = array.__array_interface__
+        self.__cuda_array_interface__ = array.__array_interface__ | {"stream": stream}
+
+
+def streams(ops):
+    """Only for the emulator, whose cuBLAS complains if two streams share a handle."""
+    a, b = normal(2, 130, 120), normal(120, 140)
+    for stream in (5, 6, 5):
+        close(ops.product(Lent(a, stream), Lent(b, stream)).get(), a.astype(float) @ b)
+
+
+def subnormal_sums(ops):
+    """Only for the emulator, which flushes as CUDA does. An OpenCL device need not have subnormal numbers."""
+    sums, added = np.float32([[1e-40, 1e-40, 2e-38, 1e-40]]), np.float32([[1e-40, 0, -1.5e-38, 1]])
+    expected = sums + added
+    ops.scatter(sums, np.zeros(1, np.int64), np.int64([0]), added)
+    assert_array_equal(sums, expected)
 
 
 def strides(ops):

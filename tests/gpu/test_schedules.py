@@ -104,6 +104,6 @@ def test_the_cuda_dialect_runs_on_an_emulator(tmp_path):
     nvcc = tmp_path / "nvcc"
     nvcc.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{here / "nvcc.py"}" "$@"\n')
     nvcc.chmod(0o755)
-    names = [*CASES, "large_products", "strides", "nearly_dense", "faults"]
+    names = [*CASES, "large_products", "strides", "nearly_dense", "faults", "streams", "subnormal_sums"]
     log = run_cases([], "cuda", names, NVCC=str(nvcc), LD_LIBRARY_PATH=str(tmp_path))
-    assert log.splitlines() == ["cuBLAS: NN", "cuBLAS: NN", "cuBLAS: TN", "cuBLAS: NT"]
+    assert log.splitlines() == [f"cuBLAS: {each}" for each in ("NN", "NN", "TN", "NT", "NN", "NN", "NN")]

@@ -108,3 +108,17 @@ def test_cgroup_quotas(threads, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(threads.cgroup_quotas(str(tmp_path / "memberships"), str(tmp_path))) == [5, 2]
+
+
+def test_binding_threads_to_cores_leaves_a_second_package_its_threads(write_spec):
+    code = """
+        import os, sys, numpy as np, opkiln
+        *_, second = [opkiln.load(path) for path in sys.argv[1:]]
+        before = set(os.listdir("/proc/self/task"))
+        second.scale(np.ones(1 << 20, np.float32))
+        print(len(set(os.listdir("/proc/self/task")) - before))
+    """
+    paths = [write_spec(scaling_spec(factor)) for factor in (2, 3)]
+    unset = {"OMP_NUM_THREADS": "", "OPKILN_NUM_THREADS": ""}
+    free, bound = (run_python(code, *paths, env={"OMP_PROC_BIND": on, **unset}) for on in ("false", "true"))
+    assert bound == free

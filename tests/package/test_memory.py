@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 from numpy._core.multiarray import get_handler_name
 from numpy.testing import assert_array_equal
+
+from support import ROOT, require_module, run_python, scaling_spec
 
 MIB = 2**20
 
@@ -109,3 +112,31 @@ def test_calls_leak_no_references(ops):
     assert not any(of_arrays)
     # Dtypes are shared with any other thread. A leak would be of one reference a call at least.
     assert max(of_floats, of_integers) < 100
+
+
+def test_all_packages_share_one_pool(ops, load_spec):
+    ops.release_memory()
+    edits = [load_spec(scaling_spec(factor)) for factor in (2, 3)]
+    addresses = {edit.Scale().bind(ones(95)).outputs[0].ctypes.data for edit in edits}
+    assert addresses == {unwritten(ops, 95).ctypes.data}
+    assert edits[0].release_memory() // MIB == 95 and edits[1].release_memory() == 0
+
+
+def test_headers_that_take_none_for_immortal_cost_it_no_references(write_spec, tmp_path):
+    """An abi3 binding may be built with the headers of 3.12 and run on 3.11. These stand in for them."""
+    require_module("torch")
+    lines = ["#include_next <Python.h>"]
+    for name in ("None", "True", "False", "NotImplemented"):
+        lines += [f"#undef Py_RETURN_{name.upper()}", f"#define Py_RETURN_{name.upper()} return Py_{name}"]
+    (tmp_path / "Python.h").write_text("\n".join(lines) + "\n")
+    code = """
+        import sys, torch, opkiln
+        bound = opkiln.load(sys.argv[1]).Scale().bind(torch.ones(4))
+        bound.run()
+        before = sys.getrefcount(None)
+        for _ in range(1000):
+            bound.run()
+        print(before - sys.getrefcount(None))
+    """
+    compiler = shlex.join([str(ROOT / "tools/quick-cc"), "cc", f"-I{tmp_path}"])
+    assert int(run_python(code, write_spec(scaling_spec(2)), env={"CC": compiler})) < 100

@@ -138,3 +138,24 @@ def test_ops_and_results_pickle_to_a_spawned_process(ops):
     assert type(by_instance) is ops.Center.Outputs
     assert_allclose(by_instance.y, 2 * (X - [[3], [1]]) + 0.5)
     assert_array_equal(by_function.y, by_instance.y)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # NumPy is phasing these setters out
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: setattr(x, "shape", (4,)),
+        lambda x: setattr(x, "strides", x.strides[::-1]),
+        lambda x: setattr(x, "dtype", np.int32),
+        lambda x: x.resize((500, 2), refcheck=False),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_a_bound_array_must_keep_its_layout(ops, change, dtype):
+    for position, label in enumerate(("'a'", "'out'")):
+        arrays = np.ones((2, 2), dtype), np.ones((2, 2), dtype)
+        context = ops.Add().bind(arrays[0], 1, out=arrays[1])
+        context.run()
+        change(arrays[position])
+        with pytest.raises(ValueError, match=f"add: {label} must keep its memory and shape"):
+            context.run()

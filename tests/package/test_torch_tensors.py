@@ -119,6 +119,26 @@ def test_a_context_notices_that_a_tensor_has_moved(ops, torch):
         context.run()
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.t_(),
+        lambda x: x.resize_(4),
+        lambda x: x.set_(x.clone()),
+        lambda x: x.as_strided_((2, 2), (0, 1)),
+        lambda x: setattr(x, "data", x.view(x.int().dtype)),
+    ],
+)
+@pytest.mark.parametrize("role", ["input", "out", "result"])
+def test_a_bound_tensor_must_keep_its_layout(ops, torch, change, role):
+    x, out = torch.arange(4.0).reshape(2, 2), torch.empty(2, 2) if role == "out" else None
+    context = ops.Add().bind(x, 1, out=out)
+    y = context.run()
+    change(x if role == "input" else y)
+    with pytest.raises(ValueError, match="must keep its memory and shape"):
+        context.run()
+
+
 def test_no_framework_is_imported(built):
     code = "import sys, kiln; kiln.add([1], [2]); print({'torch', 'cupy', 'jax'} & set(sys.modules))"
     assert run_python(code, cwd=built) == "set()"

@@ -65,15 +65,19 @@ class Nvcc:
         return (*flags, f"-gencode=arch=compute_{last},code=[sm_{last},compute_{last}]")
 
     def _targets(self) -> list[int]:
-        """A GPU that is newer than the compiler gets the newest PTX that the compiler has."""
+        """A GPU that is newer than the compiler gets the newest PTX that the compiler has.
+
+        One that is too old for it gets nothing, if there is another: a call there says so.
+        """
         known = sorted(map(int, re.findall(r"compute_(\d+)", self.run(["--list-gpu-arch"]).stdout)))
         if not known:
             raise BuildError(f"'{self}' does not answer as nvcc does: {_INSTALL_HINT}")
-        for number in self.architectures:
+        usable = [number for number in self.architectures if self.named or number >= known[0]]
+        for number in usable or self.architectures:
             if number < known[0] or (self.named and number not in known):
                 choices = ", ".join(f"sm_{each}" for each in known)
                 raise BuildError(f"'{self}' cannot compile for sm_{number}: it has {choices}")
-        return sorted({max(each for each in known if each <= number) for number in self.architectures})
+        return sorted({max(each for each in known if each <= number) for number in usable})
 
 
 def parse_architectures(names: str | Iterable[str | int]) -> tuple[int, ...]:

@@ -38,7 +38,20 @@ OK_FUNCTION u64 ok_swap64(volatile u64 *place, u64 old, u64 next) {
     return atomicCAS((unsigned long long *)place, (unsigned long long)old, (unsigned long long)next);
 }
 
-OK_FUNCTION void f32_atomic_add(f32 *place, f32 value) { atomicAdd(place, value); }
+/* atomicAdd flushes subnormal numbers to zero. Beside a value from 2^-100 up, that changes no sum. */
+OK_FUNCTION void f32_atomic_add(f32 *place, f32 value) {
+    if (f32_bits(value) << 1 >= (127u - 100) << 24) {
+        atomicAdd(place, value);
+        return;
+    }
+    for (u32 old = *(volatile u32 *)place;;) {
+        const u32 next = f32_bits(f32_from_bits(old) + value);
+        const u32 seen = next == old ? old : ok_swap32((u32 *)place, old, next);
+        if (seen == old) return;
+        old = seen;
+    }
+}
+
 OK_FUNCTION void f64_atomic_add(f64 *place, f64 value) { atomicAdd(place, value); }
 OK_FUNCTION void u32_atomic_add(u32 *place, u32 value) { atomicAdd(place, value); }
 OK_FUNCTION void i32_atomic_add(i32 *place, i32 value) { atomicAdd(place, value); }

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,20 @@ import numpy
 from .devices import DeviceMemory, Drivers
 from .places import Place
 from .signature import Array
-from .views import ITEM_BYTES, Framework, View, numpy_dtype, packed_strides
+from .views import ITEM_BYTES, Framework, View, numpy_dtype, packed_strides, require_same_layout
 
 _LEGACY_STREAM = 1  # what both protocols call the default stream
+_PER_THREAD_STREAM = 2
 
 
 class CuPy(Framework):
     def view(self, array: Any, label: str) -> View:
         strides = _element_strides(label, array.shape, array.strides, array.dtype.itemsize)
         place = Place("cuda", array.device.id)
-        return View(array, self, place, array.data.ptr, _dtype_name(array.dtype), array.shape, strides)
+        view = View(array, self, place, array.data.ptr, _dtype_name(array.dtype), array.shape, strides)
+        layout = _cupy_layout(array)
+        view.refresh = lambda: require_same_layout(label, layout, _cupy_layout(array))
+        return view
 
     def empty(self, shape: Sequence[int], dtype: str, place: Place) -> View:
         cupy = sys.modules["cupy"]
@@ -91,15 +96,17 @@ class Unframed(Framework):
     def __init__(self, drivers: Drivers, stream: int | None = None) -> None:
         self._drivers = drivers
         self._stream = 0 if stream == _LEGACY_STREAM else stream
+        self._thread = threading.current_thread() if stream == _PER_THREAD_STREAM else None
 
     def empty(self, shape: Sequence[int], dtype: str, place: Place) -> View:
         memory = DeviceMemory(self._drivers, place)
-        address, keeper = memory.allocate(math.prod(shape) * ITEM_BYTES[dtype], self._stream or 0)
+        address, keeper = memory.allocate(math.prod(shape) * ITEM_BYTES[dtype], self.stream(place) or 0)
         array = DeviceArray(View(keeper, self, place, address, dtype, shape), memory)
         return View(array, self, place, address, dtype, shape)
 
     def stream(self, place: Place) -> int | None:
-        return self._stream
+        """No other thread can name a thread's own stream. The default stream keeps in order with it."""
+        return 0 if self._thread not in (None, threading.current_thread()) else self._stream
 
     def part(self, view: View, shape: Sequence[int]) -> DeviceArray:
         corner = view.moved(view.address, shape, view.strides, view.dtype)
@@ -123,10 +130,15 @@ def interface_view(array: Any, label: str, drivers: Drivers) -> View:
     place = drivers.locate(0 if 0 in shape else address)
     view = View(array, framework, place, address or 0, _dtype_name(dtype), shape, strides)
     view.is_writable = not is_read_only
+    view.loan = array if interface.get("stream") is None else None
+    layout = _interface_layout(interface)
+    view.refresh = lambda: require_same_layout(
+        label, layout, _interface_layout(array.__cuda_array_interface__)
+    )
     return view
 
 
-def dlpack_view(array: Any, drivers: Drivers) -> View:
+def dlpack_view(array: Any, label: str, drivers: Drivers) -> View:
     """Through `__dlpack__`, whose stream is ours, and whose strides count elements."""
     from .dlpack import read_capsule
 
@@ -134,12 +146,20 @@ def dlpack_view(array: Any, drivers: Drivers) -> View:
         capsule = array.__dlpack__(stream=_LEGACY_STREAM, max_version=(1, 0), copy=False)
     except TypeError:  # from before DLPack 1
         capsule = array.__dlpack__(stream=_LEGACY_STREAM)
-    found = read_capsule(capsule)
+    found = read_capsule(capsule, label)
     place = Place("cuda", found.ordinal)
     view = View(array, Unframed(drivers, 0), place, found.address, found.dtype, found.shape, found.strides)
     view.is_writable = found.is_writable
-    view.refresh = lambda: capsule  # the memory is ours for as long as the capsule is
+    view.loan = (array, capsule)
     return view
+
+
+def _cupy_layout(array: Any) -> tuple[object, ...]:
+    return array.data.ptr, array.shape, array.strides, array.dtype
+
+
+def _interface_layout(interface: dict[str, Any]) -> list[object]:
+    return [interface.get(key) for key in ("data", "shape", "strides", "typestr")]
 
 
 def _dtype_name(dtype: numpy.dtype[Any]) -> str:

@@ -49,6 +49,10 @@ class Memory:
     def wait(self, stream: int) -> None:
         """Returns once the work that is queued on `stream` is done."""
 
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` is being recorded into a CUDA graph."""
+        return False
+
 
 class DeviceMemory(Memory):
     def __init__(self, drivers: Drivers, place: Place) -> None:
@@ -82,6 +86,13 @@ class DeviceMemory(Memory):
 
     def wait(self, stream: int) -> None:
         self._drivers.checked(self._calls.wait, self._device, self._drivers.pointer(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        if not stream:
+            return False
+        answer = self._drivers.ffi.new("_Bool *")
+        self._drivers.checked(self._calls.is_capturing, self._device, self._drivers.pointer(stream), answer)
+        return bool(answer[0])
 
     def raise_fault(self, record: int, stream: int) -> None:
         """Waits for `stream`, and raises what the record holds, if anything."""

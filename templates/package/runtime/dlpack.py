@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY, _IS_COPY = 1, 2
+_MAJOR_VERSION = 1
 
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -48,9 +49,12 @@ class Exported(NamedTuple):
     is_writable: bool
 
 
-def read_capsule(capsule: object) -> Exported:
+def read_capsule(capsule: object, label: str) -> Exported:
     if _is_named(capsule, b"dltensor_versioned"):
         versioned = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+        major, minor = versioned.version
+        if major != _MAJOR_VERSION:  # nothing after the deleter need be where it is here
+            raise TypeError(f"{label} must be exported with DLPack {_MAJOR_VERSION}, but has {major}.{minor}")
         tensor, flags = versioned.tensor, versioned.flags
     else:
         tensor, flags = _Tensor.from_address(_pointer_in(capsule, b"dltensor")), 0

@@ -68,5 +68,4 @@ def view_of(kernels: "Kernels", label: str, value: Any) -> View | None:
     if framework == "cupy":
         return CUPY.view(value, label)
     kernels.require_built(label, "cuda")
-    drivers = kernels.drivers()
-    return interface_view(value, label, drivers) if framework == "interface" else dlpack_view(value, drivers)
+    return (interface_view if framework == "interface" else dlpack_view)(value, label, kernels.drivers())

@@ -44,7 +44,10 @@ class Package:
         self._mapped: set[str] = set()
         self.library_path = os.path.join(self.folder, self._best_library(libraries))
         self.library = self._open_library()
-        self.device_calls = self.binding.ffi.cast("ok_library *", self.library).devices
+        table = self.binding.ffi.cast("ok_library *", self.library)
+        table.set_thread_limit(thread_limit(table.count_cores()))
+        self.device_calls = table.devices
+        self.binding.share_device_pools(self.library)
 
         # Compiling waits until an op is used. Reading cannot, since a rebuild may remove the file.
         every_op = {**ops, **(internal_ops or {})}
@@ -128,8 +131,7 @@ class Package:
         return AttributeError(message, name=name)
 
     def _release_memory(self) -> int:
-        on_devices = self.device_calls.release_kept() if self.device_calls else 0
-        return int(self.binding.release_memory() + on_devices)
+        return int(self.binding.release_memory())
 
     def _read(self, path: str) -> bytes:
         try:
@@ -174,7 +176,7 @@ class Package:
         error = ffi.new("char[]", 4096)
         full_path = os.fsencode(self.library_path)
         folder = b"" if self._is_partial else os.fsencode(self.folder)
-        library = self.binding.lib.ok_open_library(full_path, folder, thread_limit(), error, len(error))
+        library = self.binding.lib.ok_open_library(full_path, folder, error, len(error))
         if library == ffi.NULL:
             raise self._damaged(os.fsdecode(ffi.string(error)))
         return int(ffi.cast("uintptr_t", library))

@@ -13,6 +13,7 @@ from .settings import brief, check_settings
 from .signature import Array, Shape, Signature
 from .staging import StagedCall
 from .tracing import is_compiled
+from .views import require_same_layout
 
 if TYPE_CHECKING:
     from .gradients import BoundGradient
@@ -107,16 +108,30 @@ class Operation:
             raise ValueError(
                 f"{self.signature.name}: 'check' must be 'immediate' or 'deferred', but is {brief(check)}"
             )
-        return Context(self, self._kernels.bind(inputs, out, self._with(overrides), check == "deferred"))
+        call = self._kernels.bind(inputs, out, self._with(overrides), check == "deferred")
+        return Context(self, call, self._kernels.labelled(inputs, out))
 
 
 class Context(Generic[Result]):
     """An op bound to its arrays: they are checked, and its outputs and workspaces are allocated."""
 
-    def __init__(self, operation: Operation, call: "StagedCall | PlacedCall | BoundGradient") -> None:
+    def __init__(
+        self,
+        operation: Operation,
+        call: "StagedCall | PlacedCall | BoundGradient",
+        labelled: Sequence[tuple[str, Any]],
+    ) -> None:
         self.operation = operation
         self._call = call
         self._lock = allocate_lock()  # every run writes the same outputs
+
+        # NumPy can reshape or resize an array in place. Other frameworks' arrays are checked by their views.
+        made = [(f"{operation.signature.name}: a result", output) for output in call.outputs]
+        watched = [pair for pair in (*labelled, *made) if isinstance(pair[1], numpy.ndarray)]
+        self._digest_of = operation._kernels.package.binding.layout_digest
+        self._arrays = tuple(array for _, array in watched)
+        self._digest = self._digest_of(self._arrays)
+        self._digests = [(label, self._digest_of((array,))) for label, array in watched]
 
     @property
     def device(self) -> str:
@@ -136,6 +151,8 @@ class Context(Generic[Result]):
     def run(self, /, **overrides: Any) -> Result:
         """Runs on the inputs' current contents. Attrs that size nothing may be overridden, for this run."""
         settings = self._settings_with(overrides) if overrides else self._call.settings
+        if self._digest_of(self._arrays) != self._digest:
+            self._refuse_changed_layout()
         with self._lock:
             result: Result = self._call.run(settings)
         return result
@@ -147,6 +164,7 @@ class Context(Generic[Result]):
 
     def time_steps(self, count: int) -> list[float]:
         """Runs once, and gives the seconds that each of a graph's first `count` steps took. An op is one."""
+        self._refuse_changed_layout()
         seconds = numpy.zeros(max(count, _MOST_STEPS))
         with self._lock:
             started = time.perf_counter()
@@ -156,6 +174,10 @@ class Context(Generic[Result]):
 
     def __repr__(self) -> str:
         return f"<Context of {self.operation!r}>"
+
+    def _refuse_changed_layout(self) -> None:
+        for array, (label, digest) in zip(self._arrays, self._digests, strict=True):
+            require_same_layout(label, digest, self._digest_of((array,)))
 
     def _settings_with(self, overrides: Mapping[str, Any]) -> tuple[Any, ...]:
         kernels = self.operation._kernels

@@ -2,7 +2,9 @@
 
 import ctypes
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 _ALIGNMENT = 64
 _DO_NOT_RUN = -1  # in place of the scratch's size
+
+# What the calls in CUDA graphs allocated or borrowed, by `id`. Nothing tells when a graph is destroyed.
+_CAPTURED: dict[int, object] = {}
 
 
 class PlacedCall:
@@ -43,6 +48,10 @@ class PlacedCall:
         self._stream = self._framework.stream(place) or 0
         self._record: View | None = None
         self._scratch = (0, 0)
+        self._allocated: list[View] = []
+        self._loans = [view.loan for view in self._views if view.loan is not None]
+        self._bound_stream = self._stream
+        self._awaited_streams: set[int] = set()
 
         updated = set(arguments.updated.values())
         inputs = [
@@ -82,9 +91,18 @@ class PlacedCall:
         for view in self._written:
             view.framework.mark_written(view)
 
+        # An allocator reuses a block in the order of the stream that it was for, and a lender on any.
+        is_unordered = bool(self._loans) or stream != self._bound_stream
+        is_ours_to_keep = is_unordered or not self._framework.keeps_captured_memory
+        is_captured = is_ours_to_keep and self._memory.is_capturing(stream)
+        if is_unordered and not is_captured:
+            self._await_when_dropped(stream)
+
         for step in self._before:
             step(stream)
         shapes = self._launch_timed(settings, step_seconds) if step_seconds else self._launch(settings, 0)
+        if is_captured:
+            _CAPTURED.update({id(each): each for each in (*self._allocated, *self._loans)})
         for step in self._after:
             step(stream)
         if others:
@@ -107,6 +125,12 @@ class PlacedCall:
     def check(self) -> None:
         if self._record and isinstance(self._memory, DeviceMemory):
             self._memory.raise_fault(self._record.address, self._stream)
+
+    def _await_when_dropped(self, stream: int) -> None:
+        if stream not in self._awaited_streams:
+            self._awaited_streams.add(stream)
+            held = (self._allocated, self._loans)
+            weakref.finalize(self, _wait_holding, self._memory, stream, *held).atexit = False
 
     def _launch(self, settings: Sequence[Any], step_seconds: int) -> Any:
         """The results' final shapes, if a size is `at_most`."""
@@ -146,18 +170,21 @@ class PlacedCall:
         self, framework: Framework, shape: Sequence[int], dtype: str, place: Place, what: str
     ) -> View:
         try:
-            return framework.empty(shape, dtype, place)
+            self._allocated.append(framework.empty(shape, dtype, place))
         except MemoryError as error:
             message = f"{self._kernels.signature.name}: not enough memory on {place} for {what}"
             raise MemoryError(f"{message}, of shape {tuple(shape)}") from error
+        return self._allocated[-1]
 
     def _empty(self, shape: Sequence[int], dtype: str, what: str) -> View:
         return self._allocate(self._framework, shape, dtype, self.place, what)
 
     def _reserve(self, size: int) -> None:
         if size:
-            self._scratch_owner = self._empty([size + _ALIGNMENT], "uint8", "the bytes of its workspace")
-            self._scratch = (-(-self._scratch_owner.address // _ALIGNMENT) * _ALIGNMENT, size)
+            # One that is outgrown stays among the allocations, since queued runs may still use it.
+            size = max(size, 2 * self._scratch[1])
+            block = self._empty([size + _ALIGNMENT], "uint8", "the bytes of its workspace")
+            self._scratch = (-(-block.address // _ALIGNMENT) * _ALIGNMENT, size)
 
     def _make_record(self) -> None:
         if isinstance(self._memory, DeviceMemory):
@@ -257,6 +284,12 @@ class PlacedCall:
 
 def _packed(views: Sequence[View | None]) -> list[bytes | None]:
     return [view.packed() if view else None for view in views]
+
+
+def _wait_holding(memory: Memory, stream: int, *held: object) -> None:
+    """A device that has failed tells its next call."""
+    with suppress(RuntimeError):
+        memory.wait(stream)
 
 
 def _send(memory: Memory, stand_in: View, packed: Array, original: Array, stream: int) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 _MOST_THREADS = 1024
 
 
-def thread_limit() -> int:
+def thread_limit(cores: int | None = None) -> int:
+    """`cores` is OpenMP's count, which holds even once it has pinned this thread to one of them."""
     for variable in ("OPKILN_NUM_THREADS", "OMP_NUM_THREADS"):
         # OpenMP allows a list, with a number for each level of nesting.
         value = os.environ.get(variable, "").split(",")[0].strip()
@@ -16,7 +17,8 @@ def thread_limit() -> int:
         if value:
             message = f"{variable} is ignored: it must be a positive integer, but is {value!r}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if cores is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *cgroup_quotas()])
 
 

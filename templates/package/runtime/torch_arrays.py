@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .places import HOST, Place
-from .views import ITEM_BYTES, Framework, View
+from .views import ITEM_BYTES, Framework, View, require_same_layout
 
 if TYPE_CHECKING:
     from .gradients import Run
@@ -18,6 +18,8 @@ _DTYPES = [getattr(torch, name, None) for name in ITEM_BYTES]
 
 
 class Torch(Framework):
+    keeps_captured_memory = True
+
     def view(self, tensor: Any, label: str) -> View:
         device = tensor.device
         if device.type not in ("cpu", "cuda"):
@@ -32,10 +34,7 @@ class Torch(Framework):
         dtype = str(tensor.dtype).removeprefix("torch.")
         view = View(tensor, self, place, stored.data_ptr(), dtype, stored.shape, stored.stride())
         view.is_writable = not tensor.is_neg()
-        if view.is_writable:
-            view.refresh = partial(_check_unchanged, label, tensor, view.address, view.shape)
-        else:
-            view.refresh = partial(stored.copy_, tensor)
+        view.refresh = partial(_refresh, label, tensor, _layout(tensor), None if view.is_writable else stored)
         return view
 
     def empty(self, shape: Sequence[int], dtype: str, place: Place) -> View:
@@ -147,8 +146,14 @@ def _has_plain_memory(tensor: Any) -> bool:
         return False
 
 
-def _check_unchanged(label: str, tensor: Any, address: int, shape: tuple[int, ...]) -> None:
-    if tensor.data_ptr() != address or tensor.shape != shape:
-        raise ValueError(f"{label} must keep its memory and shape once it is bound, but has not; bind again")
+def _layout(tensor: Any) -> tuple[object, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _refresh(label: str, tensor: Any, layout: tuple[object, ...], negated: Any) -> None:
+    """`negated` stands in for a tensor whose negation torch has put off."""
+    require_same_layout(label, layout, _layout(tensor))
     if tensor.requires_grad and torch.is_grad_enabled():
         refuse_gradient([(label, tensor)], "autograd records no bound call")
+    if negated is not None:
+        negated.copy_(tensor)

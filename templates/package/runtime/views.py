@@ -26,6 +26,8 @@ _DTYPE_CODES = {name: code for code, name in enumerate(ITEM_BYTES)}
 class Framework:
     """A kind of array. This one is NumPy's, and others override it."""
 
+    keeps_captured_memory = False  # whether its allocator sets aside what a CUDA graph uses
+
     def empty(self, shape: Sequence[int], dtype: str, place: Place) -> "View":
         return numpy_view(numpy.empty(shape, numpy_dtype(dtype)))
 
@@ -50,7 +52,8 @@ NUMPY = Framework()
 class View:
     """`owner` is the array itself, and keeps the memory alive. Strides count elements.
 
-    `refresh`, if there is one, comes before each run.
+    `refresh`, if there is one, comes before each run. With a `loan`, the memory is ours for as long as that
+    object lives, and its producer may then reuse it on any stream.
     """
 
     __slots__ = (
@@ -58,6 +61,7 @@ class View:
         "dtype",
         "framework",
         "is_writable",
+        "loan",
         "owner",
         "place",
         "refresh",
@@ -83,6 +87,7 @@ class View:
         self.shape = tuple(shape)
         self.strides = packed_strides(shape) if strides is None else tuple(strides)
         self.is_writable = True
+        self.loan: object = None
         self.refresh: Callable[[], object] | None = None
 
     @property
@@ -119,6 +124,14 @@ class View:
             "strides": tuple(stride * size for stride in self.strides),
         }
         return numpy.asarray(SimpleNamespace(__array_interface__=interface, view=self))
+
+
+def require_same_layout(label: str, bound: object, current: object) -> None:
+    if current != bound:
+        raise ValueError(
+            f"{label} must keep its memory and shape, and its strides and dtype, once it is bound, "
+            "but has not; bind again"
+        )
 
 
 def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:

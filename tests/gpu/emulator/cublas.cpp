@@ -9,9 +9,18 @@ static float element(const void *data, int type, long long at) {
 
 extern "C" {
 
-int cublasCreate_v2(void **handle) { return *handle = handle, 0; }
+int cublasCreate_v2(void **handle) {
+    void **latest = new void *;
+    return *handle = *latest = latest, 0;
+}
+
 int cublasSetMathMode(void *, int) { return 0; }
-int cublasSetStream_v2(void *, void *) { return 0; }
+
+// cuBLAS repeats its results only while each handle keeps to one stream.
+int cublasSetStream_v2(void **latest, void *stream) {
+    if (*latest != latest && *latest != stream) fprintf(stderr, "cuBLAS: two streams share a handle\n");
+    return *latest = stream, 0;
+}
 
 int cublasGemmStridedBatchedEx(void *, int a_op, int b_op, int m, int n, int k, const float *alpha, const void *a,
                                int a_type, int lda, long long a_stride, const void *b, int b_type, int ldb,

@@ -27,6 +27,7 @@ CUresult cuCtxPushCurrent_v2(CUcontext) { return 0; }
 CUresult cuCtxPopCurrent_v2(CUcontext *) { return 0; }
 CUresult cuPointerGetAttribute(void *ordinal, CUpointer_attribute, CUdeviceptr) { return *(int *)ordinal = 0; }
 CUresult cuStreamSynchronize(CUstream) { return 0; }
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) { return *status = 0; }
 CUresult cuMemFree_v2(CUdeviceptr address) { return free((void *)address), 0; }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {

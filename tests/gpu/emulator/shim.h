@@ -118,5 +118,9 @@ static long long __double_as_longlong(double x) { return emulator::cast<long lon
 static double __longlong_as_double(long long bits) { return emulator::cast<double>(bits); }
 
 template <class T, class U> T atomicAdd(T *place, U value) { return std::exchange(*place, *place + value); }
+inline float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? 0 * x : x; } // as on a device's global memory
+inline float atomicAdd(float *place, float value) {
+    return std::exchange(*place, flushed(flushed(*place) + flushed(value)));
+}
 template <class T> T atomicMax(T *place, T value) { return std::exchange(*place, *place < value ? value : *place); }
 template <class T> T atomicCAS(T *place, T old, T next) { return std::exchange(*place, *place == old ? next : *place); }
