@@ -16,7 +16,7 @@ static PyObject *layout_digest(PyObject *module, PyObject *arrays)
     if (count < 0) return NULL;
     for (Py_ssize_t position = 0; position < count; position++) {
         PyArrayObject *array = (PyArrayObject *)PyTuple_GetItem(arrays, position);
-        if (!PyArray_Check(array)) return PyErr_Format(PyExc_TypeError, "only NumPy arrays have a layout digest");
+        if (!PyArray_Check((PyObject *)array)) return PyErr_Format(PyExc_TypeError, "expected NumPy arrays");
         digest = mix(digest, (uintptr_t)PyArray_DATA(array));
         digest = mix(digest, (uint64_t)PyArray_TYPE(array) << 1 | PyArray_ISNOTSWAPPED(array));
         for (int axis = 0; axis < PyArray_NDIM(array); axis++)

@@ -228,7 +228,9 @@ def test_values(ops, name):
     assert (result.y if isinstance(result, tuple) else result).tolist() == np.asarray(expected).tolist()
 
 
-@pytest.mark.parametrize("n", [0, 100, 255, 256, -3, 2**14, 2**14 + 1, -(2**14) - 1, 2**22 + 1, 2**31, 2**40 + 9])
+@pytest.mark.parametrize(
+    "n", [0, 100, 255, 256, -3, 2**14, 2**14 + 1, -(2**14) - 1, 2**22 + 1, 2**31, 2**40 + 9]
+)
 @pytest.mark.parametrize(("number", "expected"), list(enumerate(WITH_AN_ATTR.values())), ids=WITH_AN_ATTR)
 def test_an_attr_is_never_cut_down(ops, number, expected, n):
     assert getattr(ops, f"attr{number}")(PIXELS, OTHERS, n=n).tolist() == (expected(n) % 256).tolist()
