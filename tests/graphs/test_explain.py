@@ -10,8 +10,8 @@ from graphs.specs import node, options, read_graph
 from opkiln import BuildError
 from opkiln.graph.draw import draw
 from opkiln.graph.explain import explain, explain_text
-from opkiln.graph.reading.spelling import spell
 from opkiln.ir.reference import scalar
+from opkiln.ir.text import spell
 from opkiln.targets.devices import HOST
 from opkiln.targets.isa import INSTRUCTION_SETS
 from support import require_tool

@@ -104,6 +104,8 @@ class VectorPrinter(ScalarPrinter):
         if not self.lanes.varies(expr):
             uniform = self.scalar(expr)
             lane = prefix("-", prefix("(int)", uniform)) if expr.dtype is DType.BOOL else uniform
+            if self.is_wide(expr.dtype):
+                return infix(C(f"({self.type(expr.dtype)}){{0}}"), OPERATORS["add"], lane)
             return function_call(f"{self.type(expr.dtype)}_splat", lane)
         if (step := self.lanes.step_of(expr)) is not None:
             return self._ramp(expr, step, DType.INT64)
@@ -129,6 +131,9 @@ class VectorPrinter(ScalarPrinter):
         raise TypeError(f"{expr} should have been lowered")
 
     def select(self, mask: C, then: C, otherwise: C, dtype: DType) -> C:
+        if self.is_wide(dtype):
+            wide = prefix(f"({self.type(dtype)})", self._mask_for(mask, dtype))
+            return function_call("SIMD_SELECT_WIDE", wide, then, otherwise)
         return function_call(f"{self.type(dtype)}_select", self._mask_for(mask, dtype), then, otherwise)
 
     def blend(self, new: C, old: C, dtype: DType) -> C:

@@ -193,10 +193,6 @@ class _Inliner(Renaming):
             return default_of(self.call.program, expr.tensor)
         return super().expr(expr)
 
-    def guard(self, guard: Guard) -> Guard:
-        failure = replace(guard.failure, values=tuple(map(self.expr, guard.failure.values)))
-        return replace(guard, condition=self.expr(guard.condition), failure=failure)
-
     def _new(self, var: Var) -> Expr:
         if var == BATCH_SIZE:
             return product(self.call.batch)

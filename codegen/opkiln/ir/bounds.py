@@ -1,15 +1,16 @@
 """Keeps every subscript inside its tensor: by proof, by one test per call, or by a test at the access."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.checks import Error, Failure, Guard, checked
+from opkiln.ir.checks import Checked, Error, Failure, Guard, checked
 from opkiln.ir.construct import all_of, call, integer, less, maximum, minimum, negation, spelling, whole_axis
 from opkiln.ir.expressions import FALSE, ONE, Cast, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts
-from opkiln.ir.program import Program
+from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
-from opkiln.ir.traverse import map_children, map_range, walk_steps
+from opkiln.ir.traverse import children, clause_parts, loads, map_children, map_range, walk_steps
 from opkiln.spec.dtypes import DType
 
 
@@ -43,8 +44,6 @@ class BoundsChecker:
     _relied_on: set[Var] = field(default_factory=set)
 
     def statement(self, statement: Define | Loop) -> Define | Loop:
-        if self.program.guards is not None:
-            return statement
         if isinstance(statement, Loop):
             return replace(statement, body=self._steps(statement.body, _Place(self.facts)))
         place = _Place(self.facts, recurrence=statement)
@@ -53,13 +52,13 @@ class BoundsChecker:
         return replace(statement, value=self._expr(statement.value, place))
 
     def condition(self, condition: Expr) -> Expr:
-        return self._expr(condition, _Place(self.facts)) if self.program.guards is None else condition
+        return self._expr(condition, _Place(self.facts))
 
     def limited_attrs(self) -> list[Var]:
         return [attr.var for attr in self.program.signature.attrs if attr.var in self._relied_on]
 
     def entry_guards(self) -> list[Guard]:
-        return [*map(_attr_limit, self.limited_attrs()), *self._guards, *(self.program.guards or ())]
+        return [*map(_attr_limit, self.limited_attrs()), *self._guards]
 
     def _steps(self, steps: tuple[Step, ...], place: _Place) -> tuple[Step, ...]:
         if any(isinstance(step, Break) for step in walk_steps(steps)):
@@ -177,6 +176,29 @@ class BoundsChecker:
             failure = Failure(Error.INDEX, message, (extreme.expr, size))
             self._guards[Guard(call("or", is_skipped, fits), failure)] = None
         return True
+
+
+def is_safe(expr: Expr, facts: Facts, tensors: Mapping[str, Tensor]) -> bool:
+    """Whether `facts` and its own conditions show that it cannot fail or read outside a tensor."""
+    match expr:
+        case Checked():
+            return False
+        case Load(tensor, indices) if not all(map(facts.proves_inside, indices, tensors[tensor].shape)):
+            return False
+        case Select(condition, then, otherwise):
+            sides = (
+                (condition, facts),
+                (then, facts.assuming(condition)),
+                (otherwise, facts.denying(condition)),
+            )
+            return all(is_safe(part, known, tensors) for part, known in sides if any(loads(part)))
+        case Reduce(_, clauses, value):
+            for clause in clauses:
+                if not all(is_safe(part, facts, tensors) for part in clause_parts(clause)):
+                    return False
+                facts = facts.within(clause) if isinstance(clause, Range) else facts.assuming(clause)
+            return is_safe(value, facts, tensors)
+    return all(is_safe(child, facts, tensors) for child in children(expr))
 
 
 def _attr_limit(attr: Var) -> Guard:

@@ -1,11 +1,12 @@
 """Short ways to write the expressions that passes need."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Range, Reducer, Var
+from opkiln.ir.names import Fresh as Fresh
+from opkiln.ir.names import spelling as spelling
 from opkiln.ir.traverse import transform
 from opkiln.spec.dtypes import DType
 
@@ -24,26 +25,6 @@ COMBINERS = {
     Reducer.ARGMAX: "max",
     Reducer.ARGMIN: "min",
 }
-
-
-class Fresh:
-    """Makes names that no spec can spell and that differ from each other."""
-
-    def __init__(self) -> None:
-        self._used: Counter[str] = Counter()
-
-    def name(self, hint: str) -> str:
-        stem = spelling(hint)
-        self._used[stem] += 1
-        return f"{stem}.{self._used[stem]}'"
-
-    def var(self, hint: str, dtype: DType = DType.INT64) -> Var:
-        return Var(self.name(hint), dtype)
-
-
-def spelling(name: str) -> str:
-    """A name as the user wrote it, without the suffix that makes it unique."""
-    return name.partition(".")[0] or "batch"
 
 
 def constant(value: bool | int | float, dtype: DType) -> Const:

@@ -6,7 +6,8 @@ from typing import Any
 
 from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
-from opkiln.ir.statements import Opaque, Source, Statement
+from opkiln.ir.statements import Define, Loop, Opaque, Source, Statement
+from opkiln.ir.traverse import bound_vars, inner_vars, statement_expressions
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
@@ -154,8 +155,8 @@ class Program:
     a requirement may read any tensor: it is tested as soon as those exist. There an `at_most` size means
     its final value once the tensor that `final_after` names for it is made, and tensors are cut to it.
 
-    A program that a graph has fused comes with its subscripts already checked: its `guards` are then the
-    tests on sizes that are still to be made. Any other has None there.
+    Once its subscripts are checked, `guards` are the tests on sizes that are still to be made, among them
+    that `limited_attrs` fit in 32 bits. Until then it is None.
     """
 
     signature: Signature
@@ -167,7 +168,22 @@ class Program:
     passthrough: tuple[Opaque, ...]
     constants: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     guards: tuple[Guard, ...] | None = None
+    limited_attrs: frozenset[Var] = frozenset()
     final_after: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def computed(self) -> list[Define | Loop]:
+        """The statements, where none is a passthrough body."""
+        return [statement for statement in self.statements if not isinstance(statement, Opaque)]
+
+    @property
+    def names(self) -> set[str]:
+        """Of all its tensors and variables."""
+        expressions = [requirement.condition for requirement in self.requirements]
+        expressions += (expr for statement in self.computed for expr in statement_expressions(statement))
+        bound = (var for statement in self.computed for var in bound_vars(statement))
+        inner = (var for expr in expressions for var in inner_vars(expr))
+        return {*self.tensors, *(var.name for var in (*bound, *inner))}
 
     @property
     def label(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import Expr, Let, Load, Range, Reduce, Var
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import map_children
@@ -49,13 +50,18 @@ class Renaming:
                 return Reduce(reducer, tuple(clause for part in parts for clause in part), self.expr(value))
         return map_children(expr, self.expr)
 
+    def guard(self, guard: Guard) -> Guard:
+        failure = replace(guard.failure, values=tuple(map(self.expr, guard.failure.values)))
+        ranges = tuple(new for span in guard.ranges for new in self.ranges(span))
+        return replace(guard, condition=self.expr(guard.condition), failure=failure, ranges=ranges)
+
     def bound(self, var: Var) -> Var:
         return _as_variable(self.variable(var))
 
     def steps(self, steps: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(new for step in steps for new in self._step(step))
+        return tuple(new for step in steps for new in self.step(step))
 
-    def _step(self, step: Step) -> tuple[Step, ...]:
+    def step(self, step: Step) -> tuple[Step, ...]:
         match step:
             case Assign(var, value):
                 return (Assign(self.bound(var), self.expr(value)),)

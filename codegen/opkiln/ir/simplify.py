@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer
+from opkiln.ir.construct import COMBINERS, Fresh, call, constant, identity, integer
 from opkiln.ir.expressions import (
     FALSE,
     TRUE,
@@ -25,9 +25,9 @@ from opkiln.ir.expressions import (
 from opkiln.ir.statements import Assign, Define, Loop
 from opkiln.ir.traverse import (
     free_vars,
+    inner_vars,
     map_statement,
     map_steps,
-    reductions,
     substitute,
     transform,
     walk,
@@ -52,9 +52,7 @@ def simplify_expr(expr: Expr, fresh: Fresh) -> Expr:
 
 def copy_of(expr: Expr, values: Mapping[Var, Expr], fresh: Fresh) -> Expr:
     """`expr` with `values` filled in, and new names for its own variables so that names stay unique."""
-    bound = [node.var for node in walk(expr) if isinstance(node, Let)]
-    bound += (span.var for reduction in reductions(expr) for span in reduction.ranges)
-    renamed = {var: fresh.var(var.name, var.dtype) for var in bound}
+    renamed = {var: fresh.like(var) for var in inner_vars(expr)}
 
     def rename(node: Expr) -> Expr:
         if isinstance(node, Let):
@@ -71,6 +69,10 @@ def _rewrite(expr: Expr, fresh: Fresh) -> Expr:
     match expr:
         case Apply("add" | "sub" | "mul" | "neg") if expr.dtype is DType.INT64 and _is_arithmetic(expr):
             return integer(expr)
+        case Apply("add", (Const(0), Reduce(Reducer.SUM) as total)):
+            return total  # A sum starts from +0 itself.
+        case Apply("max" | "min" as function, (Const() as start, Reduce(reducer) as extreme)):
+            return extreme if reducer == function and start == identity(reducer, start.dtype) else expr
         case Apply("neg", (Const(value, dtype),)) if dtype.is_float:
             return Const(-value, dtype)
         case Apply("pow", (base, Const(exponent))):
@@ -92,6 +94,8 @@ def _rewrite(expr: Expr, fresh: Fresh) -> Expr:
             return call("or", condition, otherwise)
         case Let(var, value, body) if isinstance(value, Var | Const) or _is_index(value):
             return simplify_expr(substitute(body, {var: value}), fresh)
+        case Let(var, value, body) if body == var:
+            return value
         case Reduce(_, (Range() as span,)):
             return _unrolled(expr, span, fresh) or expr
     return expr

@@ -129,16 +129,16 @@ def free_vars(expr: Expr) -> set[Var]:
 
 @remembered
 def _free_vars(expr: Expr) -> set[Var]:
-    used: set[Var] = set()
-    bound: set[Var] = set()
+    return {node for node in walk(expr) if isinstance(node, Var)}.difference(inner_vars(expr))
+
+
+def inner_vars(expr: Expr) -> Iterator[Var]:
+    """Those that the expression itself binds."""
     for node in walk(expr):
-        if isinstance(node, Var):
-            used.add(node)
-        elif isinstance(node, Let):
-            bound.add(node.var)
+        if isinstance(node, Let):
+            yield node.var
         elif isinstance(node, Reduce):
-            bound.update(span.var for span in node.ranges)
-    return used - bound
+            yield from (span.var for span in node.ranges)
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
@@ -194,6 +194,17 @@ def statement_expressions(statement: Define | Loop) -> list[Expr]:
     if isinstance(statement, Define):
         return [statement.value]
     return [expr for step in walk_steps(statement.body) for expr in step_expressions(step)]
+
+
+def bound_vars(statement: Define | Loop) -> Iterator[Var]:
+    """Its indices and its locals."""
+    return iter(statement.indices) if isinstance(statement, Define) else bound_vars_in(statement.body)
+
+
+def bound_vars_in(steps: Iterable[Step]) -> Iterator[Var]:
+    for step in walk_steps(steps):
+        if isinstance(step, Assign | For):
+            yield step.var if isinstance(step, Assign) else step.range.var
 
 
 def map_statement(statement: Define | Loop, rewrite: Rewrite) -> Define | Loop:

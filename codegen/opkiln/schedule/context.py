@@ -21,9 +21,12 @@ class Context:
     spreads: bool = False  # the plan for a few long rows
     buffers: Buffers = field(default_factory=dict)
     derived: dict[Var, Expr] = field(default_factory=dict)
-    limited_attrs: set[Var] = field(default_factory=set)  # tested to fit in 32 bits
     short_loops: set[Var] = field(default_factory=set)
     part_counts: set[Expr] = field(default_factory=set)  # of the reductions that are split
+
+    @staticmethod
+    def of(program: Program) -> "Context":
+        return Context(program, Facts.of(program), Fresh(program.names), dict(program.tensors))
 
     @property
     def results(self) -> set[str]:

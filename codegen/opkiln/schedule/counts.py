@@ -21,7 +21,7 @@ class Counts:
 
     @classmethod
     def of(cls, block: Block, context: Context) -> Self:
-        unlimited_attrs = context.facts.attrs - context.limited_attrs
+        unlimited_attrs = context.facts.attrs - context.program.limited_attrs
         indices = {
             loop.var
             for loop in loops_in(block)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from opkiln.ir.algebra import Polynomial
+from opkiln.ir import dependence
 from opkiln.ir.expressions import ONE, Expr, Var
 from opkiln.ir.traverse import free_vars, loads, remembered
 from opkiln.schedule.buffers import Buffers
@@ -137,11 +137,7 @@ def commute(a: Effects, b: Effects, buffers: Buffers) -> bool:
 
 def owned_axis(accesses: list[Subscripts], var: Var, around: Effects) -> int | None:
     """An axis on which each value of `var` has a position to itself, whatever else `around` varies."""
-    for axis, indices in enumerate(zip(*accesses, strict=False)):
-        parts = Polynomial.of(indices[0]).linear_in(var)
-        if parts and parts[0].constant and len(set(indices)) == 1 and not around.changes(parts[1].expr):
-            return axis
-    return None
+    return dependence.owned_axis(accesses, var, around.changes)
 
 
 def is_independent(loop: Loop, around: Loop | None = None, *, reducing: bool = False) -> bool:

@@ -30,6 +30,7 @@ def flatten_batch(program: Program) -> Program:
         requirements=tuple(
             replace(each, condition=sizes.expr(each.condition)) for each in program.requirements
         ),
+        guards=program.guards and tuple(map(sizes.guard, program.guards)),
         statements=tuple(_Flat(number).statement(each) for number, each in enumerate(statements, start=1)),
     )
 

@@ -11,6 +11,8 @@ from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import (
     children,
+    free_vars,
+    inner_vars,
     loads,
     map_statement,
     reductions,
@@ -18,6 +20,7 @@ from opkiln.ir.traverse import (
     statement_expressions,
     tensors_read,
     transform,
+    unconditional,
     walk,
 )
 from opkiln.schedule.context import Context
@@ -122,9 +125,9 @@ def _is_read_once(producer: Define, readers: list[Define | Loop], context: Conte
         return False
     own = tuple(map(whole_axis, reader.indices, context.tensors[reader.target].shape))
     reads = list(_reads(reader.value, producer.target, own))
-    if len(reads) > 1 and not _reads_in_step(producer, reader, context):
-        return False
     read, around = reads[0]
+    if len(reads) > 1 and not _common_ancestor(read, reader, context):
+        return False
     # The few steps of a tiny axis are unrolled, and share what does not depend on it.
     repeats = [span for span in around if span.var not in read.indices]
     if repeats and not (repeats == list(own[-1:]) and _is_tiny(own[-1]) and around != own):
@@ -161,11 +164,17 @@ def _reads(expr: Expr, tensor: str, around: tuple[Range, ...]) -> Iterator[tuple
         yield from _reads(child, tensor, inner)
 
 
-def _reads_in_step(producer: Define, reader: Define, context: Context) -> bool:
-    """Whether the reader wants only the element at its own position, which is then safe to compute first."""
-    same_shape = context.tensors[producer.target].shape == context.tensors[reader.target].shape
-    reads = (read for read in loads(reader.value) if read.tensor == producer.target)
-    return same_shape and all(read.indices == reader.indices for read in reads)
+def _common_ancestor(read: Load, reader: Define, context: Context) -> Expr | None:
+    """The smallest part of the reader that holds all its reads of a tensor, if one element can serve them."""
+    if any(other.tensor == read.tensor and other != read for other in loads(reader.value)):
+        return None
+    same_shape = context.tensors[read.tensor].shape == context.tensors[reader.target].shape
+    if same_shape and read.indices == reader.indices:
+        return reader.value  # it is safe to compute under any condition
+    part = reader.value
+    while len(inner := [child for child in children(part) if read in loads(child)]) == 1:
+        part = inner[0]
+    return part if read in unconditional(part) and not free_vars(read) & set(inner_vars(part)) else None
 
 
 def _inline(producer: Define, reader: Define | Loop, context: Context) -> Define | Loop:
@@ -179,11 +188,13 @@ def _inline(producer: Define, reader: Define | Loop, context: Context) -> Define
             value = Let(name, index, value)
         return copy_of(value, {}, context.fresh)
 
-    count = sum(read.tensor == producer.target for e in statement_expressions(reader) for read in loads(e))
-    if isinstance(reader, Define) and count > 1 and _reads_in_step(producer, reader, context):
+    reads = [
+        read for e in statement_expressions(reader) for read in loads(e) if read.tensor == producer.target
+    ]
+    if isinstance(reader, Define) and reads[1:] and (part := _common_ancestor(reads[0], reader, context)):
         shared: Var = context.fresh.var(producer.target, producer.value.dtype)
-        body = replace_all(reader.value, Load(producer.target, reader.indices, shared.dtype), shared)
-        reader = replace(reader, value=Let(shared, value_at(reader.indices), body))
+        once = Let(shared, value_at(reads[0].indices), replace_all(part, reads[0], shared))
+        reader = replace(reader, value=replace_all(reader.value, part, once))
     else:
 
         def expand(expr: Expr) -> Expr:

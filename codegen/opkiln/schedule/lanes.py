@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Expr, Load, Var
+from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Expr, Load, Select, Var
 from opkiln.ir.traverse import children
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
@@ -128,7 +128,7 @@ class Lanes:
         match step:
             case Store(_, indices, value):
                 return max(self._result_width(value), self._subscript_width(indices))
-            case Declare(var, Cast() as value) if var in self.varying:
+            case Declare(var, Cast() | Select() | Var() as value) if var in self.varying:
                 return self._result_width(value)
             case Declare(var, value) | Assign(var, value):
                 return self._width(value, var in self.varying)
@@ -140,10 +140,13 @@ class Lanes:
         return 1
 
     def _result_width(self, value: Expr) -> int:
-        """An integer can be widened past the register's size, if it is then only stored."""
+        """An integer can be widened past the register's size, if it is then only selected and stored."""
         if value.dtype.is_integer and value.dtype.bytes == 8 and self.varies(value):
             if isinstance(value, Var) and value != self.loop.var:
                 return 4
+            if isinstance(value, Select):
+                branches = (part for part in (value.then, value.otherwise) if self.varies(part))
+                return max(4, self._width(value.condition), *map(self._result_width, branches))
             if isinstance(value, Cast) and not value.value.dtype.is_float:
                 return max(4, self._width(value.value))
         return self._width(value, True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from opkiln.ir import dependence
 from opkiln.ir import statements as ir
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Checked, Error, Failure, Guard
 from opkiln.ir.construct import (
+    COMBINERS,
     Fresh,
     all_of,
     call,
@@ -42,7 +44,8 @@ from opkiln.ir.expressions import (
 )
 from opkiln.ir.facts import Facts
 from opkiln.ir.program import Tensor
-from opkiln.ir.traverse import children, free_vars, loads, map_children, reductions, walk
+from opkiln.ir.traverse import bound_vars_in, children, free_vars, loads, map_children, reductions, walk
+from opkiln.schedule.cost import TINY_TRIP
 from opkiln.schedule.locals import declared_in
 from opkiln.schedule.steps import (
     BATCH_ORIGIN,
@@ -80,6 +83,7 @@ class Lowering:
     batch: Expr = BATCH_INDEX  # the position within this run of `...`
     values: ChainMap[Expr, Expr] = field(default_factory=ChainMap)
     steps: list[Step] = field(default_factory=list)
+    totals: Mapping[int, tuple[Var, Expr]] = field(default_factory=dict)  # by the `id` of an update
 
     def statement(self, statement: ir.Define | ir.Loop | Guard) -> Block:
         match statement:
@@ -272,13 +276,16 @@ class Lowering:
 
     def _step(self, step: ir.Step, declared: list[Var]) -> None:
         match step:
+            case ir.Assign() | ir.Store() if id(step) in self.totals:
+                total, term = self.totals[id(step)]
+                self.steps.append(Accumulate(total, self.expr(term)))
             case ir.Assign(var, value):
                 lowered = replace(self, hint=spelling(var.name)).expr(value)
                 self.steps.append((Declare if var in declared else Assign)(self._local(var), lowered))
             case ir.Store(tensor, indices, value):
                 self.store(tensor, indices, value)
-            case ir.For(span, body):
-                self._loop(span, lambda inner: inner._forget_results()._block(body), step.is_independent)
+            case ir.For():
+                self._for(step)
             case ir.If(condition, then, otherwise):
                 self._branch(
                     condition,
@@ -287,6 +294,37 @@ class Lowering:
                 )
             case ir.Break():
                 self.steps.append(Break())
+
+    def _for(self, loop: ir.For) -> None:
+        """A total that the loop only updates becomes a reduction: accurate, and free to be vectorised."""
+        totals, finish = dict(self.totals), []
+        for step, (reducer, term) in self._reducible_updates(loop):
+            element = dependence.element_of(step)
+            partial = self.fresh.var(element.name if isinstance(element, Var) else element.tensor, term.dtype)
+            self.steps.append(Begin(partial, reducer, identity(reducer, term.dtype)))
+            totals[id(step)] = partial, term
+            finish.append(replace(step, value=call(COMBINERS[reducer], element, partial)))
+        replace(self, totals=totals)._loop(
+            loop.range, lambda inner: inner._forget_results()._block(loop.body), loop.is_independent
+        )
+        for step in finish:
+            self._step(step, [])
+
+    def _reducible_updates(self, loop: ir.For) -> Iterator[tuple[ir.Assign | ir.Store, dependence.Update]]:
+        length = (Polynomial.of(loop.range.stop) - loop.range.start).constant
+        if dependence.has_break(loop.body) or (length is not None and length <= TINY_TRIP):
+            return
+        totals = dependence.accumulators(loop.body)
+        changing = dependence.writes(loop.body) | set(bound_vars_in([loop]))
+        for step in dependence.assignments(loop.body):
+            if dependence.target_of(step) not in totals or id(step) in self.totals:
+                continue
+            element = dependence.element_of(step)
+            is_fixed = isinstance(element, Var) or (
+                not dependence.reads(*element.indices) & changing and self._is_harmless(element)
+            )
+            if is_fixed and (update := dependence.update_of(step)):
+                yield step, update
 
     def _forget_results(self) -> Lowering:
         kept: dict[Expr, Expr] = {key: value for key, value in self.values.items() if isinstance(key, Var)}

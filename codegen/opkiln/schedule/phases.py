@@ -84,7 +84,7 @@ def _period(loop: Loop, counts: Counts, context: Context) -> Expr | None:
             if 1 < period <= _SHORT_PERIOD and less(minus(loop.stop, loop.start), _SHORT_ROW) != TRUE:
                 return integer(period)
         # An attr that picks the terms and their places is a stride. Any other may be as long as the loop.
-        elif division.divisor in context.limited_attrs and division.quotient in subscripts:
+        elif division.divisor in context.program.limited_attrs and division.quotient in subscripts:
             is_positive = context.facts.proves(Polynomial.of(division.divisor) - 1)
             if is_positive and division.remainder in tested:
                 return division.divisor

@@ -4,15 +4,13 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from opkiln.ir import statements as ir
-from opkiln.ir.bounds import BoundsChecker
 from opkiln.ir.checks import Guard
-from opkiln.ir.construct import Fresh, spelling
+from opkiln.ir.construct import spelling
 from opkiln.ir.edges import peel_edges
-from opkiln.ir.facts import Facts
-from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard, workspace_guards
+from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard
 from opkiln.ir.program import Program
-from opkiln.ir.simplify import simplify, simplify_expr
 from opkiln.ir.traverse import tensors_written
+from opkiln.passes.pipeline import normalise
 from opkiln.schedule.aliasing import may_share, shareable
 from opkiln.schedule.bands import find_band, lower_band
 from opkiln.schedule.buffers import Home
@@ -38,7 +36,7 @@ from opkiln.targets.isa import InstructionSet
 
 def schedule(program: Program, isa: InstructionSet) -> Schedule:
     """Two plans at most: a fused one, and one for calls whose few, long rows would leave threads idle."""
-    program, forced = flatten_batch(program), set[str]()
+    program, forced = flatten_batch(normalise(program)), set[str]()
     fused, block = _plan(program, isa, forced, spread=False)
     while too_large := _materialised(program, fused) - forced:
         forced |= too_large
@@ -59,15 +57,16 @@ def schedule(program: Program, isa: InstructionSet) -> Schedule:
 
 def schedule_guards(program: Program, isa: InstructionSet) -> Schedule:
     """Only the tests that must pass before a passthrough body runs."""
-    context = _context(program)
-    stages = _lower(checked_statements(replace(program, statements=()), context), context)
+    tests = normalise(replace(program, statements=()))
+    context = _context(tests)
+    stages = _lower(checked_statements(tests), context)
     nests = schedule_nests(stages, isa, context, starving=set())
     return Schedule(program, (Plan(nests, context.buffers, context.derived),), {})
 
 
 def _plan(program: Program, isa: InstructionSet, forced: Set[str], spread: bool) -> tuple[Plan, Block]:
     context = replace(_context(program), spreads=spread)
-    statements = checked_statements(program, context)
+    statements = checked_statements(program)
     statements = inline_workspaces(statements, context, forced)
     statements = _separate(statements, context)
     statements, column_sums = (statements, {}) if spread else separate_column_sums(statements, context)
@@ -86,23 +85,17 @@ def _plan(program: Program, isa: InstructionSet, forced: Set[str], spread: bool)
 
 
 def _context(program: Program) -> Context:
-    return Context(program, Facts.of(program).with_symbols(BATCH_RUN), Fresh(), dict(program.tensors))
+    context = Context.of(program)
+    return replace(context, facts=context.facts.with_symbols(BATCH_RUN))
 
 
-def checked_statements(program: Program, context: Context) -> list[Statement]:
-    """The program's statements, simplified, among the tests that they and its declarations need."""
-    checker = BoundsChecker(program, context.facts)
-    body: list[Statement] = [
-        requirement_guard(checker.condition(simplify_expr(r.condition, context.fresh)), r.source.text)
-        for r in program.requirements
-    ]
-    for statement in program.statements:
-        assert not isinstance(statement, ir.Opaque)
-        body.append(checker.statement(simplify(statement, context.fresh)))
+def checked_statements(program: Program) -> list[Statement]:
+    """The statements of a normal program, among the tests that they and its declarations need."""
+    body: list[Statement] = [requirement_guard(r.condition, r.source.text) for r in program.requirements]
+    for statement in program.computed:
         made = tensors_written(statement)
-        body += (capacity_guard(size) for size in counted_sizes(program) if size.name in made)
-    context.limited_attrs.update(checker.limited_attrs())
-    return [*workspace_guards(program, context.facts), *checker.entry_guards(), *body]
+        body += (statement, *(capacity_guard(size) for size in counted_sizes(program) if size.name in made))
+    return [*(program.guards or ()), *body]
 
 
 def _separate(statements: Sequence[Statement], context: Context) -> list[Statement]:

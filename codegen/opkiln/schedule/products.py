@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
+from opkiln.ir.bounds import is_safe
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import all_of, call, conjuncts, constant, whole_axis
 from opkiln.ir.construct import product as size_product
@@ -59,7 +60,7 @@ def find_product(define: Define, context: Context) -> Product | None:
         if not _is_plain_sum(node, define, context):
             continue
         # Even where half of the elements do not want it, as under a causal mask, a tiled product is faster.
-        if node in always or context.facts.within(*axes, *node.ranges).makes_safe(node, context.tensors):
+        if node in always or is_safe(node, context.facts.within(*axes), context.tensors):
             for groups in (None, *_groupings(node, axes, context)):
                 if product := _factorise(node, axes, groups, context):
                     return None if _is_resident(product, context) else product
@@ -160,10 +161,9 @@ def _factorise(
             for keep in reversed([on_indices, *(keep for keep in kept if any(loads(keep)))] if kept else []):
                 value = Select(keep, value, constant(0, value.dtype))
             # The other side's filters no longer keep this side from being read.
-            if kept != filters:
-                facts = context.facts.within(*axes, *reduction.ranges).assuming(on_indices)
-                if not facts.makes_safe(value, context.tensors):
-                    break
+            facts = context.facts.within(*axes, *reduction.ranges)
+            if kept != filters and not is_safe(value, facts, context.tensors):
+                break
             sides.append(Side(tuple(a for a in axes if a.var in own), grouped(value)))
         else:
             shared = tuple(a for a in axes if a.var not in only_left | only_right)

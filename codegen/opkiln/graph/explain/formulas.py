@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from opkiln.graph.reading.spelling import spell
 from opkiln.ir.expressions import BATCH_SIZE, Expr
 from opkiln.ir.program import Attr, DerivedSize, Example, Op, Program
 from opkiln.ir.reference import Refused, Scalar, scalar
 from opkiln.ir.reference.binding import bind
+from opkiln.ir.text import spell
 from opkiln.ir.traverse import free_vars
 
 Sizes = Mapping[str, Scalar]

@@ -6,10 +6,10 @@ from functools import reduce
 from opkiln.graph.explain.formulas import Sizes, axes, number
 from opkiln.graph.explain.wiring import Entry
 from opkiln.graph.plan import Buffer, GraphPlan, Home
-from opkiln.graph.reading.spelling import spell
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import maximum, product
 from opkiln.ir.expressions import Expr
+from opkiln.ir.text import spell
 from opkiln.ir.traverse import free_vars
 
 

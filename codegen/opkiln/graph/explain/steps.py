@@ -2,7 +2,7 @@
 
 from opkiln.graph.explain.wiring import Entry, scheme
 from opkiln.graph.plan import GraphPlan, Launch, Transfer
-from opkiln.graph.reading.spelling import spell
+from opkiln.ir.text import spell
 
 
 def steps(plan: GraphPlan) -> list[Entry]:

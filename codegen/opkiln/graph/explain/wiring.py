@@ -6,8 +6,8 @@ from opkiln.graph.explain.formulas import axes
 from opkiln.graph.formats import converted_formats
 from opkiln.graph.model import Graph, Node, Parallel, Role
 from opkiln.graph.plan import GraphPlan, Launch
-from opkiln.graph.reading.spelling import spell
 from opkiln.ir.program import Port, Signature
+from opkiln.ir.text import spell
 from opkiln.targets.devices import Device
 
 CONTROL_INDEX = -1

@@ -15,12 +15,13 @@ from opkiln.ir.expressions import ONE, TRUE, ZERO, Expr, Load, Range, Reduce, Va
 from opkiln.ir.facts import Facts
 from opkiln.ir.folding import fold_constants
 from opkiln.ir.frontend.conversion import convert
-from opkiln.ir.guards import counted_sizes, workspace_guards
+from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Attr, Program, Requirement, Signature, Tensor
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.simplify import simplify, simplify_expr
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import map_statement, statement_expressions, tensors_written, walk
+from opkiln.passes.pipeline import normalise
 from opkiln.schedule.context import Context
 from opkiln.targets.devices import Device
 
@@ -121,19 +122,7 @@ class Gatherer:
         if node.role is not Role.OP:
             return program  # inside its input by construction
         if id(program) not in self._checked:
-            facts, fresh = Facts.of(program), Fresh()
-            checker = BoundsChecker(program, facts)
-            body = [
-                checker.statement(simplify(s, fresh)) for s in program.statements if isinstance(s, Statement)
-            ]
-            requirements = tuple(
-                replace(each, condition=checker.condition(simplify_expr(each.condition, fresh)))
-                for each in program.requirements
-            )
-            guards = (*workspace_guards(program, facts), *checker.entry_guards())
-            self._checked[id(program)] = replace(
-                program, statements=tuple(body), requirements=requirements, guards=guards
-            )
+            self._checked[id(program)] = normalise(program)
         return self._checked[id(program)]
 
 

@@ -2,21 +2,15 @@
 
 import math
 from collections.abc import Set
-from dataclasses import replace
 from functools import partial
 
 from opkiln.graph.planning.constants import lengths
 from opkiln.graph.planning.region import Region, Statement, live_statements
-from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import plus, product, whole_axis
-from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Load, Range, Reduce
-from opkiln.ir.folding import fold_indices, split_multiples
-from opkiln.ir.simplify import simplify
+from opkiln.ir.expressions import Expr, Load, Range
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import map_statement, substitute, tensors_read, tensors_written, transform, walk
+from opkiln.ir.traverse import tensors_read, tensors_written
+from opkiln.passes.indices import with_simple_indices
 from opkiln.schedule.inline import inline_workspaces
-
-_MAX_SPLITS = 6
 
 
 def join_nodes(region: Region, edges: Set[str]) -> None:
@@ -51,44 +45,10 @@ def _inline(region: Region, edges: Set[str], kept: Set[str]) -> None:
 
 
 def _tidied(statement: Statement, region: Region) -> Statement:
-    fresh = region.context.fresh
-    for _ in range(_MAX_SPLITS):
-        folded = fold_indices(statement, region.tensors, region.context.facts)
-        statement = statement if folded == statement else simplify(folded, fresh)
-        split = map_statement(
-            statement, lambda expr: transform(expr, lambda node: _split_range(node, region))
-        )
-        if split == statement:
-            break
-        statement = split
-    return statement
+    return with_simple_indices(statement, region.context, partial(_reshaped, region))
 
 
-def _split_range(reduction: Expr, region: Region) -> Expr:
-    """A sum over `k` that reads `x[k // 5, k % 5]` becomes a sum over two indices."""
-    if not isinstance(reduction, Reduce) or reduction.reducer.finds_index:
-        return reduction
-    for node in walk(reduction.value):
-        if not (isinstance(node, Apply) and node.function in ("floordiv", "mod")):
-            continue
-        dividend, size = node.operands
-        for position, span in enumerate(reduction.clauses):
-            if not isinstance(span, Range) or (span.var, span.start, span.step) != (dividend, ZERO, ONE):
-                continue
-            count, rest = split_multiples(Polynomial.of(span.stop), Polynomial.of(size))
-            if rest.terms or (Polynomial.of(size).constant or 0) < 2:
-                continue
-            outer, inner = (region.context.fresh.var(span.var.name) for _ in range(2))
-            spans = (whole_axis(outer, count.expr), whole_axis(inner, size))
-            split = replace(
-                reduction, clauses=(*reduction.clauses[:position], *spans, *reduction.clauses[position + 1 :])
-            )
-            reshaped = transform(split, partial(_reshaped, old=span, new=spans, region=region))
-            return substitute(reshaped, {span.var: plus(product([outer, size]), inner)})
-    return reduction
-
-
-def _reshaped(load: Expr, old: Range, new: tuple[Range, Range], region: Region) -> Expr:
+def _reshaped(region: Region, old: Range, new: tuple[Range, Range], load: Expr) -> Expr:
     """A constant's axis is split with the range that runs over it."""
     if not (isinstance(load, Load) and load.tensor in region.constants and old.var in load.indices):
         return load

@@ -13,7 +13,6 @@ import numpy as np
 from opkiln.graph.formats import BLOCKED_FORMATS
 from opkiln.graph.model import Constant
 from opkiln.graph.reading.draft import Draft, Shape, new_value
-from opkiln.graph.reading.spelling import spell
 from opkiln.graph.reading.weights import WeightsFile, open_weights
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import Const
@@ -23,6 +22,7 @@ from opkiln.ir.frontend.lowering import Lowerer
 from opkiln.ir.frontend.mistakes import Abandoned, Mistake, Reporter, attempt, counted, each
 from opkiln.ir.frontend.ports import parse_type, resolve_dtype
 from opkiln.ir.reference import Array, storage_dtype
+from opkiln.ir.text import spell
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec

@@ -9,12 +9,12 @@ from opkiln.graph.inline import shape_in_graph
 from opkiln.graph.model import Call, Constant, Node, Role, Value
 from opkiln.graph.reading.annotations import Annotations
 from opkiln.graph.reading.sizes import Sizes
-from opkiln.graph.reading.spelling import spell, spell_shape
 from opkiln.graph.reading.wiring import Wire, WiredNode
 from opkiln.graph.synthetic import requiring_call
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.frontend.mistakes import Abandoned, Reporter, TooLarge
 from opkiln.ir.program import Choice, Tensor
+from opkiln.ir.text import spell, spell_shape
 from opkiln.spec.diagnostics import Location, SpecError
 from opkiln.spec.dtypes import DType
 from opkiln.spec.limits import MAX_GRAPH_NODES

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from opkiln.graph.model import Role, Value
 from opkiln.graph.reading.draft import Draft, Shape, Site
 from opkiln.graph.reading.shapes import named_axes
-from opkiln.graph.reading.spelling import spell_shape
 from opkiln.graph.reading.wiring import output_key
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, floor_divide, less, minus, plus, product
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Select, Var
-from opkiln.ir.frontend.scope import Namer
+from opkiln.ir.names import Fresh
 from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Define, Source
+from opkiln.ir.text import spell_shape
 from opkiln.spec.dtypes import DType
 from opkiln.spec.limits import MAX_CORE_RANK
 
@@ -136,9 +136,9 @@ class Mover:
                     f"`{op}` takes at most {MAX_CORE_RANK} axes, but the shape here is {spell_shape(each)}"
                 )
                 draft.reporter.fail(location, message, "merge some axes that stay together")
-        namer = Namer([*signature.sizes, *(attr.var.name for attr in signature.attrs), *ports, "y"])
+        namer = Fresh([*signature.sizes, *(attr.var.name for attr in signature.attrs), *ports, "y"])
         letters = iter("ijklmnpq")
-        at = tuple(BATCH_INDEX if size == BATCH_SIZE else Var(namer.fresh(next(letters))) for size in shape)
+        at = tuple(BATCH_INDEX if size == BATCH_SIZE else Var(namer.written(next(letters))) for size in shape)
         statement = Define("y", at, element(at), Source(f"y = {op}({', '.join(ports)})", location))
 
         target = output_key(self.site.name, "y")

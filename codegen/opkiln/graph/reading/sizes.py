@@ -7,7 +7,6 @@ from itertools import count, islice
 from opkiln.graph.counts import counts_in, grows_with
 from opkiln.graph.reading.division import cancelled, divided
 from opkiln.graph.reading.folding import Folder
-from opkiln.graph.reading.spelling import spell
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Select, Var
@@ -15,6 +14,7 @@ from opkiln.ir.facts import Facts, slacks
 from opkiln.ir.frontend.mistakes import TooLarge
 from opkiln.ir.program import DerivedSize, Requirement, Signature, SolvedSize
 from opkiln.ir.statements import Source
+from opkiln.ir.text import spell
 from opkiln.ir.traverse import substitute, walk
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.limits import MAX_SIZES

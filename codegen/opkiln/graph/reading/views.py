@@ -9,11 +9,11 @@ from opkiln.graph.reading.draft import Draft, Operand, Shape, Site
 from opkiln.graph.reading.movement import Mover
 from opkiln.graph.reading.settings import AXIS, Settings
 from opkiln.graph.reading.shapes import fixed_integer, how_to_match, is_batched, named_axes, position_of
-from opkiln.graph.reading.spelling import spell, spell_shape
 from opkiln.graph.reading.wiring import WiredNode, output_key
 from opkiln.ir.construct import call, ceil_divide, integer, maximum, minimum, minus, plus, product
 from opkiln.ir.expressions import BATCH_SIZE, ONE, ZERO, Const, Expr, Select
 from opkiln.ir.frontend.mistakes import each
+from opkiln.ir.text import spell, spell_shape
 from opkiln.spec.diagnostics import Location
 
 _MINUS_ONE = integer(-1)

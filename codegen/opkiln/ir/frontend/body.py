@@ -11,13 +11,14 @@ from opkiln.ir.frontend.limits import MAX_TYPING_ROUNDS
 from opkiln.ir.frontend.locals import LocalTypes
 from opkiln.ir.frontend.lowering import Session
 from opkiln.ir.frontend.mistakes import Abandoned, TooLarge, attempt
-from opkiln.ir.frontend.scope import BROKEN, Helper, Namer
+from opkiln.ir.frontend.scope import BROKEN, Helper
 from opkiln.ir.frontend.state import BodyState
 from opkiln.ir.frontend.steps import StepLowerer
 from opkiln.ir.frontend.syntax import Body, Unparsed, value_names
 from opkiln.ir.frontend.targets import assigned_names, plain_subscripts, written_names
 from opkiln.ir.frontend.uses import uses_of_locals
 from opkiln.ir.frontend.variants import Variant
+from opkiln.ir.names import Fresh
 from opkiln.ir.statements import Assign, Carried, Define, Loop
 
 Draft = Define | Loop
@@ -73,7 +74,7 @@ def _is_failed_choice_test(state: BodyState, test: ast.expr) -> bool:
     has_text = any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(test))
     if not has_text and not any(name.id in state.variant.choices for name in value_names(test)):
         return False
-    session = replace(state.lowerer.session, namer=Namer(()))
+    session = replace(state.lowerer.session, namer=Fresh(()))
     return attempt(replace(state.lowerer, session=session).condition, test) is None
 
 

@@ -20,9 +20,10 @@ from opkiln.ir.frontend.ports import (
     updated_input,
 )
 from opkiln.ir.frontend.promotion import Value, operand
-from opkiln.ir.frontend.scope import BATCH, BROKEN, Binding, ChoiceName, Namer, Refused, TypeName
+from opkiln.ir.frontend.scope import BATCH, BROKEN, Binding, ChoiceName, Refused, TypeName
 from opkiln.ir.frontend.sizes import Formula, solve_sizes
 from opkiln.ir.frontend.syntax import Expression, identifiers, parse_expression, value_names
+from opkiln.ir.names import Fresh
 from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, Port, Signature
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
@@ -66,7 +67,7 @@ class _Declarer:
         self.reporter = reporter
         self.namespace = Namespace(reporter, has_passthrough=bool(spec.passthrough))
         self.names: dict[str, Binding] = {}
-        self.session = Session(reporter, Namer(()), set(), in_signature=True)
+        self.session = Session(reporter, Fresh(()), set(), in_signature=True)
         self.types = {t.name.value: t.dtypes for t in spec.types if t.dtypes}
         self.capacities = {dim.name.value: dim.location for dim in spec.dims if dim.at_most}
         self.formulas: dict[str, Formula] = {}

@@ -25,7 +25,6 @@ from opkiln.ir.frontend.scope import (
     Broken,
     ChoiceName,
     Helper,
-    Namer,
     Refused,
     TensorName,
     TypeName,
@@ -33,6 +32,7 @@ from opkiln.ir.frontend.scope import (
 from opkiln.ir.frontend.syntax import SPLIT_IT, TOO_DEEP, Node, Snippet, number
 from opkiln.ir.frontend.unsupported import unsupported_expression
 from opkiln.ir.intervals import Intervals
+from opkiln.ir.names import Fresh
 from opkiln.ir.traverse import children, walk
 from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import spelling_fix
@@ -62,7 +62,7 @@ class Session:
     """
 
     reporter: Reporter
-    namer: Namer
+    namer: Fresh
     doubtful: set[str]
     in_signature: bool = False
     nodes: int = 0
@@ -104,7 +104,7 @@ class Lowerer:
         return self.inner.get(name) or self.outer.get(name)
 
     def fresh(self, name: str, dtype: DType = DType.INT64) -> Var:
-        return Var(self.session.namer.fresh(name), dtype)
+        return Var(self.session.namer.written(name), dtype)
 
     def fail(self, node: Node, message: str, fix: str) -> NoReturn:
         self.session.reporter.fail(self.snippet.locate(node), message, fix)

@@ -13,11 +13,12 @@ from opkiln.ir.frontend.lowering import Session
 from opkiln.ir.frontend.mistakes import Reporter, TooLarge, attempt
 from opkiln.ir.frontend.passthrough import lower_passthrough, with_choices
 from opkiln.ir.frontend.requirements import kernel_requirement, needs_kernel, signature_requirement
-from opkiln.ir.frontend.scope import BROKEN, Namer
+from opkiln.ir.frontend.scope import BROKEN
 from opkiln.ir.frontend.stored import in_stored_layouts
 from opkiln.ir.frontend.syntax import SPLIT_IT, Body, Expression, parse_body, parse_expression
 from opkiln.ir.frontend.variants import Variant, variants
 from opkiln.ir.frontend.versions import single_assignment
+from opkiln.ir.names import Fresh
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Opaque
 from opkiln.spec.model import OpSpec
@@ -69,7 +70,7 @@ def _program(
     passthrough: Sequence[Opaque],
 ) -> tuple[Program, Reporter]:
     def new_session() -> Session:
-        return Session(Reporter(), Namer(variant.names), set(declared.session.doubtful))
+        return Session(Reporter(), Fresh(variant.names), set(declared.session.doubtful))
 
     drafts, session = lower_body(body, variant, new_session) if body else ([], new_session())
     statements, tensors = single_assignment(drafts if session.is_sound else [], variant.tensors, session)

@@ -1,12 +1,10 @@
-"""What a name can stand for, and the supply of unique names."""
+"""What a name can stand for."""
 
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import count
 
 from opkiln.ir.expressions import Const, Var
 from opkiln.ir.frontend.promotion import Value
@@ -89,29 +87,3 @@ class Helper:
 
     definition: ast.FunctionDef
     earlier: Mapping[str, Helper | Broken]
-
-
-class Namer:
-    """Hands out `d`, `d.2`, `d.3`: each name once in a program."""
-
-    def __init__(self, declared: Iterable[str]) -> None:
-        self._taken = set(declared)
-        self._suffixes: dict[str, int] = {}
-
-    def fresh(self, name: str) -> str:
-        # Locals and indices may be spelt in ways that the back ends' languages reserve or lack.
-        stem = re.sub(r"^[_\d]+", "", re.sub(r"\W", "", name.partition(".")[0], flags=re.ASCII)) or "v"
-        if stem in self._taken:
-            return self._numbered(stem, first=2)
-        self._taken.add(stem)
-        return stem
-
-    def version(self, tensor: str) -> str:
-        return self._numbered(tensor, first=1)
-
-    def _numbered(self, stem: str, first: int) -> str:
-        suffixes = count(self._suffixes.get(stem, first))
-        suffix = next(suffix for suffix in suffixes if f"{stem}.{suffix}" not in self._taken)
-        self._suffixes[stem] = suffix + 1
-        self._taken.add(f"{stem}.{suffix}")
-        return f"{stem}.{suffix}"

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Load, Var
 from opkiln.ir.frontend.layouts import Layout, relayout
-from opkiln.ir.frontend.scope import Namer
+from opkiln.ir.names import Fresh
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Carried, Define, For, If, Loop, Source, Step, Store
 from opkiln.ir.traverse import map_statement, substitute, transform
 
 
-def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Namer) -> Program:
+def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Fresh) -> Program:
     """The body works on plain tensors, which are views of the inputs and are packed into the outputs."""
     signature = program.signature
     ports = (*signature.inputs, *signature.workspaces, *signature.outputs)
@@ -38,11 +38,11 @@ def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Na
         tensors[plain.name], plain_names[port.name] = plain, plain.name
         if port in signature.inputs:
             source = Source(f"{port.name}, read from {port.format}", port.location)
-            names = list(map(namer.fresh, plain_layout.index_names))
+            names = list(map(namer.written, plain_layout.index_names))
             before.append(relayout(port.name, layout, plain, plain_layout, names, source))
         else:
             source = Source(f"{port.name}, stored as {port.format}", port.location)
-            names = list(map(namer.fresh, layout.index_names))
+            names = list(map(namer.written, layout.index_names))
             after.append(relayout(plain.name, plain_layout, stored, layout, names, source))
 
     def from_storage(node: Expr) -> Expr:

@@ -100,7 +100,7 @@ class _Versions:
     def _claim(self, var: Var) -> str:
         """The local's own name the first time, and a new one after that."""
         if var in self._claimed:
-            return self._session.namer.fresh(var.name)
+            return self._session.namer.written(var.name)
         self._claimed.add(var)
         return var.name
 

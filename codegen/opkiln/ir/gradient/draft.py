@@ -8,7 +8,8 @@ from functools import reduce
 from opkiln.ir.construct import call, spelling, whole_axis
 from opkiln.ir.expressions import BATCH_INDEX, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.gradient.names import Names, gradient_name
+from opkiln.ir.gradient.names import gradient_name
+from opkiln.ir.names import Fresh
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Carried, Define, Loop, Source, Step
 from opkiln.spec.diagnostics import Location
@@ -37,7 +38,7 @@ class Draft:
     """Statements are added in any order. Those that no result needs are left out in the end."""
 
     def __init__(self, program: Program) -> None:
-        self.names = Names()
+        self.names = Fresh(program.names)
         self.facts = Facts.of(program)
         self.tensors = dict(program.tensors)
         self.makers: dict[str, Define | Loop] = {}

@@ -1,65 +1,18 @@
-"""What the steps of a loop read and write, and the rewrites that make a loop reversible."""
+"""The rewrites that make a loop reversible."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
+from opkiln.ir.dependence import Block, Place, all_loads, all_reads, reads, writes
 from opkiln.ir.expressions import FALSE, TRUE, Apply, Cast, Expr, Load, Var
-from opkiln.ir.gradient.names import Names
+from opkiln.ir.names import Fresh
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
-from opkiln.ir.traverse import free_vars, loads, map_range, step_expressions, walk_steps
+from opkiln.ir.traverse import map_range, walk_steps
 from opkiln.spec.dtypes import DType
 
-Block = tuple[Step, ...]
-Place = str | Var  # a tensor or a variable
 
-
-def reads(*exprs: Expr) -> set[Place]:
-    variables = (var for expr in exprs for var in free_vars(expr))
-    return {*variables, *(read.tensor for expr in exprs for read in loads(expr))}
-
-
-def all_reads(steps: Iterable[Step]) -> set[Place]:
-    return reads(*(expr for step in walk_steps(steps) for expr in step_expressions(step)))
-
-
-def all_loads(steps: Iterable[Step]) -> list[Load]:
-    return [read for step in walk_steps(steps) for expr in step_expressions(step) for read in loads(expr)]
-
-
-def accesses(steps: Block) -> list[Load | Store]:
-    return [*all_loads(steps), *(step for step in walk_steps(steps) if isinstance(step, Store))]
-
-
-def target_of(step: Assign | Store) -> Place:
-    return step.var if isinstance(step, Assign) else step.tensor
-
-
-def assignments(steps: Iterable[Step]) -> list[Assign | Store]:
-    return [step for step in walk_steps(steps) if isinstance(step, Assign | Store)]
-
-
-def writes(steps: Iterable[Step]) -> set[Place]:
-    return set(map(target_of, assignments(steps)))
-
-
-def temporaries(body: Block) -> list[Var]:
-    """The locals that are set in one place, and read only further down in the same block."""
-    counts = Counter(step.var for step in walk_steps(body) if isinstance(step, Assign))
-
-    def readers(steps: Iterable[Step], var: Var) -> int:
-        return sum(var in reads(*step_expressions(step)) for step in walk_steps(steps))
-
-    return [
-        step.var
-        for block in _blocks(body)
-        for position, step in enumerate(block)
-        if isinstance(step, Assign) and counts[step.var] == 1
-        if readers(block[position + 1 :], step.var) == readers(body, step.var)
-    ]
-
-
-def accumulators(body: Block) -> set[str]:
+def added_to(body: Block) -> set[str]:
     """The tensors that are only added to, so that the order of their updates does not matter."""
     stores = [step for step in walk_steps(body) if isinstance(step, Store)]
     additions = Counter(store.tensor for store in stores if _adds(store))
@@ -68,17 +21,7 @@ def accumulators(body: Block) -> set[str]:
     return {name for name, count in additions.items() if read[name] == count and name not in others}
 
 
-def is_order_free(loop: For, unordered: Set[Place]) -> bool:
-    """Whether each iteration has its own elements of all that is written, apart from `unordered`."""
-    elements = accesses(loop.body)
-    for place in writes(loop.body) - unordered:
-        columns = zip(*(element.indices for element in elements if element.tensor == place), strict=True)
-        if not any(set(column) == {loop.range.var} for column in columns):
-            return False
-    return True
-
-
-def without_breaks(steps: Sequence[Step], names: Names, running: Var | None = None) -> Block:
+def without_breaks(steps: Sequence[Step], names: Fresh, running: Var | None = None) -> Block:
     """A loop that would break clears a flag instead, and skips all that is left."""
     result: list[Step] = []
     for position, step in enumerate(steps):
@@ -102,7 +45,7 @@ def without_breaks(steps: Sequence[Step], names: Names, running: Var | None = No
     return tuple(result)
 
 
-def with_stable_control(steps: Iterable[Step], names: Names) -> Block:
+def with_stable_control(steps: Iterable[Step], names: Fresh) -> Block:
     """A condition, bound or subscript that its own step can change is put in a temporary first."""
     result: list[Step] = []
 
@@ -149,15 +92,6 @@ def _writing(wanted: Set[Place], steps: Block) -> Block:
         if not writes([step]).isdisjoint(wanted):
             kept.append(step)
     return tuple(kept)
-
-
-def _blocks(body: Block) -> Iterator[Block]:
-    yield body
-    for step in walk_steps(body):
-        if isinstance(step, For):
-            yield step.body
-        elif isinstance(step, If):
-            yield from (step.then, step.otherwise)
 
 
 def _breaks(steps: Block) -> bool:

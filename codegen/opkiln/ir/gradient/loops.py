@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from opkiln.ir import dependence
 from opkiln.ir.construct import negation
 from opkiln.ir.expressions import Expr, Load, Var
 from opkiln.ir.gradient import flow
@@ -33,9 +34,9 @@ def reverse_loop(loop: Loop, draft: Draft) -> None:
 
 def _only_adds(loop: Loop) -> bool:
     has_break = any(isinstance(step, Break) for step in walk_steps(loop.body))
-    return not has_break and flow.writes(loop.body) <= {
-        *flow.accumulators(loop.body),
-        *flow.temporaries(loop.body),
+    return not has_break and dependence.writes(loop.body) <= {
+        *flow.added_to(loop.body),
+        *dependence.temporaries(loop.body),
     }
 
 
@@ -43,7 +44,9 @@ def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Dra
     """The gradient of a scatter-add is a gather. It needs no order, and none of the running totals."""
     tape = Tape(draft.names)
 
-    def recorded(steps: flow.Block, scope: Scope, values: dict[Var, Expr]) -> Iterator[tuple[Expr, Share]]:
+    def recorded(
+        steps: dependence.Block, scope: Scope, values: dict[Var, Expr]
+    ) -> Iterator[tuple[Expr, Share]]:
         for step in steps:
             match step:
                 case Assign(var, value):

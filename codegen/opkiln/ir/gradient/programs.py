@@ -9,13 +9,13 @@ from opkiln.ir.gradient.defines import reverse_define
 from opkiln.ir.gradient.draft import Draft, made_by
 from opkiln.ir.gradient.errors import NoGradient
 from opkiln.ir.gradient.loops import reverse_loop
-from opkiln.ir.gradient.names import Renamer
+from opkiln.ir.gradient.names import Copy
 from opkiln.ir.gradient.shifts import idle_shifts
 from opkiln.ir.gradient.spelling import TOO_LARGE
 from opkiln.ir.gradient.sweep import converted
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Define, Loop, Opaque, Source
-from opkiln.ir.traverse import children, statement_expressions, tensors_read
+from opkiln.ir.traverse import bound_vars, children, statement_expressions, tensors_read
 
 _MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
 
@@ -110,7 +110,10 @@ def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tup
                 maker,
                 *sorted(tensors_read(maker) & makers.keys(), key=ranks.__getitem__, reverse=True),
             )
-    return tuple(map(Renamer(draft.names, renamed).statement, ordered))
+    return tuple(
+        Copy(draft.names, renamed).binding(dict.fromkeys(bound_vars(each))).statement(each)
+        for each in ordered
+    )
 
 
 def _depth(expr: Expr) -> int:

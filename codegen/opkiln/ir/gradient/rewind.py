@@ -7,15 +7,16 @@ and so is all of the second run that only they needed.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, floor_divide, maximum, minus, plus, product, spelling
+from opkiln.ir.dependence import Block, Place
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Apply, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.gradient import flow
 from opkiln.ir.gradient.draft import Draft, Gradient
 from opkiln.ir.gradient.errors import NoGradient
-from opkiln.ir.gradient.flow import Block, Place
-from opkiln.ir.gradient.names import Renamer
+from opkiln.ir.gradient.names import Copy, gradient_name
 from opkiln.ir.gradient.sharing import worth_keeping
 from opkiln.ir.gradient.spelling import Speller
 from opkiln.ir.gradient.subscripts import trip_count
@@ -49,7 +50,7 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
     if not (steps := rewinder.both_ways(turns)):  # the loop only adds constants
         return dict(gradients)
 
-    written = flow.writes(steps)
+    written = dependence.writes(steps)
     twins = {
         c.tensor: draft.new_tensor(
             c.tensor, draft.tensors[c.tensor].dtype, draft.tensors[c.tensor].shape
@@ -67,7 +68,7 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
             starts[name] = total
         else:
             draft.add_term(name, draft.element(name, total.tensor))
-    steps = Renamer(draft.names, twins).steps(steps, ())
+    steps = Copy(draft.names, twins).steps(steps)
     source = replace(loop.source, text=f"the gradient of {loop.source.text}")
     draft.add(Loop(tuple(carried), (For(batch, steps),) if batch else steps, source))
     return starts
@@ -78,12 +79,12 @@ class _Rewinder:
         self._loop = loop
         self._body = body
         self._draft = draft
-        self._temporaries = flow.temporaries(body)
-        self._unordered: set[Place] = {*self._temporaries, *flow.accumulators(body)}
+        self._temporaries = dependence.temporaries(body)
+        self._unordered: set[Place] = {*self._temporaries, *flow.added_to(body)}
         self._active = self._find_active()
         self.notes: dict[str, tuple[_Turn, ...]] = {}
 
-        mentioned = [*(c.tensor for c in loop.carried), *(read.tensor for read in flow.all_loads(body))]
+        mentioned = [*(c.tensor for c in loop.carried), *(read.tensor for read in dependence.all_loads(body))]
         self.totals = {
             name: Gradient(draft.new_gradient(name))
             for name in dict.fromkeys(mentioned)
@@ -91,7 +92,7 @@ class _Rewinder:
         }
         self._locals = list(dict.fromkeys(step.var for step in walk_steps(body) if isinstance(step, Assign)))
         self._local_totals = {
-            var: Var(draft.names.gradient(var.name), var.dtype.computed_as)
+            var: draft.names.var(gradient_name(var.name), var.dtype.computed_as)
             for var in self._locals
             if var in self._active
         }
@@ -112,17 +113,20 @@ class _Rewinder:
         backward = (*(_cleared(self._local_totals[v]) for v in lasting if v in self._active), *backward)
 
         backward = flow.only_for({total.tensor.name for total in self.totals.values()}, backward)
-        forward = flow.only_for(flow.all_reads(backward) - set(self._temporaries), forward)
-        for name in sorted(self.notes.keys() & flow.writes(forward)):
+        forward = flow.only_for(dependence.all_reads(backward) - set(self._temporaries), forward)
+        for name in sorted(self.notes.keys() & dependence.writes(forward)):
             self._check_note(self.notes[name])
-        return Renamer(self._draft.names, {}).steps(forward, self._temporaries) + backward
+        return Copy(self._draft.names, {}).binding(self._temporaries).steps(forward) + backward
 
     def _find_active(self) -> set[Place]:
         own = {carried.tensor for carried in self._loop.carried}
         active: set[Place] = {*(self._draft.active - own)}
         active.update(c.tensor for c in self._loop.carried if c.initial in active)
-        floats = [step for step in flow.assignments(self._body) if step.value.dtype.is_float]
-        while more := {flow.target_of(step) for step in floats if flow.reads(step.value) & active} - active:
+        floats = [step for step in dependence.assignments(self._body) if step.value.dtype.is_float]
+        while (
+            more := {dependence.target_of(step) for step in floats if dependence.reads(step.value) & active}
+            - active
+        ):
             active |= more
         return active
 
@@ -146,14 +150,14 @@ class _Rewinder:
             match step:
                 case Assign(var, value) if var in self._temporaries:
                     forward.append(step)
-                    if flow.reads(value) & flow.writes(steps[position:]) - set(self._temporaries):
+                    if dependence.reads(value) & dependence.writes(steps[position:]) - set(self._temporaries):
                         value = self._note(var.name, var, turns, forward)
                     prologue.append(Assign(var, value))
                     if var in self._active:
                         prologue.append(_cleared(self._local_totals[var]))
                         backward[:0] = self._propagate(step.value, self._local_totals[var])
                 case Assign() | Store():
-                    place = _place(step)
+                    place = dependence.element_of(step)
                     old = self._note(f"earlier_{spelling(_name(place))}", place, turns, forward)
                     forward.append(step)
                     backward[:0] = (_set(place, old), *self._overwrite(place, step.value))
@@ -165,7 +169,7 @@ class _Rewinder:
                 case For(span, body):
                     doing, undoing = self._block(body, (*turns, self._turn(step, facts)), facts.within(span))
                     forward.append(For(span, doing))
-                    is_free = flow.is_order_free(step, self._unordered)
+                    is_free = dependence.carried_by(step) <= self._unordered
                     backward.insert(0, For(span if is_free else _reversed(span), undoing))
         return tuple(forward), (*prologue, *backward)
 
@@ -196,7 +200,7 @@ class _Rewinder:
             if inside.is_static(number) and inside.proves(Polynomial.of(limit) - number - 1):
                 yield limit
         # An index that runs along an axis has no more values than it. Stores into notes are checked too.
-        for access in flow.accesses(loop.body):
+        for access in dependence.accesses(loop.body):
             for index, size in zip(access.indices, self._draft.tensors[access.tensor].shape, strict=True):
                 parts = Polynomial.of(index).linear_in(span.var)
                 if parts and parts[0].constant:
@@ -212,7 +216,7 @@ class _Rewinder:
         if (place if isinstance(place, Var) else place.tensor) not in self._active:
             return ()
         total = self._total(place)
-        seed = Var(self._draft.names.gradient(_name(place)), total.dtype)
+        seed = self._draft.names.var(gradient_name(_name(place)), total.dtype)
         return (Assign(seed, total), *self._propagate(value, seed, replacing=total))
 
     def _propagate(self, value: Expr, seed: Var, replacing: Load | Var | None = None) -> Block:
@@ -241,10 +245,6 @@ class _Rewinder:
         if replacing and own != seed:
             steps.append(_set(replacing, own))
         return (*steps, *additions)
-
-
-def _place(step: Assign | Store) -> Load | Var:
-    return step.var if isinstance(step, Assign) else Load(step.tensor, step.indices, step.value.dtype)
 
 
 def _name(place: Load | Var) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from opkiln.ir.expressions import Cast, Expr, Let, Range, Reduce, Select, Var
 from opkiln.ir.gradient.errors import NoGradient
-from opkiln.ir.gradient.names import Names
 from opkiln.ir.gradient.tape import Entry, Scope, Tape
+from opkiln.ir.names import Fresh
 from opkiln.ir.statements import For, If, Step
 from opkiln.ir.traverse import map_children, map_range, substitute
 
@@ -20,7 +20,7 @@ TOO_LARGE = "its derivative is too large an expression; split the body with work
 class Speller:
     """`kept` has the entries that are computed elsewhere, each with the expression that reads it."""
 
-    def __init__(self, tape: Tape, names: Names, kept: Values) -> None:
+    def __init__(self, tape: Tape, names: Fresh, kept: Values) -> None:
         self._tape = tape
         self._names = names
         self._kept = kept

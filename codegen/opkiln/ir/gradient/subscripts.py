@@ -20,8 +20,8 @@ from opkiln.ir.construct import (
 )
 from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Apply, Expr, Range, Select, Var
 from opkiln.ir.facts import Facts, slacks
-from opkiln.ir.gradient.names import Names
 from opkiln.ir.gradient.tape import Scope
+from opkiln.ir.names import Fresh
 from opkiln.ir.traverse import clause_parts, free_vars, map_range, substitute, transform, walk
 
 
@@ -44,7 +44,7 @@ def readers_of(
     subscripts: Sequence[Expr],
     scope: Scope,
     facts: Facts,
-    names: Names,
+    names: Fresh,
     is_static: Callable[[Expr], bool],
 ) -> Readers | None:
     """`element` has an index for each axis of the tensor. None where only a scatter will do."""
@@ -74,7 +74,7 @@ class _Solver:
     """An index is *open* while `clauses` still has its range."""
 
     facts: Facts
-    names: Names
+    names: Fresh
     is_static: Callable[[Expr], bool]
     clauses: list[Range | Expr] = field(default_factory=list)
     equations: list[_Equation] = field(default_factory=list)

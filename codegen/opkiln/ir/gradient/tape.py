@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opkiln.ir.construct import negation, spelling
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Load, Range, Reduce, Select, Var
-from opkiln.ir.gradient.names import Names
+from opkiln.ir.names import Fresh
 from opkiln.ir.traverse import clause_parts, free_vars, map_children, map_range, walk
 
 # The ranges and conditions around a value, outermost first.
@@ -32,7 +32,7 @@ class Tape:
     `leaves` are the locals whose gradients are wanted. They get entries, as loads do.
     """
 
-    def __init__(self, names: Names, leaves: Collection[Var] = ()) -> None:
+    def __init__(self, names: Fresh, leaves: Collection[Var] = ()) -> None:
         self.entries: dict[Var, Entry] = {}
         self._names = names
         self._leaves = leaves

@@ -6,10 +6,10 @@ from functools import reduce
 
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
-from opkiln.ir.construct import Fresh, call, less
+from opkiln.ir.construct import call, less
 from opkiln.ir.expressions import FALSE, Expr
-from opkiln.ir.facts import Facts
 from opkiln.ir.program import Program
+from opkiln.passes.pipeline import normalise
 from opkiln.schedule.aliasing import may_share, shareable
 from opkiln.schedule.context import Context
 from opkiln.schedule.effects import effects
@@ -42,7 +42,7 @@ from opkiln.targets.gpu.schedule.workspaces import materialised, refuse_material
 
 def schedule(program: Program) -> Schedule:
     """Two plans at most: a fused one, and one for rows that are too few, or too long for registers."""
-    forced: set[str] = set()
+    program, forced = normalise(program), set[str]()
     fused = _plan(program, forced)
     while too_large := materialised(program, fused) - forced:
         forced |= too_large
@@ -61,7 +61,7 @@ def schedule_guards(program: Program) -> Schedule:
     """Only the tests that must pass before a passthrough body runs."""
     outputs = tuple(replace(port, updates=None) for port in program.signature.outputs)
     tests = replace(program, statements=(), signature=replace(program.signature, outputs=outputs))
-    return Schedule(program, (replace(_plan(tests, set(), may_hold_rows=False), unfit=FALSE),), {})
+    return Schedule(program, (replace(_plan(normalise(tests), set(), may_hold_rows=False), unfit=FALSE),), {})
 
 
 def _plan(program: Program, forced: Set[str], spreads: bool = False, may_hold_rows: bool = True) -> Plan:
@@ -84,8 +84,8 @@ def _plan(program: Program, forced: Set[str], spreads: bool = False, may_hold_ro
 
 
 def _statements(program: Program, spreads: bool) -> tuple[Context, list[Statement]]:
-    context = Context(program, Facts.of(program), Fresh(), dict(program.tensors), spreads)
-    statements = [with_plain_batch(statement) for statement in checked_statements(program, context)]
+    context = replace(Context.of(program), spreads=spreads)
+    statements = [with_plain_batch(statement) for statement in checked_statements(program)]
     context.facts = context.facts.with_symbols(*HOST_SYMBOLS).assuming(less(-1, BATCH))
     for name, tensor in program.tensors.items():
         context.tensors[name] = replace(tensor, shape=tuple(map(plain_batch, tensor.shape)))

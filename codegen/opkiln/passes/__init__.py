@@ -1,0 +1,1 @@
+"""Normalisation: passes from tensor IR to tensor IR, which give equal programs one form."""

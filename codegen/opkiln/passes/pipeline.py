@@ -1,0 +1,58 @@
+"""The passes that every program takes before it is scheduled, in order."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from opkiln.ir.bounds import BoundsChecker
+from opkiln.ir.guards import workspace_guards
+from opkiln.ir.program import Program
+from opkiln.ir.simplify import simplify, simplify_expr
+from opkiln.ir.statements import Define, Loop
+from opkiln.passes.hoist_reductions import hoist_reductions
+from opkiln.passes.indices import simplify_indices
+from opkiln.passes.loops_to_definitions import loops_to_definitions
+from opkiln.passes.masks import normalise_masks
+from opkiln.schedule.context import Context
+
+Pass = Callable[[Sequence[Define | Loop], Context], Iterable[Define | Loop]]
+
+
+PASSES: tuple[Pass, ...] = (loops_to_definitions, simplify_indices, hoist_reductions, normalise_masks)
+
+
+def normalise(program: Program) -> Program:
+    *_, (_, normal) = after_each_pass(program)
+    return normal
+
+
+def after_each_pass(program: Program) -> Iterator[tuple[str, Program]]:
+    """A kernel that a graph has made is made of normal statements already."""
+    context = Context.of(program)
+    yield "simplify", (program := _simplified(program, context))
+    if program.guards is not None:
+        return
+    yield "check_bounds", (program := check_bounds(program, context))
+    for rewrite in PASSES:
+        statements = tuple(rewrite(program.computed, context))
+        program = replace(program, statements=statements, tensors=dict(context.tensors))
+        yield rewrite.__name__, program
+
+
+def _simplified(program: Program, context: Context) -> Program:
+    fresh = context.fresh
+    requirements = (replace(r, condition=simplify_expr(r.condition, fresh)) for r in program.requirements)
+    statements = (simplify(statement, fresh) for statement in program.computed)
+    return replace(program, requirements=tuple(requirements), statements=tuple(statements))
+
+
+def check_bounds(program: Program, context: Context) -> Program:
+    checker = BoundsChecker(program, context.facts)
+    return replace(
+        program,
+        requirements=tuple(
+            replace(r, condition=checker.condition(r.condition)) for r in program.requirements
+        ),
+        statements=tuple(map(checker.statement, program.computed)),
+        guards=(*workspace_guards(program, context.facts), *checker.entry_guards()),
+        limited_attrs=frozenset(checker.limited_attrs()),
+    )
