@@ -214,9 +214,9 @@ def test_division_is_no_product_with_a_reciprocal(ops, size):
 
 
 @pytest.mark.parametrize("size", [1, 18, 37, 300_001])
-def test_bytes_wrap_before_they_widen_and_a_tail_adds_no_zero(ops, size):
+def test_bytes_widen_when_they_are_read_and_a_tail_adds_no_zero(ops, size):
     x = np.zeros(size, np.float32)
-    assert not ops.from_bytes(x, np.full(size, 128, np.uint8)).doubled.any()
+    assert (ops.from_bytes(x, np.full(size, 128, np.uint8)).doubled == 256).all()
     assert ops.from_bytes(x, np.full(size, 5, np.uint8)).least == 5
 
 
@@ -266,7 +266,7 @@ def test_integer_division_floors_and_never_traps(ops, size, dtype):
     ("a", "b", "quotient", "remainder"), [(-7, 2, -4, 1), (7, 0, 0, 0), (-(2**63), -1, -(2**63), 0)]
 )
 def test_literals_and_attrs_divide_as_arrays_do(ops, a, b, quotient, remainder):
-    assert ops.literals(0, a=a, b=b).tolist() == [-4, 1, 0, -(2**31), -(2**63), 0, quotient, remainder, 0]
+    assert ops.literals(0, a=a, b=b).tolist() == [-4, 1, 0, -(2**31), -(2**63), 256, quotient, remainder, 0]
 
 
 @SIZES
