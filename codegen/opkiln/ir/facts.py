@@ -246,6 +246,8 @@ class _Search:
             if parts is None or not all(part == atom or facts.is_static(part) for part in bound.atoms):
                 continue
             weight = parts[0]
+            if _may_wrap(claim, bound):
+                continue
             if weight == factor:
                 rest = [claim - bound]
             elif weight.constant is not None:
@@ -256,8 +258,16 @@ class _Search:
             else:
                 continue
             yield [(facts, obligation) for obligation in rest + provisos]
-        if is_exact and (cases := _cases(facts, atom)):
+        cases = _cases(facts, atom) if is_exact else []
+        if cases and not any(_may_wrap(claim, Polynomial.of(value)) for _, value in cases):
             yield [(where, claim.replace({atom: Polynomial.of(value)})) for where, value in cases]
+
+
+def _may_wrap(claim: Polynomial, other: Polynomial) -> bool:
+    """Factors wrap as int64 does, so multiples of these two could add up to a claim that does not follow."""
+    a, b = (sum(abs(factor) for _, factor in each.terms) for each in (claim, other))
+    x, y = (sum(abs(factor) for atoms, factor in each.terms if atoms) for each in (claim, other))
+    return a * max(y, 1) + b * x + y >= 2**63
 
 
 def _meaning(atom: Expr) -> list[tuple[Polynomial, list[Polynomial]]]:
