@@ -7,7 +7,7 @@ greatest value in the tile, even one outside its window. The test compares the p
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from itertools import chain
 
 import numpy
 
@@ -15,20 +15,12 @@ from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.straight_line import StraightLine
 from opkiln.graph.planning.toom_cook import TAPS, Transforms
 from opkiln.ir.construct import Fresh, all_of, call, constant, whole_axis
-from opkiln.ir.expressions import Cast, Expr, Load, Reduce, Reducer
+from opkiln.ir.expressions import Cast, Expr, Load, Reduce, Reducer, Select
 from opkiln.ir.program import Tensor
 from opkiln.spec.dtypes import DType
 
 _LEAST_PART = 2.0**-8  # of the total of a tile's peaks, that each window and most pixels must have
 _LEAST_SHARE = 2.0**-20
-
-
-@dataclass(frozen=True)
-class TileTest:
-    """`has_data` is false for an output whose window holds only zeros. That output must be exactly 0."""
-
-    passes: Expr
-    has_data: list[list[Expr]]
 
 
 def peak_of(layer: Layer, pixel: Sequence[Expr], influence: Tensor, fresh: Fresh) -> Reduce:
@@ -56,8 +48,11 @@ def influence_of(taps: numpy.ndarray, matrices: Transforms) -> numpy.ndarray:
         return numpy.asarray(gain * numpy.maximum(shares / _LEAST_SHARE, 1), numpy.float32)
 
 
-def range_test(peaks: Sequence[Sequence[Expr]], code: StraightLine) -> TileTest:
-    """Zeros, as padding or from a ReLU, add no error, so only the other pixels and windows count."""
+def range_test(peaks: Sequence[Sequence[Expr]], code: StraightLine) -> Expr:
+    """The tile's *verdict*: -1 if it fails, and else a bit for each window that holds more than zeros.
+
+    Zeros, as padding or from a ReLU, add no error, so only the other pixels and windows count.
+    """
     zero = constant(0, DType.FLOAT32)
 
     def total(values: Iterable[Expr]) -> Expr:
@@ -77,12 +72,25 @@ def range_test(peaks: Sequence[Sequence[Expr]], code: StraightLine) -> TileTest:
     whole = total(peak for row in peaks for peak in row)
     floor = code.named(call("mul", whole, constant(_LEAST_PART, DType.FLOAT32)))
     large = count_above(floor)
-    has_data = [[code.named(call("gt", each, zero)) for each in row] for row in windows]
+    bits = total(
+        call("shl", Cast(call("gt", each, zero), DType.INT32), constant(n, DType.INT32))
+        for n, each in enumerate(chain(*windows))
+    )
     tests = [
         call("isfinite", whole),
-        *(call("or", call("ge", each, floor), call("eq", each, zero)) for row in windows for each in row),
+        *(call("or", call("ge", each, floor), call("eq", each, zero)) for each in chain(*windows)),
         # Outliers can lie in every window, and yet count for nothing in some, where their weights are 0.
         call("ne", large, constant(1, DType.INT32)),
         call("ge", call("add", large, large), count_above(zero)),
     ]
-    return TileTest(code.named(all_of(tests)), has_data)
+    return Select(all_of(tests), bits, constant(-1, DType.INT32))
+
+
+def has_passed(verdict: Expr) -> Expr:
+    return call("ge", verdict, constant(0, DType.INT32))
+
+
+def unless_all_zero(verdict: Expr, window: int, value: Expr) -> Expr:
+    """A window of zeros gives exactly 0, and not the rounding errors of the rest of its tile."""
+    bit = call("and", verdict, constant(1 << window, DType.INT32))
+    return Select(call("ne", bit, constant(0, DType.INT32)), value, constant(0, value.dtype))

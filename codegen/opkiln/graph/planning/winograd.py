@@ -14,7 +14,7 @@ import numpy
 from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.region import Region, Statement
 from opkiln.graph.planning.straight_line import StraightLine
-from opkiln.graph.planning.tile_range import influence_of, peak_of, range_test
+from opkiln.graph.planning.tile_range import has_passed, influence_of, peak_of, range_test, unless_all_zero
 from opkiln.graph.planning.toom_cook import TAPS, transforms
 from opkiln.graph.planning.windows import Window, find_windows, padded_read
 from opkiln.ir.algebra import Polynomial
@@ -32,7 +32,7 @@ from opkiln.ir.construct import (
     product,
     whole_axis,
 )
-from opkiln.ir.expressions import ONE, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import ONE, Expr, Load, Range, Reduce, Reducer, Var
 from opkiln.ir.folding import fold_indices
 from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Carried, Define, For, If, Loop, Step, Store
@@ -161,6 +161,7 @@ class _Rewrite:
             for index, size in self.extents.items()
             if index != layer.column
         }
+        self.verdicts = region.new_tensor("verdicts", DType.INT32, self.tiles.values(), define.target)
         self.points, self.sums = (
             region.new_tensor(
                 hint, DType.FLOAT32, (*self.tiles.values(), integer(self.side**2), last), define.target
@@ -179,7 +180,7 @@ class _Rewrite:
         )
         pixel = tuple(self.fresh.var("i") for _ in self.peaks.shape)
         store = Store(self.peaks.name, pixel, peak_of(self.layer, pixel, influence, self.fresh))
-        return self._loop(self.peaks.name, map(whole_axis, pixel, self.peaks.shape), [store])
+        return self._loop([self.peaks.name], map(whole_axis, pixel, self.peaks.shape), [store])
 
     def _transform_data(self) -> Loop:
         tile, channel, block = self._tile(), self.fresh.var("c"), _Block(self.fresh)
@@ -196,9 +197,19 @@ class _Rewrite:
                 block.steps.append(
                     Store(self.points.name, (*tile.values(), integer(a * self.side + b), channel), value)
                 )
-        return self._loop(
-            self.points.name, self._over(tile), [_nest([whole_axis(channel, self.channels)], block.steps)]
-        )
+        body = [*self._test(tile), _nest([whole_axis(channel, self.channels)], block.steps)]
+        return self._loop([self.points.name, self.verdicts.name], self._over(tile), body)
+
+    def _test(self, tile: dict[Var, Var]) -> list[Step]:
+        code = StraightLine(self.fresh)
+
+        def peak(*steps: int) -> Expr:
+            return code.named(
+                padded_read(self.peaks.name, self._pixel(tile, steps), self.windows, self.region)
+            )
+
+        verdict = range_test([[peak(a, b) for b in range(self.side)] for a in range(self.side)], code)
+        return [*code.steps, Store(self.verdicts.name, tuple(tile.values()), verdict)]
 
     def _multiply(self) -> Define:
         layer, matrix, taps = self.layer, self.matrices.weights, self.taps
@@ -220,18 +231,11 @@ class _Rewrite:
 
     def _transform_back(self) -> Loop:
         tile, code = self._tile(), StraightLine(self.fresh)
+        verdict = code.named(Load(self.verdicts.name, tuple(tile.values()), DType.INT32))
+        choice = If(has_passed(verdict), (self._from_sums(tile, verdict),), (self._direct(tile),))
+        return self._loop([self.layer.define.target], self._over(tile), [*code.steps, choice])
 
-        def peak(*steps: int) -> Expr:
-            return code.named(
-                padded_read(self.peaks.name, self._pixel(tile, steps), self.windows, self.region)
-            )
-
-        peaks = [[peak(a, b) for b in range(self.side)] for a in range(self.side)]
-        test = range_test(peaks, code)
-        choice = If(test.passes, (self._from_sums(tile, test.has_data),), (self._direct(tile),))
-        return self._loop(self.layer.define.target, self._over(tile), [*code.steps, choice])
-
-    def _from_sums(self, tile: dict[Var, Var], has_data: list[list[Expr]]) -> For:
+    def _from_sums(self, tile: dict[Var, Var], verdict: Expr) -> For:
         column, block = self.fresh.var("m"), _Block(self.fresh)
 
         def element(a: int, b: int) -> Expr:
@@ -245,7 +249,7 @@ class _Rewrite:
             place: dict[Var, Expr] = {**tile, self.layer.column: column}
             for w, step in zip(self.windows, (a, b), strict=True):
                 place[w.position] = (Polynomial.of(tile[w.position]) * self.outputs + step).expr
-            total = Select(has_data[a][b], columns[b][a], constant(0, DType.FLOAT32))
+            total = unless_all_zero(verdict, a * self.outputs + b, columns[b][a])
             inside = all_of(less(place[w.position], self.extents[w.position]) for w in self.windows)
             block.steps.append(If(inside, (self._store(place, total),)))
         return _nest([whole_axis(column, self.extents[self.layer.column])], block.steps)
@@ -290,10 +294,9 @@ class _Rewrite:
     def _over(self, tile: dict[Var, Var]) -> list[Range]:
         return [whole_axis(tile[index], size) for index, size in self.tiles.items()]
 
-    def _loop(self, target: str, spans: Iterable[Range], body: Sequence[Step]) -> Loop:
-        return Loop(
-            (Carried(target, None, overwrites=True),), (_nest(spans, body),), self.layer.define.source
-        )
+    def _loop(self, targets: Iterable[str], spans: Iterable[Range], body: Sequence[Step]) -> Loop:
+        carried = tuple(Carried(target, None, overwrites=True) for target in targets)
+        return Loop(carried, (_nest(spans, body),), self.layer.define.source)
 
 
 def _nest(spans: Iterable[Range], body: Sequence[Step]) -> For:
