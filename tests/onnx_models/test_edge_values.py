@@ -88,6 +88,7 @@ EXACT = {
         )
         for start, end, step in [
             (0, MOST, MOST),
+            (3, MOST, -1),
             (2, 4, 2**31 - 2),
             (-1, -MOST - 1, -MOST - 1),
             (3, 2, 2**62),
@@ -185,6 +186,12 @@ FAILING = {
     "scatter_elements": one_node("ScatterElements", [ramp(5), ints(-7), ramp(1)]),
     "scatter_nd": one_node("ScatterND", [ramp(5), np.int64([[-7]]), ramp(1)]),
 }
+CHAIN = """<ir_version: 10, opset_import: ["" : 19]> model (float[1, 1, N] x) => (float[1, 1, M] y)
+<float[3] up = {1, 1, 1.3}, float[3] down = {1, 1, 0.53}> {
+    long = Resize(x, "", up)
+    pooled = MaxPool<kernel_shape = [2], strides = [2]>(long)
+    y = Resize<mode = "linear">(pooled, "", down)
+}"""
 LENGTHS = {
     "reverse": one_node("ReverseSequence", [ramp(4).reshape(2, 2), ints(2, -1)]),
     "lengths": recurrent("RNN", 1, [1, -1, 2]),
@@ -203,7 +210,15 @@ def resizers():
 @pytest.fixture(scope="module")
 def kernels(resizers):
     models = resizers | {f"net_{name}": model for name, (model, _) in (FAILING | LENGTHS).items()}
+    models["chain"] = onnx.parser.parse_model(CHAIN)
     return load_drafts({name: convert(model) for name, model in models.items()})
+
+
+def test_rounded_lengths_feed_later_nodes(kernels, onnx_runtime):
+    theirs = onnx_runtime(onnx.parser.parse_model(CHAIN))
+    for length in (10, 90, 154):
+        x = ramp(length).reshape(1, 1, -1)
+        np.testing.assert_allclose(kernels["chain"](x), theirs(x)[0], atol=1e-3, strict=True)
 
 
 def test_nearest_pixels_break_ties_as_onnx_runtime_does(kernels, resizers, onnx_runtime):

@@ -26,7 +26,8 @@ def model_of(dtype):
     outputs = ", ".join(f"{dtype}[N] y{n}" for n in range(len(NODES)))
     return onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["" : {onnx.defs.onnx_opset_version()}]>
-        model ({dtype}[N] a, {dtype}[N] b) => ({outputs}) <{dtype} two = {{2}}, {dtype} three = {{3}}> {{ {nodes} }}
+        model ({dtype}[N] a, {dtype}[N] b) => ({outputs})
+        <{dtype} two = {{2}}, {dtype} three = {{3}}> {{ {nodes} }}
     """)
 
 

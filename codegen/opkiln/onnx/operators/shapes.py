@@ -188,6 +188,8 @@ def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim
         raise Unsupported("a step is 0")
     if length == 0:
         return 0, 0, 1
+    if step < 0 and end in (_ENDLESS, 2**63 - 1):
+        end = -(2**63)  # in ONNX Runtime these mean "to the end" in either direction
     may_cross = any(isinstance(bound, int) and 1 < abs(bound) < _ENDLESS for bound in (start, end))
     if step > 0:
         start, end = _clamped(g, start, length, 0, length), _clamped(g, end, length, 0, length)
