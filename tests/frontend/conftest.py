@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
-from frontend.invariants import check_program
 from opkiln.ir.frontend import read_ops
 from opkiln.spec.diagnostics import SpecError
+from validators import check_program
 
 
 def spec_text(header, body=None):

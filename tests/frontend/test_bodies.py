@@ -5,13 +5,13 @@ import operator
 import numpy as np
 import pytest
 
-from frontend.invariants import check_program
 from opkiln.ir.expressions import BATCH_SIZE, Const
 from opkiln.ir.frontend import read_ops
 from opkiln.ir.reference import evaluate
 from opkiln.ir.statements import Carried, Define, Loop
 from opkiln.resources import STANDARD_LIBRARY
 from opkiln.spec.dtypes import DType
+from validators import check_program
 
 VECTORS = """
     attrs: {n: 2}

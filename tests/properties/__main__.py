@@ -25,6 +25,7 @@ def kernels(seeds, folder, options):
             lambda seed: print(seed, end=" ", flush=True),
             options.device,
             options.gradients,
+            options.any_schedule,
         )
         print("", *failures, sep="\n", flush=True)
         failed, idle = failed + len(failures), idle + len(unchecked)
@@ -37,7 +38,7 @@ def schedules(seeds, folder, options):
 
     failed = 0
     for seed in seeds:
-        if failure := schedule_seed(seed, folder, options.isa, options.gradients):
+        if failure := schedule_seed(seed, folder, options.isa, options.gradients, options.validate):
             print(failure, flush=True)
             failed += 1
     print(f"{len(seeds)} specs: {failed} failed")
@@ -72,6 +73,8 @@ def main():
     parser.add_argument("--isa", help="an instruction set other than this CPU's best")
     parser.add_argument("--device", default="cpu", help="where the kernels run: cpu, cuda or opencl")
     parser.add_argument("--gradients", action="store_true", help="check the ops' gradients instead")
+    parser.add_argument("--any-schedule", action="store_true", help="kernels: with random legal schedules")
+    parser.add_argument("--validate", action="store_true", help="schedules: check the IR after each pass")
     options = parser.parse_args()
     faulthandler.enable()
     with tempfile.TemporaryDirectory(prefix="opkiln-properties-") as folder:

@@ -7,6 +7,7 @@ from opkiln.build.api import load_ops
 from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.frontend import read_ops
 from opkiln.verify import verify_op
+from properties.schedules import with_random_schedules
 from properties.statements import random_spec
 
 
@@ -24,7 +25,9 @@ class Failure:
         )
 
 
-def check_seeds(seeds, folder, isa=None, announce=lambda seed: None, device="cpu", gradients=False):
+def check_seeds(
+    seeds, folder, isa=None, announce=lambda seed: None, device="cpu", gradients=False, any_schedule=False
+):
     """Builds one package. Returns the failures, and the seeds whose op gave nothing to compare.
 
     With `gradients`, each op's gradient takes its place, at sizes that differences could not afford.
@@ -35,12 +38,16 @@ def check_seeds(seeds, folder, isa=None, announce=lambda seed: None, device="cpu
     try:
         ops = {seed: read_ops([path]) for seed, path in paths.items()}
         ops = {seed: _plain_gradients(each) for seed, each in ops.items()} if gradients else ops
+        if any_schedule:
+            ops = {n: [with_random_schedules(op, n, isa, device) for op in each] for n, each in ops.items()}
         package = load_ops([op for each in ops.values() for op in each], isa=isa, devices=device)
     except Exception:
         if len(seeds) == 1:
             return [Failure(seeds[0], f"the build failed\n{traceback.format_exc(limit=-4)}", device)], []
         halves = (seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :])
-        first, second = (check_seeds(half, folder, isa, announce, device, gradients) for half in halves)
+        first, second = (
+            check_seeds(half, folder, isa, announce, device, gradients, any_schedule) for half in halves
+        )
         return first[0] + second[0], first[1] + second[1]
 
     failures, idle = [], []

@@ -1,27 +1,60 @@
-"""Random specs through every back end's scheduler. Nothing is compiled, so this takes many."""
+"""Random specs through every back end's scheduler, and random legal schedules for them."""
 
 import traceback
+from dataclasses import dataclass, replace
+from random import Random
 
 from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.frontend import read_ops
+from opkiln.ir.schedule import Schedule
+from opkiln.schedule.context import unobserved
 from opkiln.schedule.pipeline import schedule as schedule_for_cpu
 from opkiln.targets.gpu.schedule.pipeline import schedule as schedule_for_gpu
 from opkiln.targets.isa import INSTRUCTION_SETS
+from opkiln.targets.toolchain import host_set
 from properties.statements import random_spec
+from validators import check_ir
+
+PLANS = [f"{target} {variant}" for target in ("cpu", "gpu") for variant in ("fused", "split")]
 
 
-def schedule_seed(seed, folder, isa=None, gradients=False):
+@dataclass(frozen=True)
+class RandomSchedule(Schedule):
+    seed: int = 0
+
+    def pick(self, key, options, default):
+        random = Random(f"{self.seed} {key}")
+        return random.choice(options) if random.random() < 0.6 else default
+
+
+def with_random_schedules(op, seed, isa=None, device="cpu"):
+    """Each program gets schedules that are drawn at random, and then stored as text and read back."""
+
+    def scheduled(program):
+        drawing = replace(program, schedules={name: RandomSchedule(seed=seed) for name in PLANS})
+        target = INSTRUCTION_SETS[isa] if isa else host_set()
+        kernel = schedule_for_cpu(drawing, target) if device == "cpu" else schedule_for_gpu(drawing)
+        stored = {name: Schedule.from_json(each.to_json()) for name, each in kernel.schedules.items()}
+        return replace(program, schedules=stored)
+
+    return replace(op, programs=tuple(map(scheduled, op.programs)))
+
+
+def schedule_seed(seed, folder, isa=None, gradients=False, validates=False):
     """What went wrong, or None. Without `isa`, the seeds take the instruction sets in turn."""
     sets = list(INSTRUCTION_SETS.values())
-    target = INSTRUCTION_SETS[isa] if isa else sets[seed % len(sets)]
+    target, observe = (
+        INSTRUCTION_SETS[isa] if isa else sets[seed % len(sets)],
+        check_ir if validates else unobserved,
+    )
     path = folder / "op.yaml"
     path.write_text(random_spec(seed), encoding="utf-8")
     try:
         ops = read_ops([path])
         ops = [op for op in gradient_ops(ops)[0] if not op.is_internal] if gradients else ops
         for program in (program for op in ops for program in op.programs):
-            assert schedule_for_cpu(program, target).plans
-            assert schedule_for_gpu(program).plans
+            assert schedule_for_cpu(program, target, observe).plans
+            assert schedule_for_gpu(program, observe).plans
     except Exception:
         return f"seed {seed} on {target.name}:\n{traceback.format_exc(limit=-4)}\n{random_spec(seed)}"
     return None

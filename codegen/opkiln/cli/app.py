@@ -182,11 +182,15 @@ def explain(
     place: Place = None,
     fuse: Fuse = True,
     as_json: Json = False,
+    passes: Annotated[bool, typer.Option("--passes", help="Print the IR after each pass instead.")] = False,
 ) -> None:
-    """Show each plan: fusion, loops, devices, ports, conversions and memory."""
-    from opkiln.cli.plans import explain_specs
+    """Show each plan: fusion, loops, devices, ports, conversions and memory, and why."""
+    from opkiln.cli.plans import explain_passes, explain_specs
 
     planning = Planning.parse(device or "cpu", place, fuse, gradients)
+    if passes:
+        print(explain_passes(paths, op or (), planning, isa))
+        return
     print(explain_specs(paths, op or (), planning, isa, as_json=as_json, adds_devices=device is None))
 
 

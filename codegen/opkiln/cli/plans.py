@@ -10,11 +10,16 @@ from opkiln.build.selection import contents_of, graph_options, select_ops
 from opkiln.errors import BuildError, compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.placement import has_body
+from opkiln.graph.plan import Launch
+from opkiln.graph.planning import plan_graph
 from opkiln.ir.program import Op, Program
+from opkiln.loops.text import Transcript
+from opkiln.schedule.pipeline import schedule as schedule_for_cpu
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.spec.suggest import spelling_fix
 from opkiln.targets import cpu
 from opkiln.targets.devices import Device, DeviceKind
+from opkiln.targets.gpu.schedule.pipeline import schedule as schedule_for_gpu
 from opkiln.targets.isa import INSTRUCTION_SETS, InstructionSet
 from opkiln.targets.kernels import check_bodies
 from opkiln.targets.toolchain import host_set
@@ -62,6 +67,35 @@ def explain_specs(
 
     plans = [plan for each in _each((op for op in ops if not op.is_internal), explain) for plan in each]
     return json.dumps(plans, indent=2) if as_json else "\n\n".join(text.rstrip() for text in plans)
+
+
+def explain_passes(paths: Sequence[str], names: Sequence[str], planning: Planning, isa: str | None) -> str:
+    """For each kernel of each op and graph."""
+    target = _instruction_set(isa)
+
+    def transcripts(op: Op) -> list[str]:
+        texts = []
+        for name, program, kind in _kernels(op, planning):
+            transcript = Transcript()
+            if kind is DeviceKind.CPU:
+                schedule_for_cpu(program, target, transcript)
+            else:
+                schedule_for_gpu(program, transcript)
+            texts.append(f"## {name} on {kind}{f' ({program.label})' if program.label else ''}\n{transcript}")
+        return texts
+
+    ops = (op for op in contents_of(select_ops(paths, names, planning), planning).ops if not op.is_internal)
+    return "\n\n".join(text for texts in _each(ops, transcripts) for text in texts)
+
+
+def _kernels(op: Op, planning: Planning) -> list[tuple[str, Program, DeviceKind]]:
+    """Those with a `compute` body."""
+    found = [(op.signature.name, program, kind) for kind in planning.kinds for program in op.programs]
+    if isinstance(op, GraphOp):
+        plans = (plan_graph(graph, graph_options(planning), Device(planning.kinds[0])) for graph in op.graphs)
+        launches = {step.kernel: step for plan in plans for step in plan.steps if isinstance(step, Launch)}
+        found = [(name, step.call.program, step.device.kind) for name, step in launches.items()]
+    return [(name, program, kind) for name, program, kind in found if program.computed]
 
 
 def with_needed_devices(planning: Planning, op: Op) -> Planning:

@@ -10,7 +10,6 @@ from opkiln.emit.polls import Polls
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
 from opkiln.ir.expressions import ONE, Expr, Var
 from opkiln.schedule.copies import Copies
-from opkiln.schedule.cost import is_tiny
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Assign,
@@ -25,6 +24,7 @@ from opkiln.schedule.steps import (
     Prefetch,
     Step,
     Store,
+    is_tiny,
 )
 
 

@@ -14,11 +14,14 @@ from opkiln.ir.expressions import BATCH_INDEX
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
+from opkiln.loops.context import Variant
+from opkiln.loops.driver import Kernel
+from opkiln.loops.stage import source_lines
 from opkiln.schedule.buffers import Home
-from opkiln.schedule.cost import is_long_chain
+from opkiln.schedule.choose.cost import is_long_chain
 from opkiln.schedule.effects import breaks, effects
 from opkiln.schedule.grid import Footprint
-from opkiln.schedule.plan import Nest, Plan, Schedule
+from opkiln.schedule.plan import Nest, Plan
 from opkiln.schedule.steps import BATCH_ORIGIN, BATCH_RUN, loops_in
 from opkiln.targets.isa import InstructionSet
 
@@ -72,11 +75,11 @@ class ScheduleView:
     has_long_chains: bool
 
 
-def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
+def schedule_view(schedule: Kernel[Plan], isa: InstructionSet) -> ScheduleView:
     headers: set[str] = set()
     plans = [
         _plan_view(name, schedule, plan, isa, headers)
-        for name, plan in zip(("fused", "spread"), schedule.plans, strict=False)
+        for name, plan in zip(Variant, schedule.plans, strict=False)
     ]
     nests = [nest for plan in schedule.plans for nest in plan.nests]
     products = sorted({(shape.library, value_type(shape.dtype)) for nest in nests for shape in nest.products})
@@ -86,7 +89,9 @@ def schedule_view(schedule: Schedule, isa: InstructionSet) -> ScheduleView:
     return ScheduleView(plans, sorted(headers), products, has_long_chains)
 
 
-def _plan_view(name: str, schedule: Schedule, plan: Plan, isa: InstructionSet, headers: set[str]) -> PlanView:
+def _plan_view(
+    name: str, schedule: Kernel[Plan], plan: Plan, isa: InstructionSet, headers: set[str]
+) -> PlanView:
     program, nests = schedule.program, []
     for number, nest in enumerate(plan.nests):
         read_later = {buffer for later in plan.nests[number + 1 :] for buffer in effects(later.block).buffers}
@@ -107,7 +112,7 @@ def _plan_view(name: str, schedule: Schedule, plan: Plan, isa: InstructionSet, h
 
 def _nest_view(
     name: str,
-    schedule: Schedule,
+    schedule: Kernel[Plan],
     plan: Plan,
     nest: Nest,
     read_later: Set[str],
@@ -160,7 +165,7 @@ def _nest_view(
     }
     return NestView(
         name=name,
-        comment=list(map(c_comment, nest.source_lines)),
+        comment=list(map(c_comment, source_lines(nest.sources))),
         run=run,
         axes=[(measure.value(axis.extent), axis.granule) for axis in nest.grid],
         work=measure.value(nest.work),

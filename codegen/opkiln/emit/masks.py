@@ -11,7 +11,7 @@ from opkiln.emit.printer import OPERATORS, C, infix, prefix
 from opkiln.emit.vectors import Mask, VectorPrinter
 from opkiln.ir.construct import negation
 from opkiln.ir.expressions import Apply, Expr, Var
-from opkiln.schedule import cost
+from opkiln.schedule.choose import cost
 from opkiln.schedule.effects import breaks
 from opkiln.schedule.steps import (
     Assign,

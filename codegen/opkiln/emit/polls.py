@@ -20,7 +20,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import maximum, minus, plus, product
 from opkiln.ir.expressions import ONE, Apply, Const, Expr, Var
 from opkiln.ir.traverse import free_vars, loads, substitute
-from opkiln.schedule.cost import is_long_chain, scalar_cost
+from opkiln.schedule.choose.cost import is_long_chain, scalar_cost
 from opkiln.schedule.effects import effects
 from opkiln.schedule.plan import Nest
 from opkiln.schedule.steps import Block, Declare, If, Loop, Multiply, Step, blocks, loops_in, walk_block

@@ -175,3 +175,5 @@ FALSE = Const(False, DType.BOOL)
 # All the axes of `...` are one axis here, in row-major order. As a value, its index is `index(...)`.
 BATCH_SIZE = Var("Batch")
 BATCH_INDEX = Var("...")
+
+TINY_TRIP = 4  # a range this short is unrolled rather than shared out

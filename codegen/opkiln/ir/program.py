@@ -6,6 +6,7 @@ from typing import Any
 
 from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
+from opkiln.ir.schedule import Schedule
 from opkiln.ir.statements import Define, Loop, Opaque, Source, Statement
 from opkiln.ir.traverse import bound_vars, inner_vars, statement_expressions
 from opkiln.spec.diagnostics import Location
@@ -157,6 +158,8 @@ class Program:
 
     Once its subscripts are checked, `guards` are the tests on sizes that are still to be made, among them
     that `limited_attrs` fit in 32 bits. Until then it is None.
+
+    `schedules` take the place of the default ones, each for the plan that its key names, such as `cpu fused`.
     """
 
     signature: Signature
@@ -169,6 +172,7 @@ class Program:
     constants: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     guards: tuple[Guard, ...] | None = None
     limited_attrs: frozenset[Var] = frozenset()
+    schedules: Mapping[str, Schedule] = field(default_factory=dict)
     final_after: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -52,6 +52,7 @@ class For:
     range: Range
     body: tuple[Step, ...]
     is_independent: bool = False
+    location: Location | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,24 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.bounds import is_safe
 from opkiln.ir.checks import can_fail
 from opkiln.ir.construct import all_of, constant, less, spelling, whole_axis
-from opkiln.ir.expressions import BATCH_INDEX, Apply, Cast, Const, Expr, Let, Load, Range, Reduce, Select, Var
+from opkiln.ir.expressions import (
+    BATCH_INDEX,
+    TINY_TRIP,
+    Apply,
+    Cast,
+    Const,
+    Expr,
+    Let,
+    Load,
+    Range,
+    Reduce,
+    Select,
+    Var,
+)
 from opkiln.ir.simplify import copy_of, simplify_expr
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, map_children, reductions, substitute
 from opkiln.schedule.context import Context
-from opkiln.schedule.cost import TINY_TRIP
 from opkiln.spec.limits import MAX_CORE_RANK
 
 _COMMUTATIVE = frozenset({"add", "mul"})

@@ -1,6 +1,6 @@
 """The passes that every program takes before it is scheduled, in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from opkiln.ir.bounds import BoundsChecker
@@ -12,7 +12,7 @@ from opkiln.passes.hoist_reductions import hoist_reductions
 from opkiln.passes.indices import simplify_indices
 from opkiln.passes.loops_to_definitions import loops_to_definitions
 from opkiln.passes.masks import normalise_masks
-from opkiln.schedule.context import Context
+from opkiln.schedule.context import Context, Observer, unobserved
 
 Pass = Callable[[Sequence[Define | Loop], Context], Iterable[Define | Loop]]
 
@@ -20,22 +20,17 @@ Pass = Callable[[Sequence[Define | Loop], Context], Iterable[Define | Loop]]
 PASSES: tuple[Pass, ...] = (loops_to_definitions, simplify_indices, hoist_reductions, normalise_masks)
 
 
-def normalise(program: Program) -> Program:
-    *_, (_, normal) = after_each_pass(program)
-    return normal
-
-
-def after_each_pass(program: Program) -> Iterator[tuple[str, Program]]:
-    """A kernel that a graph has made is made of normal statements already."""
+def normalise(program: Program, observe: Observer = unobserved) -> Program:
     context = Context.of(program)
-    yield "simplify", (program := _simplified(program, context))
+    observe("simplify", program := _simplified(program, context))
     if program.guards is not None:
-        return
-    yield "check_bounds", (program := check_bounds(program, context))
+        return program  # A graph has made it, of statements that are normal already.
+    observe("check_bounds", program := check_bounds(program, context))
     for rewrite in PASSES:
         statements = tuple(rewrite(program.computed, context))
         program = replace(program, statements=statements, tensors=dict(context.tensors))
-        yield rewrite.__name__, program
+        observe(rewrite.__name__, program)
+    return program
 
 
 def _simplified(program: Program, context: Context) -> Program:

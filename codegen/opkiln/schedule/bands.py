@@ -12,6 +12,8 @@ from opkiln.ir.construct import ceil_divide, maximum, minimum, minus, plus, prod
 from opkiln.ir.expressions import BATCH_INDEX, ZERO, Expr, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import loads, reductions, substitute, tensors_read
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage, origins
 from opkiln.schedule.buffers import Home
 from opkiln.schedule.context import Context
 from opkiln.schedule.fuse import fuse_stages
@@ -20,8 +22,7 @@ from opkiln.schedule.lower import Lowering
 from opkiln.schedule.panels import tiler_for
 from opkiln.schedule.products import find_product
 from opkiln.schedule.steps import Block, Declare, Loop, reindex
-from opkiln.schedule.storage import Stage
-from opkiln.schedule.tiles import Band, ProductShape, length_of
+from opkiln.schedule.tiles import Band, ProductShape, ProductStage, length_of
 
 _BAND_ROWS = 96  # each band packs the right operands anew, and its workspaces should stay in the L2 cache
 
@@ -56,7 +57,7 @@ def completes(statement: Define, band: Sequence[Define], depth: int, context: Co
     return band_depth(statement, context) == depth and (depth > 1 or has_row_sums)
 
 
-def find_band(statements: Sequence[Statement], start: int, context: Context) -> list[Define]:
+def find_band(statements: Sequence[Statement], start: int, context: PlanContext) -> list[Define]:
     head = statements[start]
     depth = band_depth(head, context)
     if not depth or not isinstance(head, Define):
@@ -71,10 +72,11 @@ def find_band(statements: Sequence[Statement], start: int, context: Context) -> 
     return []
 
 
-def lower_band(defines: Sequence[Define], statements: Sequence[Statement], context: Context) -> Stage:
+def lower_band(defines: Sequence[Define], statements: Sequence[Statement], context: PlanContext) -> Stage:
     head, fresh = defines[0], context.fresh
     *shared, rows, _ = map(whole_axis, head.indices, context.tensors[head.target].shape)
-    count = context.derive("bands", maximum(ceil_divide(rows.stop, _BAND_ROWS), 1))
+    most = context.decide("tile-rows", head.target, (24, 48, _BAND_ROWS, 192), _BAND_ROWS)
+    count = context.derive("bands", maximum(ceil_divide(rows.stop, most), 1))
     height = context.derive("band_rows", ceil_divide(rows.stop, count))
     number, first, stop = (fresh.var(hint) for hint in ("band", "band_start", "band_stop"))
     band = Band(first, stop, height)
@@ -88,10 +90,10 @@ def lower_band(defines: Sequence[Define], statements: Sequence[Statement], conte
         if found := find_product(define, context):
             block, shape = tiler_for(define, found, context, len(shapes)).nest(band)
             shapes.append(shape)
-            stages.append(Stage(block, products=(shape,)))
+            stages.append(Stage(block, is_fixed=True))
         else:
             stages.append(Stage(_rows(define, len(shared), band, context)))
-    body = tuple(step for stage in fuse_stages(stages, context.buffers) for step in stage.block)
+    body = tuple(step for stage in fuse_stages(stages, context) for step in stage.block)
 
     others = (each for each in statements if each not in defines and not isinstance(each, Guard))
     wanted = context.results.union(*map(tensors_read, others))
@@ -110,10 +112,12 @@ def lower_band(defines: Sequence[Define], statements: Sequence[Statement], conte
     block = (Loop(number, ZERO, count, (*setup, *body), private=private, is_known_independent=True),)
     for axis in reversed(shared):
         block = (Loop(axis.var, ZERO, length_of(axis), block, is_known_independent=True),)
-    return Stage(block, tuple(define.source.text for define in defines), products=tuple(shapes))
+    return ProductStage(
+        block, tuple(o for define in defines for o in origins(define)), products=tuple(shapes)
+    )
 
 
-def _rows(define: Define, shared: int, band: Band, context: Context) -> Block:
+def _rows(define: Define, shared: int, band: Band, context: PlanContext) -> Block:
     axes = list(map(whole_axis, define.indices, context.tensors[define.target].shape))
     facts = context.facts.within(*axes[: shared + 1])
     lowering = Lowering(context.tensors, facts, context.fresh, spelling(define.target))

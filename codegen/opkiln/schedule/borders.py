@@ -10,8 +10,8 @@ from opkiln.ir.construct import all_of, conjuncts, less, maximum, minimum, minus
 from opkiln.ir.expressions import FALSE, TRANSCENDENTAL, TRUE, Apply, Expr, Var
 from opkiln.ir.facts import slacks
 from opkiln.ir.traverse import free_vars, walk
-from opkiln.schedule import cost
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.choose import cost
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Block,
@@ -20,6 +20,7 @@ from opkiln.schedule.steps import (
     Loop,
     Step,
     Vector,
+    is_tiny,
     loops_in,
     own_expressions,
     transform_block,
@@ -30,8 +31,8 @@ _NARROW = 6  # elements at both ends together: wider borders are better off with
 _APPROXIMATE = TRANSCENDENTAL | {"pow"}  # libm's and the lanes' polynomials differ in the last bit
 
 
-def peel_borders(block: Block, context: Context) -> Block:
-    tiny = {loop.var for loop in loops_in(block) if cost.is_tiny(loop)}
+def peel_borders(block: Block, context: PlanContext) -> Block:
+    tiny = {loop.var for loop in loops_in(block) if is_tiny(loop)}
     windows = {*cost.window_trips(block), *context.short_loops, *tiny}
 
     def visit(step: Step) -> Block:
@@ -72,7 +73,7 @@ def _skips_borders(body: Block, vector: Vector) -> bool:
     )
 
 
-def _clipped(loop: Loop, vector: Vector, context: Context) -> tuple[Declare, Declare, Loop]:
+def _clipped(loop: Loop, vector: Vector, context: PlanContext) -> tuple[Declare, Declare, Loop]:
     """The loop over its interior alone."""
     assert vector.interior
     low, high = context.fresh.var("inside_from"), context.fresh.var("inside_to")
@@ -85,7 +86,7 @@ def _clipped(loop: Loop, vector: Vector, context: Context) -> tuple[Declare, Dec
     )
 
 
-def _peeled(loop: Loop, vector: Vector, context: Context) -> Block:
+def _peeled(loop: Loop, vector: Vector, context: PlanContext) -> Block:
     low, high, middle = _clipped(loop, vector, context)
     border = replace(loop, vector=None, copies=1, granule=vector.lanes * loop.copies)
     parts = (replace(border, stop=low.var), middle, replace(border, start=high.var))

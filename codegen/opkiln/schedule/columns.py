@@ -12,12 +12,12 @@ from opkiln.ir.expressions import ONE, ZERO, Expr, Load, Range, Reduce, Reducer,
 from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, tensors_read, unconditional
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage
 from opkiln.schedule.effects import effects
 from opkiln.schedule.inline import Statement
 from opkiln.schedule.products import find_product
 from opkiln.schedule.steps import Loop, Step, Store, rename_buffers, transform_block
-from opkiln.schedule.storage import Stage
 
 _RUN = 32  # rows that are added one after another; the runs' sums are added as any long sum is
 
@@ -25,17 +25,18 @@ _RUN = 32  # rows that are added one after another; the runs' sums are added as 
 @dataclass(frozen=True)
 class ColumnSum:
     partials: str
-    source: str
+    target: str
 
 
 def separate_column_sums(
-    statements: Sequence[Statement], context: Context
+    statements: Sequence[Statement], context: PlanContext
 ) -> tuple[list[Statement], dict[str, ColumnSum]]:
     """Beside the statements, the sum that each new tensor of terms is for."""
     result: list[Statement] = []
     sums: dict[str, ColumnSum] = {}
     for statement in statements:
-        if isinstance(statement, Define) and (reduction := _column_sum(statement, result, context)):
+        reduction = _column_sum(statement, result, context) if isinstance(statement, Define) else None
+        if isinstance(statement, Define) and reduction and context.wants("sum-with-rows", statement.target):
             (rows,), shape = reduction.ranges, context.tensors[statement.target].shape
             terms = context.new_tensor("terms", reduction.dtype, (rows.stop, *shape))
             runs = context.derive("runs", ceil_divide(rows.stop, _RUN))
@@ -43,7 +44,7 @@ def separate_column_sums(
             row, run = context.fresh.var(rows.var.name), context.fresh.var("run")
             term = copy_of(reduction.value, {rows.var: row}, context.fresh)
             result.append(Define(terms.name, (row, *statement.indices), term, statement.source))
-            sums[terms.name] = ColumnSum(partials.name, statement.source.text)
+            sums[terms.name] = ColumnSum(partials.name, statement.target)
             # Until after fusion it reads the partial sums by the terms' name, and so stays behind them.
             partial = Load(terms.name, (run, *statement.indices), terms.dtype)
             total = Reduce(Reducer.SUM, (whole_axis(run, runs),), partial)
@@ -52,7 +53,9 @@ def separate_column_sums(
     return result, sums
 
 
-def join_column_sums(stages: Sequence[Stage], sums: Mapping[str, ColumnSum], context: Context) -> list[Stage]:
+def join_column_sums(
+    stages: Sequence[Stage], sums: Mapping[str, ColumnSum], context: PlanContext
+) -> list[Stage]:
     def add_up(step: Step) -> list[Step]:
         if not (isinstance(step, Store) and step.buffer in sums):
             return [step]
@@ -74,7 +77,7 @@ def join_column_sums(stages: Sequence[Stage], sums: Mapping[str, ColumnSum], con
     )
 
 
-def _column_sum(define: Define, earlier: Sequence[Statement], context: Context) -> Reduce | None:
+def _column_sum(define: Define, earlier: Sequence[Statement], context: PlanContext) -> Reduce | None:
     if not define.indices or context.tensors[define.target].batched or define.target in tensors_read(define):
         return None
     for node in unconditional(define.value):
@@ -96,7 +99,7 @@ def _column_sum(define: Define, earlier: Sequence[Statement], context: Context) 
     return None
 
 
-def _is_row_pass(statement: Statement, tensors: set[str], rows: Expr, context: Context) -> bool:
+def _is_row_pass(statement: Statement, tensors: set[str], rows: Expr, context: PlanContext) -> bool:
     """Whether it goes through one of `tensors` row by row."""
     if not isinstance(statement, Define) or context.tensors[statement.target].shape[:1] != (rows,):
         return False

@@ -6,7 +6,7 @@ from typing import Self
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import ZERO, Apply, Expr, Var
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.steps import Block, loops_in
 from opkiln.spec.dtypes import DType
 
@@ -20,7 +20,7 @@ class Counts:
     variables: frozenset[Var]
 
     @classmethod
-    def of(cls, block: Block, context: Context) -> Self:
+    def of(cls, block: Block, context: PlanContext) -> Self:
         unlimited_attrs = context.facts.attrs - context.program.limited_attrs
         indices = {
             loop.var

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from opkiln.ir import dependence
 from opkiln.ir.expressions import ONE, Expr, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.traverse import free_vars, loads, remembered
 from opkiln.schedule.buffers import Buffers
 from opkiln.schedule.steps import (
@@ -142,14 +143,25 @@ def owned_axis(accesses: list[Subscripts], var: Var, around: Effects) -> int | N
 
 def is_independent(loop: Loop, around: Loop | None = None, *, reducing: bool = False) -> bool:
     """Whether iterations touch different elements. With `around`, across that loop's iterations too."""
+    return why_dependent(loop, around, reducing=reducing) is None
+
+
+def why_dependent(loop: Loop, around: Loop | None = None, *, reducing: bool = False) -> str | None:
+    """What ties an iteration to earlier ones, in words for the user."""
     if loop.is_known_independent:
-        return True
+        return None
     inside = effects([around or loop])
-    carried = (inside.assigned if reducing else inside.assigned | inside.accumulated) - inside.declared
-    if carried or breaks(loop.body):
-        return False
-    written = inside.stores.keys() - inside.private
-    return all(owned_axis(inside.accesses(name), loop.var, inside) is not None for name in written)
+    if carried := inside.assigned - inside.declared:
+        name = min(spelling(var.name) for var in carried)
+        return f"each iteration may read the `{name}` that the one before it left"
+    if not reducing and inside.accumulated - inside.declared:
+        return "all its iterations add to one result"
+    if breaks(loop.body):
+        return "it can `break`"
+    for name in inside.stores:
+        if name not in inside.private and owned_axis(inside.accesses(name), loop.var, inside) is None:
+            return f"two iterations may touch the same element of `{spelling(name)}`"
+    return None
 
 
 def overwriting_loops(block: Block, name: str) -> list[Loop] | None:

@@ -1,10 +1,17 @@
-"""Merges loops over the same range, so that what one writes is still at hand when the next reads it."""
+"""Loop fusion: what one loop writes is still at hand when the next reads it.
+
+    for i: a[i] = exp(x[i])
+    for j: y[j] = a[j] + x[j]
+becomes
+    for i: a[i] = exp(x[i]); y[i] = a[i] + x[i]
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opkiln.ir.expressions import BATCH_INDEX
-from opkiln.schedule.buffers import Buffers
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage
 from opkiln.schedule.effects import (
     Effects,
     breaks,
@@ -15,30 +22,29 @@ from opkiln.schedule.effects import (
     risks_partial_update,
 )
 from opkiln.schedule.steps import Block, Loop, loops_in, map_blocks, substitute_in
-from opkiln.schedule.storage import Stage
 
 
-def fuse_stages(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
-    return [fuse_inside(stage, buffers) for stage in _fuse(stages, buffers)]
+def fuse_stages(stages: Sequence[Stage], context: PlanContext) -> list[Stage]:
+    return [fuse_inside(stage, context) for stage in _fuse(stages, context)]
 
 
-def fuse_inside(stage: Stage, buffers: Buffers) -> Stage:
+def fuse_inside(stage: Stage, context: PlanContext) -> Stage:
     def fuse_block(block: Block) -> Block:
-        pieces = _fuse([Stage((step,)) for step in block], buffers)
+        pieces = _fuse([Stage((step,)) for step in block], context)
         return tuple(map_blocks(step, fuse_block) for piece in pieces for step in piece.block)
 
-    return stage if stage.products else replace(stage, block=fuse_block(stage.block))
+    return stage if stage.is_fixed else replace(stage, block=fuse_block(stage.block))
 
 
-def _fuse(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
+def _fuse(stages: Sequence[Stage], context: PlanContext) -> list[Stage]:
     """Each loop joins the nearest earlier one that it can. Stages between go to whichever side they may."""
     done: list[Stage] = []
     for stage in stages:
         late = _only_loop(stage)
         for position in reversed(range(len(done))):
             early = _only_loop(done[position])
-            fused = early and late and _merge(early, late, buffers)
-            if fused and (sides := _make_room(done[position], done[position + 1 :], stage, buffers)):
+            fused = early and late and _merge(early, late, context)
+            if fused and (sides := _make_room(done[position], done[position + 1 :], stage, context)):
                 done[position:] = [
                     *sides[0],
                     Stage((fused,), done[position].sources + stage.sources),
@@ -48,7 +54,7 @@ def _fuse(stages: Sequence[Stage], buffers: Buffers) -> list[Stage]:
         else:
             done.append(stage)
     # A merged loop can have a reason to join one that it passed over.
-    return done if len(done) == len(stages) else _fuse(done, buffers)
+    return done if len(done) == len(stages) else _fuse(done, context)
 
 
 def _only_loop(stage: Stage) -> Loop | None:
@@ -59,7 +65,7 @@ def _only_loop(stage: Stage) -> Loop | None:
 
 
 def _make_room(
-    early: Stage, between: list[Stage], late: Stage, buffers: Buffers
+    early: Stage, between: list[Stage], late: Stage, context: PlanContext
 ) -> tuple[list[Stage], list[Stage]] | None:
     before: list[Stage] = []
     after: list[Stage] = []
@@ -67,9 +73,9 @@ def _make_room(
     for stage in between:
         if breaks(stage.block):
             return None
-        if commute(effects(stage.block), effects(held), buffers):
+        if commute(effects(stage.block), effects(held), context.buffers):
             before.append(stage)
-        elif commute(effects(stage.block), effects(late.block), buffers):
+        elif commute(effects(stage.block), effects(late.block), context.buffers):
             after.append(stage)
             held += stage.block
         else:
@@ -77,7 +83,7 @@ def _make_room(
     return before, after
 
 
-def _merge(early: Loop, late: Loop, buffers: Buffers) -> Loop | None:
+def _merge(early: Loop, late: Loop, context: PlanContext) -> Loop | None:
     if (early.start, early.stop, early.step) != (late.start, late.stop, late.step):
         return None
     if (early.var == BATCH_INDEX) != (late.var == BATCH_INDEX):
@@ -85,25 +91,24 @@ def _merge(early: Loop, late: Loop, buffers: Buffers) -> Loop | None:
     fused = replace(early, body=early.body + substitute_in(late.body, {late.var: early.var}))
     first, second = effects(early.body), effects(fused.body[len(early.body) :])
     both = effects([fused])
-    if (
-        not _is_worthwhile(early, late, first, second)
-        or both.changes(early.start)
-        or both.changes(early.stop)
-    ):
+    # A sequential loop would take threads and vectors from the other.
+    if not (is_independent(early, reducing=True) and is_independent(late, reducing=True)):
         return None
-    if first.shares_variables(second) or risks_partial_update(first, second, buffers):
+    if both.changes(early.start) or both.changes(early.stop):
+        return None
+    if first.shares_variables(second) or risks_partial_update(first, second, context.buffers):
         return None
     for name in first.shared_buffers(second):
         if owned_axis(both.accesses(name), fused.var, both) is None:
             return None
-    return fused
+    is_wanted = context.wants(
+        "fuse", f"{early.var.name} {late.var.name}", _saves_traffic(early, late, first, second)
+    )
+    return fused if is_wanted else None
 
 
-def _is_worthwhile(early: Loop, late: Loop, first: Effects, second: Effects) -> bool:
-    """Fusion must save memory traffic, and must not take threads or vectors from either loop."""
+def _saves_traffic(early: Loop, late: Loop, first: Effects, second: Effects) -> bool:
     if not first.buffers & second.buffers:
-        return False
-    if not (is_independent(early, reducing=True) and is_independent(late, reducing=True)):
         return False
     # An innermost loop has vectors; it gives them up only for a loop that needs its results.
     is_same_depth = bool(loops_in(early.body)) == bool(loops_in(late.body))

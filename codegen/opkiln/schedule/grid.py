@@ -6,12 +6,11 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import minus, plus
 from opkiln.ir.expressions import BATCH_INDEX, ONE, ZERO, Expr, Var
 from opkiln.ir.traverse import free_vars
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.buffers import Buffer, Home
-from opkiln.schedule.context import Context
-from opkiln.schedule.cost import is_tiny, known_length
 from opkiln.schedule.effects import effects, is_independent, overwriting_loops
 from opkiln.schedule.lanes import Lanes
-from opkiln.schedule.steps import Block, Loop, loops_in
+from opkiln.schedule.steps import Block, Loop, is_tiny, known_length, loops_in
 
 MAX_GRID_AXES = 6
 
@@ -54,7 +53,7 @@ class Footprint:
     wants_unit_stride: bool
 
 
-def carve_grid(block: Block, context: Context) -> tuple[Block, list[GridAxis]]:
+def carve_grid(block: Block, context: PlanContext) -> tuple[Block, list[GridAxis]]:
     axes: list[GridAxis] = []
 
     def carve(body: Block, top: Loop | None, is_outermost: bool) -> Block:
@@ -124,7 +123,7 @@ def fit_grid(axes: list[GridAxis], block: Block) -> tuple[GridAxis, ...]:
 
 
 def footprints(
-    plain: Block, scheduled: Block, grid: tuple[GridAxis, ...], context: Context
+    plain: Block, scheduled: Block, grid: tuple[GridAxis, ...], context: PlanContext
 ) -> tuple[Footprint, ...]:
     """`plain` is the nest before vectorising, where subscripts still use the grid's own indices."""
     inside = effects(plain)

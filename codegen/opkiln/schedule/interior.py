@@ -19,14 +19,14 @@ from opkiln.ir.construct import (
 from opkiln.ir.expressions import Apply, Expr, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts, slacks
 from opkiln.ir.traverse import children, free_vars, loads, substitute, walk
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.counts import MODEST, Counts
 from opkiln.schedule.effects import effects
 from opkiln.schedule.lanes import Lanes
 from opkiln.schedule.steps import Block, Check, If, Loop, Step, loops_in, transform_block, walk_block
 
 
-def find_interiors(block: Block, context: Context) -> Block:
+def find_interiors(block: Block, context: PlanContext) -> Block:
     counts = Counts.of(block, context)
 
     def visit(step: Step) -> list[Step]:

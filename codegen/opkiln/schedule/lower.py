@@ -31,6 +31,7 @@ from opkiln.ir.construct import (
 from opkiln.ir.expressions import (
     BATCH_INDEX,
     ONE,
+    TINY_TRIP,
     ZERO,
     Cast,
     Const,
@@ -45,7 +46,6 @@ from opkiln.ir.expressions import (
 from opkiln.ir.facts import Facts
 from opkiln.ir.program import Tensor
 from opkiln.ir.traverse import bound_vars_in, children, free_vars, loads, map_children, reductions, walk
-from opkiln.schedule.cost import TINY_TRIP
 from opkiln.schedule.locals import declared_in
 from opkiln.schedule.steps import (
     BATCH_ORIGIN,
@@ -63,6 +63,7 @@ from opkiln.schedule.steps import (
     Step,
     Store,
 )
+from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
 PREFETCH_DISTANCE = 20  # rows: enough to cover a miss to memory while the rows before are summed
@@ -83,9 +84,11 @@ class Lowering:
     batch: Expr = BATCH_INDEX  # the position within this run of `...`
     values: ChainMap[Expr, Expr] = field(default_factory=ChainMap)
     steps: list[Step] = field(default_factory=list)
+    location: Location | None = None
     totals: Mapping[int, tuple[Var, Expr]] = field(default_factory=dict)  # by the `id` of an update
 
     def statement(self, statement: ir.Define | ir.Loop | Guard) -> Block:
+        self.location = None if isinstance(statement, Guard) else statement.source.location
         match statement:
             case ir.Define(target, indices, value):
                 ranges = map(whole_axis, indices, self.tensors[target].shape)
@@ -192,7 +195,7 @@ class Lowering:
         body = replace(self._inner(), facts=self.facts.within(span))
         if span.var == BATCH_INDEX:
             fill(body)
-            self.steps.append(Loop(BATCH_INDEX, ZERO, BATCH_RUN, tuple(body.steps)))
+            self.steps.append(Loop(BATCH_INDEX, ZERO, BATCH_RUN, tuple(body.steps), location=self.location))
             return
         start, stop, step = (
             self._named(hint, self.expr(bound), copy=not self.facts.is_static(bound))
@@ -205,7 +208,16 @@ class Lowering:
             body.values[span.var] = plus(start, product([counter, step]))
             start, stop = ZERO, self._trip_count(start, stop, step, span)
         fill(body)
-        self.steps.append(Loop(counter, start, stop, tuple(body.steps), is_known_independent=is_independent))
+        self.steps.append(
+            Loop(
+                counter,
+                start,
+                stop,
+                tuple(body.steps),
+                is_known_independent=is_independent,
+                location=self.location,
+            )
+        )
 
     def _trip_count(self, start: Expr, stop: Expr, step: Expr, span: Range) -> Expr:
         upwards, downwards = (
@@ -304,7 +316,7 @@ class Lowering:
             self.steps.append(Begin(partial, reducer, identity(reducer, term.dtype)))
             totals[id(step)] = partial, term
             finish.append(replace(step, value=call(COMBINERS[reducer], element, partial)))
-        replace(self, totals=totals)._loop(
+        replace(self, totals=totals, location=loop.location or self.location)._loop(
             loop.range, lambda inner: inner._forget_results()._block(loop.body), loop.is_independent
         )
         for step in finish:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from opkiln.ir.construct import all_of, integer, less, maximum, minimum, minus, plus
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Select, Var
 from opkiln.ir.traverse import substitute
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.effects import Effects, breaks, effects
 from opkiln.schedule.grid import GridAxis
 from opkiln.schedule.steps import (
@@ -43,7 +43,7 @@ class Scatter:
         return Select(all_of([less(-1, row), less(row, self.owners.extent)]), row, ZERO)
 
 
-def find_scatter(block: Block, context: Context) -> Scatter | None:
+def find_scatter(block: Block, context: PlanContext) -> Scatter | None:
     """Only for a body with loops in it: a single element is not worth the test of who owns it."""
     match block:
         case (Loop() as loop,) if loops_in(loop.body) and not breaks(loop.body) and not loop.private:
@@ -71,7 +71,7 @@ def find_scatter(block: Block, context: Context) -> Scatter | None:
     return Scatter(loop, row, axis)
 
 
-def share_by_owner(scatter: Scatter, context: Context) -> Loop:
+def share_by_owner(scatter: Scatter, context: PlanContext) -> Loop:
     """A thread first lists its own iterations, without a branch, which would go either way at random."""
     loop, owners = scatter.loop, scatter.owners
     own = context.new_private("own", DType.INT64, (integer(_CHUNK),)).name
@@ -99,7 +99,7 @@ def share_by_owner(scatter: Scatter, context: Context) -> Loop:
     return Loop(first, ZERO, loop.stop, chunk, step=integer(_CHUNK), private=(own,))
 
 
-def _rows_of(loop: Loop, row: Expr, later: Var, context: Context) -> Iterator[Prefetch]:
+def _rows_of(loop: Loop, row: Expr, later: Var, context: PlanContext) -> Iterator[Prefetch]:
     """Asks for the rows that a later iteration updates, and for those of its own that it reads."""
     inside = effects(loop.body)
     for name in sorted(inside.buffers):
@@ -110,7 +110,7 @@ def _rows_of(loop: Loop, row: Expr, later: Var, context: Context) -> Iterator[Pr
             yield Prefetch(name, (later, ZERO), shape[1])
 
 
-def _is_index_of(row: Expr, loop: Loop, inside: Effects, context: Context) -> bool:
+def _is_index_of(row: Expr, loop: Loop, inside: Effects, context: PlanContext) -> bool:
     """Whether `row` is `indices[n]`, which is safe to read wherever the loop over `n` gets to."""
     load = row.value if isinstance(row, Cast) else row
     if not isinstance(load, Load) or load.indices != (loop.var,) or load.tensor in inside.stores:

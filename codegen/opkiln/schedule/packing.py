@@ -7,7 +7,7 @@ from functools import partial
 from opkiln.ir.construct import all_of, integer, less, maximum, minimum, minus, plus, spelling
 from opkiln.ir.expressions import Expr, Load, Var
 from opkiln.ir.traverse import free_vars, loads, replace_all
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.effects import breaks, effects
 from opkiln.schedule.steps import (
     Block,
@@ -63,13 +63,13 @@ def _unconditional_loads(block: Block, loops: tuple[Loop, ...]) -> Iterator[tupl
             yield from _unconditional_loads(step.body, (*loops, step))
 
 
-def can_pack(use: Reuse, context: Context) -> bool:
+def can_pack(use: Reuse, context: PlanContext) -> bool:
     """The strip's size must be known before the call, and no test may be needed to fill it."""
     bounds = [bound for inner in use.moves for bound in (inner.start, inner.stop)]
     return all(map(context.facts.is_symbolic, bounds)) and len(list(loads(use.load))) == 1
 
 
-def pack_strips(loop: Loop, outer: list[Loop], uses: list[Reuse], width: int, context: Context) -> Loop:
+def pack_strips(loop: Loop, outer: list[Loop], uses: list[Reuse], width: int, context: PlanContext) -> Loop:
     """`for strip: pack; for outer: for loop`, where the `outer` loops share the packed operands."""
     assert loop.vector
     strip = context.fresh.var(f"{spelling(loop.var.name)}_strip")
@@ -100,7 +100,7 @@ def _reading_packed(use: Reuse, packed: Load, step: Step) -> list[Step]:
     return [replace(step, body=map_expressions(step.body, partial(replace_all, old=use.load, new=packed)))]
 
 
-def _fill(use: Reuse, packed: Load, loop: Loop, context: Context) -> If:
+def _fill(use: Reuse, packed: Load, loop: Loop, context: PlanContext) -> If:
     assert loop.vector
     names: dict[Var, Expr] = {inner.var: context.fresh.var(inner.var.name) for inner in (*use.moves, loop)}
     *variables, lane = (var for var in names.values() if isinstance(var, Var))

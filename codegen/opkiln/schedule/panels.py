@@ -8,6 +8,7 @@ from opkiln.ir.construct import call, floor_divide, integer, plus
 from opkiln.ir.expressions import FALSE, ZERO, Const, Expr, Load, Range, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import loads, substitute
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.context import Context
 from opkiln.schedule.products import Product
 from opkiln.schedule.steps import Block, Multiply, Operand, Store, nested
@@ -31,11 +32,11 @@ def is_addressable(left: Expr, summed: tuple[Range, ...], context: Context) -> b
     return all(part and context.facts.is_symbolic(part[0].expr) for part in parts)
 
 
-def tiler_for(define: Define, found: Product, context: Context, number: int = 0) -> Tiler:
+def tiler_for(define: Define, found: Product, context: PlanContext, number: int = 0) -> Tiler:
     return (_PanelTiler if _has_panels(found, context) else Tiler)(define, found, context, number)
 
 
-def _has_panels(found: Product, context: Context) -> bool:
+def _has_panels(found: Product, context: PlanContext) -> bool:
     right, summed = found.columns.value, found.reduction.ranges
     if not isinstance(right, Load) or found.groups or found.reduction.filters or found.columns.axes[1:]:
         return False

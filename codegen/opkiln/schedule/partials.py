@@ -24,7 +24,7 @@ from opkiln.ir.construct import (
 from opkiln.ir.expressions import FALSE, TRUE, Cast, Expr, Reducer, Select, Var
 from opkiln.ir.traverse import substitute
 from opkiln.schedule.accumulate import LANE_INDEX, LANE_INDEX_LIMIT, Search, combined, redirected
-from opkiln.schedule.cost import known_length, window_trips
+from opkiln.schedule.choose.cost import window_trips
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Accumulate,
@@ -36,6 +36,7 @@ from opkiln.schedule.steps import (
     Loop,
     Partial,
     Step,
+    known_length,
     loops_in,
     transform_block,
     walk_block,

@@ -11,7 +11,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, ceil_divide, integer, less, minimum, minus, plus
 from opkiln.ir.expressions import BATCH_INDEX, ONE, TRUE, ZERO, Apply, Expr
 from opkiln.ir.traverse import free_vars, transform, walk
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.counts import Counts
 from opkiln.schedule.effects import effects, is_independent
 from opkiln.schedule.steps import (
@@ -61,7 +61,7 @@ class _Division:
         return None
 
 
-def split_phases(block: Block, context: Context) -> Block:
+def split_phases(block: Block, context: PlanContext) -> Block:
     counts = Counts.of(block, context)
 
     def visit(step: Step) -> list[Step]:
@@ -72,7 +72,7 @@ def split_phases(block: Block, context: Context) -> Block:
     return transform_block(block, visit)
 
 
-def _period(loop: Loop, counts: Counts, context: Context) -> Expr | None:
+def _period(loop: Loop, counts: Counts, context: PlanContext) -> Expr | None:
     steps = list(walk_block(loop.body))
     subscripts = [node for step in steps for load in own_loads(step) for node in walk(load)]
     tested = [node for step in steps if isinstance(step, If) for node in walk(step.condition)]
@@ -100,7 +100,7 @@ def _fills_a_row(loop: Loop) -> bool:
     return is_along_rows and is_plain and not inside.can_fail and is_independent(loop)
 
 
-def _split(loop: Loop, period: Expr, counts: Counts, context: Context) -> Loop:
+def _split(loop: Loop, period: Expr, counts: Counts, context: PlanContext) -> Loop:
     phase, turn = context.fresh.var("phase"), context.fresh.var(loop.var.name)
     context.short_loops.add(phase)
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.program import Program
+from opkiln.loops.reasons import Reason
+from opkiln.loops.stage import Origin
 from opkiln.schedule.buffers import Buffer
 from opkiln.schedule.grid import Footprint, GridAxis
 from opkiln.schedule.steps import Block, If
@@ -22,15 +23,11 @@ class Nest:
     grid: tuple[GridAxis, ...]
     work: Expr
     footprints: tuple[Footprint, ...]
-    sources: tuple[str, ...]
+    sources: tuple[Origin, ...]
     products: tuple[ProductShape, ...] = ()
     may_starve: bool = False
+    serial_loop: Reason | None = None  # why it has one thread
     short_form: If | None = None  # all of `block`, where that chooses by the length of the rows
-
-    @property
-    def source_lines(self) -> list[str]:
-        """One statement can have become several, each of which quotes it."""
-        return [line for source in dict.fromkeys(self.sources) for line in source.splitlines()]
 
 
 @dataclass(frozen=True)
@@ -40,18 +37,3 @@ class Plan:
     nests: tuple[Nest, ...]
     buffers: Mapping[str, Buffer]
     derived: Mapping[Var, Expr]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """`shareable` has, for each output, the inputs that may be the same array."""
-
-    program: Program
-    plans: tuple[Plan, ...]
-    shareable: Mapping[str, frozenset[str]]
-
-    @property
-    def aliases(self) -> dict[str, frozenset[str]]:
-        """`shareable`, by the buffer that each output is written to."""
-        outputs = self.program.signature.outputs
-        return {port.updates or port.name: self.shareable.get(port.name, frozenset()) for port in outputs}

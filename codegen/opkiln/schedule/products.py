@@ -52,7 +52,7 @@ class Product:
 
 
 def find_product(define: Define, context: Context) -> Product | None:
-    if not any(reductions(define.value)) or define.target in tensors_read(define):
+    if not any(reductions(define.value)) or define.target in context.untiled | tensors_read(define):
         return None
     axes = tuple(map(whole_axis, define.indices, context.tensors[define.target].shape))
     always = list(unconditional(define.value))

@@ -5,8 +5,8 @@ from dataclasses import replace
 from opkiln.ir.construct import call, constant, integer, minus
 from opkiln.ir.expressions import ONE, Expr, Load, Select
 from opkiln.ir.traverse import free_vars, replace_all, substitute
-from opkiln.schedule import cost
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.choose import cost
 from opkiln.schedule.effects import breaks, effects, is_independent
 from opkiln.schedule.steps import (
     Assign,
@@ -26,12 +26,12 @@ _CHAINS = 4
 _SHORT_STEP = 30  # a longer step has enough work of its own to hide its latency
 
 
-def forward_previous(block: Block, context: Context) -> Block:
+def forward_previous(block: Block, context: PlanContext) -> Block:
     """An element that the iteration before stored is still in a register."""
     return transform_block(block, lambda step: _forward(step, context) if isinstance(step, Loop) else [step])
 
 
-def _forward(loop: Loop, context: Context) -> list[Step]:
+def _forward(loop: Loop, context: PlanContext) -> list[Step]:
     match loop.body[-1:]:
         case (Store(buffer, indices, value) as store,) if loop.step == ONE and not loops_in(loop.body):
             inside = effects(loop.body)

@@ -1,11 +1,18 @@
-"""Shapes each vector loop: its place in the nest, its packed operands, and its tile of registers."""
+"""Interchanges, packs and register-tiles each vectorised loop.
+
+    for i: for j, 8 lanes: y[i, j] = sum(abs(a[i, k] - b[j, k]) for k)
+becomes
+    for strip of j:
+        packed[k, j] = b[j, k]
+        for i, 4 at a time: for j, 8 lanes, 2 at a time: y[i, j] = sum(abs(a[i, k] - packed[k, j]) for k)
+"""
 
 from dataclasses import replace
 
 from opkiln.ir.construct import integer, minus
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule import cost
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.choose import cost, unrolling
 from opkiln.schedule.effects import breaks, effects, is_independent
 from opkiln.schedule.lanes import Lanes, Pattern
 from opkiln.schedule.packing import can_pack, pack_strips, reused_loads
@@ -16,6 +23,7 @@ from opkiln.schedule.steps import (
     Loop,
     Prefetch,
     Step,
+    is_tiny,
     loops_in,
     map_blocks,
     own_expressions,
@@ -27,16 +35,8 @@ from opkiln.schedule.steps import (
 from opkiln.schedule.vectorize import can_interchange
 from opkiln.targets.isa import InstructionSet
 
-_SWEEP_BYTES = 128 << 10  # for all of a sweep's variables: long runs of each row, within the L2 cache
-_SWEPT_ROWS = 4  # read side by side, which keeps more of memory busy and saves stores
-_HELD_VECTORS = 8  # of one row, in registers
-_STRIP_TILES = 4
-_CHAINS = 4  # independent ones, to fill the wait for each result
-_LIGHT_BODY = 12
-_HEAVY_BODY = 60
 
-
-def shape_vector_loops(block: Block, isa: InstructionSet, context: Context) -> Block:
+def shape_vector_loops(block: Block, isa: InstructionSet, context: PlanContext) -> Block:
     def visit(step: Step) -> Step:
         chain: list[Loop] = []
         inner: Step = step
@@ -50,7 +50,7 @@ def shape_vector_loops(block: Block, isa: InstructionSet, context: Context) -> B
     return tuple(map(visit, block))
 
 
-def give_lanes_buffers(block: Block, context: Context) -> Block:
+def give_lanes_buffers(block: Block, context: PlanContext) -> Block:
     """The least that vector loops need, where they are not worth shaping."""
 
     def visit(step: Step) -> list[Step]:
@@ -61,15 +61,18 @@ def give_lanes_buffers(block: Block, context: Context) -> Block:
     return transform_block(block, visit)
 
 
-def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context) -> Step:
+def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: PlanContext) -> Step:
     assert loop.vector
-    lanes = loop.vector.lanes
+    lanes, name = loop.vector.lanes, loop.var.name
     loop = replace(loop, body=_without_varying_prefetches(loop))
     if not is_independent(loop):
         # The order of a reduction's terms is fixed by its place in the nest.
-        return _wrap(around, _privatise(replace(loop, copies=_copies_of_reduction(loop)), context))
+        return _wrap(
+            around, _privatise(_unrolled(loop, unrolling.copies_of_reduction(loop), context), context)
+        )
 
     uses = [use for use in reused_loads(loop, tuple(around)) if can_pack(use, context)]
+    uses = uses if uses and context.wants("pack", name) else []
     needed = [
         part
         for use in uses
@@ -81,24 +84,47 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: Context
     sharing = [
         outer for outer in around if uses and outer.var not in packed_vars and _can_sink(outer, around, loop)
     ]
-    rows = isa.registers // 4
-    if sharing and _can_jam(sharing[-1], loop.body):
-        sharing[-1] = replace(sharing[-1], copies=rows)
-        loop = replace(loop, copies=2)
-    elif (jammed := _jam_inner_loops(loop, rows)) != loop:
-        loop = replace(jammed, copies=2 if _heaviest(loop) <= _HEAVY_BODY / 3 else 1)
-    elif not uses and _streams_rows(loop) and _gathers(loop):
-        loop = _gather_in_registers(loop)
-    elif not uses and _streams_rows(loop):
-        vectors = _vectors_in_short_row(loop)
-        loop = replace(loop, copies=vectors) if vectors else _sweep(loop, isa)
-    else:
-        loop = replace(loop, copies=_copies_of_map(loop))
+    rows = unrolling.jammed_rows(isa)
+    jammed, streams = _jam_inner_loops(loop, rows), not uses and _streams_rows(loop)
+    # The legal register tiles, best first.
+    tiles = {
+        "jam-outer": bool(sharing) and _can_jam(sharing[-1], loop.body),
+        "jam-inner": jammed != loop,
+        "gathered-rows": streams and _gathers(loop),
+        "whole-row": streams and bool(unrolling.vectors_in_short_row(loop)),
+        "in-cache": streams,
+        "none": True,
+    }
+    legal = [tile for tile, is_legal in tiles.items() if is_legal]
+    match context.decide("register-tile", name, legal, legal[0]):
+        case "jam-outer":
+            sharing[-1] = replace(sharing[-1], copies=context.decide("jam", name, (2, 3, rows), rows))
+            loop = _unrolled(loop, 2, context)
+        case "jam-inner":
+            loop = _unrolled(jammed, unrolling.copies_around_jammed(loop), context)
+        case "gathered-rows":
+            loop = _gather_in_registers(loop)
+        case "whole-row":
+            loop = replace(loop, copies=unrolling.vectors_in_short_row(loop))
+        case "in-cache":
+            loop = _sweep(loop, isa)
+        case _:
+            loop = _unrolled(loop, unrolling.copies_of_map(loop), context)
     loop = _privatise(loop, context)
     if not uses:
         return _wrap(around, loop)
-    strips = pack_strips(loop, sharing, uses, lanes * loop.copies * _STRIP_TILES, context)
+    width = lanes * loop.copies * context.decide("strip", name, (1, 2, 4, 8), unrolling.STRIP_TILES)
+    strips = pack_strips(loop, sharing, uses, width, context)
     return _wrap([outer for outer in around if outer.var not in {shared.var for shared in sharing}], strips)
+
+
+def _unrolled(loop: Loop, default: int, context: PlanContext) -> Loop:
+    """Copies cannot leave an inner loop one by one, nor keep the positions of a search apart."""
+    steps = list(walk_block(loop.body))
+    is_search = any(isinstance(s, Accumulate) and s.position for s in steps) and not is_independent(loop)
+    if is_search or any(isinstance(step, Loop) and breaks(step.body) for step in steps):
+        return replace(loop, copies=1)
+    return replace(loop, copies=context.decide("unroll", loop.var.name, (1, 2, 4), default))
 
 
 def _wrap(around: list[Loop], inner: Loop) -> Loop:
@@ -115,39 +141,6 @@ def _can_sink(outer: Loop, around: list[Loop], loop: Loop) -> bool:
         free_vars(bound) & indices for other in loops for bound in own_expressions(other)
     )
     return is_rectangular and is_independent(outer, around[0])
-
-
-def _heaviest(loop: Loop) -> float:
-    """The cost of the dearest innermost body."""
-    innermost = [inner for inner in loops_in([loop]) if not loops_in(inner.body)]
-    return max(sum(map(cost.scalar_cost, walk_block(inner.body))) for inner in innermost)
-
-
-def _copies_of_reduction(loop: Loop) -> int:
-    """Several accumulators hide the latency of each."""
-    if any(isinstance(step, Accumulate) and step.position for step in walk_block(loop.body)):
-        return 1
-    if _heaviest(loop) > _HEAVY_BODY:
-        return 1
-    # Several sums are chains of their own, and need the registers.
-    return _CHAINS if len(effects([loop]).accumulated) < _CHAINS - 1 else _CHAINS // 2
-
-
-def _copies_of_map(loop: Loop) -> int:
-    inner = loops_in(loop.body)
-    if any(breaks(other.body) for other in inner) or _heaviest(loop) > _HEAVY_BODY:
-        return 1
-    if cost.is_long_chain(loop):
-        return _CHAINS
-    is_light = _heaviest(loop) <= _LIGHT_BODY
-    if inner:
-        # Windows slide over rows that are often short.
-        return (
-            _CHAINS
-            if is_light and not cost.window_trips((loop,)) and not any(map(cost.is_tiny, inner))
-            else 2
-        )
-    return 2  # a whole cache line at a time
 
 
 def _can_jam(candidate: Loop, body: Block) -> bool:
@@ -175,7 +168,7 @@ def _jam_inner_loops(loop: Loop, rows: int) -> Loop:
         is_filtered = any(effects([s]).accumulated for s in step.body if isinstance(s, If))
         if is_filtered or not (shares and _can_jam(step, step.body) and is_independent(step, reducing=True)):
             return [step]
-        return [replace(step, copies=int(cost.trips(step, {})) if cost.is_tiny(step) else rows)]
+        return [replace(step, copies=int(cost.trips(step, {})) if is_tiny(step) else rows)]
 
     return replace(loop, body=transform_block(loop.body, jam))
 
@@ -193,29 +186,19 @@ def _gather_in_registers(loop: Loop) -> Loop:
             return [Prefetch(step.buffer, (*step.indices[:-1], loop.first), loop.span)]
         return [step]
 
-    return replace(loop, body=transform_block(loop.body, this_piece), copies=_HELD_VECTORS, halves=True)
-
-
-def _vectors_in_short_row(loop: Loop) -> int:
-    """How many, if the whole row is known to fit in registers in one pass. Else 0."""
-    assert loop.vector
-    length, lanes = cost.known_length(loop) or 0, loop.vector.lanes
-    if 0 < length < lanes:
-        return 1
-    return length // lanes if length % lanes == 0 and 0 < length <= _HELD_VECTORS * lanes else 0
+    return replace(
+        loop, body=transform_block(loop.body, this_piece), copies=unrolling.HELD_VECTORS, halves=True
+    )
 
 
 def _sweep(loop: Loop, isa: InstructionSet) -> Loop:
     def unroll(step: Step) -> list[Step]:
         is_simple = isinstance(step, Loop) and not any(isinstance(s, If | Loop) for s in step.body)
         if isinstance(step, Loop) and is_simple and is_independent(step, reducing=True):
-            return [replace(step, copies=_SWEPT_ROWS)]
+            return [replace(step, copies=unrolling.SWEPT_ROWS)]
         return [step]
 
-    inside = effects(loop.body)
-    # Sums have two accumulators. Few temporaries are kept for all copies, but any might be.
-    variables = max(2 * len(inside.accumulated | inside.assigned), len(inside.declared) // 8, 1)
-    copies = max(_SWEEP_BYTES // isa.vector_bytes // variables, _SWEPT_ROWS)
+    copies = unrolling.vectors_in_cache(loop, isa)
     return replace(loop, body=transform_block(loop.body, unroll), copies=copies, sweeps=True)
 
 
@@ -228,7 +211,7 @@ def _streams_rows(loop: Loop) -> bool:
         moving = effects([inner])
         for load in (load for step in walk_block(inner.body) for load in own_loads(step)):
             is_row = lanes.access(load.tensor, load.indices).pattern is Pattern.CONTIGUOUS
-            if is_row and moving.changes(load) and not windows and not cost.is_tiny(inner):
+            if is_row and moving.changes(load) and not windows and not is_tiny(inner):
                 return True
     return False
 
@@ -242,7 +225,7 @@ def _without_varying_prefetches(loop: Loop) -> Block:
     return transform_block(loop.body, keep)
 
 
-def _privatise(loop: Loop, context: Context) -> Loop:
+def _privatise(loop: Loop, context: PlanContext) -> Loop:
     """Each lane needs its own copy of a private buffer: they become its last axis."""
     assert loop.vector
     slot = minus(loop.var, loop.first)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from opkiln.ir.construct import integer, less, minus
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule.context import Context
-from opkiln.schedule.cost import SHORT_TRIP
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.choose.cost import SHORT_TRIP
 from opkiln.schedule.effects import effects
 from opkiln.schedule.grid import GridAxis
 from opkiln.schedule.steps import Block, Loop, Step, loops_in, rename_buffers, transform_block
@@ -30,7 +30,7 @@ class ShortRows:
         return less(self.length, self.limit)
 
 
-def find_short_rows(vectorised: Block, axes: list[GridAxis], context: Context) -> ShortRows | None:
+def find_short_rows(vectorised: Block, axes: list[GridAxis], context: PlanContext) -> ShortRows | None:
     extents = {axis.var: axis.extent for axis in axes}
     lengths = {loop.var: extents.get(loop.var, minus(loop.stop, loop.start)) for loop in loops_in(vectorised)}
     rows = [loop for loop in loops_in(vectorised) if loop.vector]
@@ -47,7 +47,7 @@ def find_short_rows(vectorised: Block, axes: list[GridAxis], context: Context) -
     return ShortRows(length, limit, {var: SHORT_TRIP for var in lengths if lengths[var] == length})
 
 
-def with_own_buffers(block: Block, short: ShortRows, context: Context) -> Block:
+def with_own_buffers(block: Block, short: ShortRows, context: PlanContext) -> Block:
     """Vectorising reshapes private buffers, so the two forms cannot share them."""
     buffers = [context.buffers[name] for name in sorted(effects(block).private)]
     names = {}

@@ -7,8 +7,9 @@ from dataclasses import replace
 from opkiln.ir.construct import constant
 from opkiln.ir.expressions import Expr, Load, Var
 from opkiln.ir.traverse import replace_all
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage
 from opkiln.schedule.buffers import Home
-from opkiln.schedule.context import Context
 from opkiln.schedule.effects import breaks, effects, owned_axis
 from opkiln.schedule.steps import (
     Assign,
@@ -22,10 +23,9 @@ from opkiln.schedule.steps import (
     reindex,
     transform_block,
 )
-from opkiln.schedule.storage import Stage
 
 
-def shrink_workspaces(stages: Sequence[Stage], context: Context) -> list[Stage]:
+def shrink_workspaces(stages: Sequence[Stage], context: PlanContext) -> list[Stage]:
     touched = [effects(stage.block).buffers for stage in stages]
     users = Counter(name for names in touched for name in names)
     shrunk = []
@@ -33,13 +33,13 @@ def shrink_workspaces(stages: Sequence[Stage], context: Context) -> list[Stage]:
         block = stage.block
         for name in sorted(names):
             is_local = users[name] == 1 and name not in context.program.signature.sizes
-            if is_local and context.buffers[name].home is Home.SHARED and not stage.products:
+            if is_local and context.buffers[name].home is Home.SHARED and not stage.is_fixed:
                 block = _shrink(block, name, context) or block
-        shrunk.append(replace(stage, block=block if stage.products else _promote(block, context)))
+        shrunk.append(replace(stage, block=block if stage.is_fixed else _promote(block, context)))
     return shrunk
 
 
-def _shrink(block: Block, name: str, context: Context) -> Block | None:
+def _shrink(block: Block, name: str, context: PlanContext) -> Block | None:
     """Drops the axis of the one loop in `block` that uses the buffer, and goes on inside it."""
     positions = [n for n, step in enumerate(block) if name in effects([step]).buffers]
     loop = block[positions[0]]
@@ -64,7 +64,7 @@ def _shrink(block: Block, name: str, context: Context) -> Block | None:
     return (*block[: positions[0]], loop, *block[positions[0] + 1 :])
 
 
-def _promote(block: Block, context: Context) -> Block:
+def _promote(block: Block, context: PlanContext) -> Block:
     """An element that a block writes, and then uses again, is stored once at the end."""
     inside = effects(block)
     for name, stores in [] if breaks(block) else list(inside.stores.items()):
@@ -85,7 +85,7 @@ def _may_load_before_test(block: Block, name: str) -> bool:
     return not isinstance(block[first], Store | Declare | Assign) and effects(block[first:]).can_fail
 
 
-def _in_variable(block: Block, element: Load, initial: Expr, context: Context) -> tuple[Block, Var]:
+def _in_variable(block: Block, element: Load, initial: Expr, context: PlanContext) -> tuple[Block, Var]:
     var = context.fresh.var(element.tensor, element.dtype)
 
     def rewrite(step: Step) -> list[Step]:

@@ -6,13 +6,15 @@ Expressions here hold no `Let`, `Reduce` or `Checked`, and either branch of a `S
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import is_
 
+from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Failure
 from opkiln.ir.construct import integer
-from opkiln.ir.expressions import ONE, Const, Expr, Load, Reducer, Var
+from opkiln.ir.expressions import ONE, TINY_TRIP, Const, Expr, Load, Reducer, Var
 from opkiln.ir.traverse import Rewrite, loads, remembered, substitute, transform
+from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
 # The driver walks the outer axes of `...`. A nest sees one evenly strided run of it at a time.
@@ -165,6 +167,7 @@ class Loop:
     halves: bool = False
     is_known_independent: bool = False
     is_long: bool = False  # although its index is added to an outer one, as a window's is
+    location: Location | None = field(default=None, compare=False, repr=False)
     granule: int = 0  # unless 0, iterations depend on each other only within runs of this many
 
     @property
@@ -331,3 +334,12 @@ def nested(loops: Iterable[tuple[Var, Expr, Expr]], body: Block) -> Block:
     for var, start, stop in reversed(list(loops)):
         body = (Loop(var, start, stop, body),)
     return body
+
+
+def known_length(loop: Loop) -> int | None:
+    return (Polynomial.of(loop.stop) - loop.start).constant
+
+
+def is_tiny(loop: Loop) -> bool:
+    length = known_length(loop)
+    return length is not None and length <= TINY_TRIP and loop.step == ONE

@@ -1,13 +1,14 @@
 """Gives each tensor a buffer. Loops work in place where they can, and a failed call changes no input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from opkiln.ir import statements as ir
 from opkiln.ir.construct import constant, spelling
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ZERO, Expr, Load, Var
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Origin, Stage
 from opkiln.schedule.buffers import Buffer, Home
-from opkiln.schedule.context import Context
 from opkiln.schedule.dead import remove_dead_steps
 from opkiln.schedule.effects import effects, overwriting_loops
 from opkiln.schedule.steps import (
@@ -20,27 +21,11 @@ from opkiln.schedule.steps import (
     nested,
     rename_buffers,
     transform_block,
+    walk_block,
 )
-from opkiln.schedule.tiles import ProductShape
 
 
-@dataclass(frozen=True)
-class Stage:
-    """The steps of one statement, or of several after fusion."""
-
-    block: Block
-    sources: tuple[str, ...] = ()
-    carried: tuple[ir.Carried, ...] = ()
-    products: tuple[ProductShape, ...] = ()
-    is_guard: bool = False
-
-    @property
-    def can_fuse(self) -> bool:
-        """A guard is decided before anything after it starts, and a product has loops of its own making."""
-        return not (self.products or self.is_guard)
-
-
-def initial_buffers(context: Context) -> None:
+def initial_buffers(context: PlanContext) -> None:
     """Every tensor starts with a buffer of its own. `assign_storage` decides which of them to share."""
     signature = context.program.signature
     updated = {port.updates for port in signature.outputs}
@@ -52,7 +37,7 @@ def initial_buffers(context: Context) -> None:
         )
 
 
-def assign_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
+def assign_storage(stages: Sequence[Stage], context: PlanContext) -> list[Stage]:
     updates = {port.name: port.updates for port in context.program.signature.outputs if port.updates}
     reused = _reused_buffers(stages, context)
     in_place = {name: updates[name] for name in updates if _origin(name, reused) == updates[name]}
@@ -86,7 +71,7 @@ def assign_storage(stages: Sequence[Stage], context: Context) -> list[Stage]:
     return [replace(stage, block=rename_buffers(stage.block, names)) for stage in result]
 
 
-def _reused_buffers(stages: Sequence[Stage], context: Context) -> dict[str, str]:
+def _reused_buffers(stages: Sequence[Stage], context: PlanContext) -> dict[str, str]:
     """For each loop target that can continue in the memory of its initial value, that value."""
     reused: dict[str, str] = {}
     needed = set(context.results)
@@ -107,7 +92,7 @@ def _reused_buffers(stages: Sequence[Stage], context: Context) -> dict[str, str]
     return reused
 
 
-def _is_same_shape(carried: ir.Carried, context: Context) -> bool:
+def _is_same_shape(carried: ir.Carried, context: PlanContext) -> bool:
     return context.buffers[carried.tensor].shape == context.buffers[carried.initial or ""].shape
 
 
@@ -129,13 +114,13 @@ def _buffer_names(reused: dict[str, str], in_place: dict[str, str]) -> dict[str,
     return names
 
 
-def _is_overwritten(name: str, stage: Stage, context: Context) -> bool:
+def _is_overwritten(name: str, stage: Stage, context: PlanContext) -> bool:
     loops = overwriting_loops(stage.block, name)
     extents = [BATCH_RUN if size == BATCH_SIZE else size for size in context.buffers[name].shape]
     return loops is not None and [(loop.start, loop.stop) for loop in loops] == [(ZERO, n) for n in extents]
 
 
-def _fill(target: str, source: str | None, context: Context) -> Stage:
+def _fill(target: str, source: str | None, context: PlanContext) -> Stage:
     buffer = context.buffers[target]
     axes: list[tuple[Var, Expr, Expr]] = [(context.fresh.var("i"), ZERO, size) for size in buffer.shape]
     if buffer.batched:
@@ -147,7 +132,7 @@ def _fill(target: str, source: str | None, context: Context) -> Stage:
         value = Load(source, indices[len(indices) - len(context.buffers[source].shape) :], buffer.dtype)
     return Stage(
         nested(axes, (Store(target, indices, value),)),
-        (f"{spelling(target)} = {spelling(source) if source else 0}",),
+        (Origin(target, f"{spelling(target)} = {spelling(source) if source else 0}"),),
     )
 
 
@@ -155,13 +140,15 @@ def _rehearsals(stages: Sequence[Stage]) -> list[Stage] | None:
     """The stages' tests by themselves, to run before the first write; None if they need what is written."""
     written = {name for stage in stages for name in effects(stage.block).stores}
     tests = [_tests_only(stage.block) for stage in stages]
-    if any(stage.products and block for stage, block in zip(stages, tests, strict=True)):
+    if any(
+        any(isinstance(step, Multiply) for step in walk_block(stage.block)) and block
+        for stage, block in zip(stages, tests, strict=True)
+    ):
         return None
     if any(effects(block).loads.keys() & written for block in tests):
         return None
-    return [
-        Stage(block, ("the tests of what follows, before any input is changed",)) for block in tests if block
-    ]
+    origin = Origin("", "the tests of what follows, before any input is changed")
+    return [Stage(block, (origin,)) for block in tests if block]
 
 
 def _tests_only(block: Block) -> Block:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from opkiln.ir.construct import integer, negation, plus, spelling
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.traverse import free_vars, loads, substitute
-from opkiln.schedule import cost
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.buffers import Home
-from opkiln.schedule.context import Context
+from opkiln.schedule.choose import cost
 from opkiln.schedule.effects import Subscripts, effects
 from opkiln.schedule.lanes import Lanes, Pattern
 from opkiln.schedule.steps import (
@@ -28,7 +28,7 @@ from opkiln.schedule.steps import (
 _READ_AHEAD_BYTES = 2048
 
 
-def prefetch_next_rows(block: Block, context: Context) -> Block:
+def prefetch_next_rows(block: Block, context: PlanContext) -> Block:
     """The first pass over a row waits for memory while the others leave it idle. So the longest of those
     asks for the next row as it goes."""
 
@@ -38,7 +38,7 @@ def prefetch_next_rows(block: Block, context: Context) -> Block:
     return transform_block(block, visit)
 
 
-def _with_prefetches(rows: Loop, context: Context) -> Loop:
+def _with_prefetches(rows: Loop, context: PlanContext) -> Loop:
     passes = [s for s in rows.body if isinstance(s, Loop) and s.vector and not loops_in(s.body)]
     if not passes:
         return rows
@@ -71,7 +71,7 @@ def _with_prefetches(rows: Loop, context: Context) -> Loop:
 
 
 def _rows_of(
-    accesses: Mapping[str, list[Subscripts]], along: Loop, rows: Loop, context: Context
+    accesses: Mapping[str, list[Subscripts]], along: Loop, rows: Loop, context: PlanContext
 ) -> list[Prefetch]:
     """Where `along` walks a row that is new in each iteration of `rows`."""
     lanes, changing = Lanes(along), effects([rows]).written - {rows.var, along.var}
@@ -89,7 +89,7 @@ def _moved(prefetch: Prefetch, values: Mapping[Var, Expr]) -> Prefetch:
     return replace(prefetch, indices=tuple(integer(substitute(index, values)) for index in prefetch.indices))
 
 
-def delay_stores(block: Block, context: Context) -> Block:
+def delay_stores(block: Block, context: PlanContext) -> Block:
     """If all copies compute before any stores, the compiler can interleave their arithmetic."""
 
     def named(step: Step) -> list[Step]:

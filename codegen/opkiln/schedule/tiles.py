@@ -30,7 +30,8 @@ from opkiln.ir.construct import (
 from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Expr, Load, Range, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, loads, replace_all, substitute
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage
 from opkiln.schedule.lower import Lowering
 from opkiln.schedule.products import Product, Side
 from opkiln.schedule.steps import (
@@ -102,6 +103,12 @@ class ProductShape:
         return product([*area, plus(self.depth, 16)])
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProductStage(Stage):
+    products: tuple[ProductShape, ...]
+    is_fixed: bool = True
+
+
 @dataclass(frozen=True)
 class Window:
     """`count` positions of several axes, in row-major order, from `first` on."""
@@ -148,7 +155,7 @@ def size_of(axes: Sequence[Range]) -> Expr:
 class Tiler:
     library = "product"
 
-    def __init__(self, define: Define, found: Product, context: Context, number: int = 0) -> None:
+    def __init__(self, define: Define, found: Product, context: PlanContext, number: int = 0) -> None:
         self.define, self.found, self.context, self.fresh = define, found, context, context.fresh
         self.dtype, self.tiling = found.reduction.dtype, Tiling(number)
         context.facts = context.facts.with_symbols(*self.tiling.sizes)

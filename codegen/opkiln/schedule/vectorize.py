@@ -1,15 +1,19 @@
-"""Picks the loops that run on SIMD lanes, by comparing the cost of every choice."""
+"""Vectorisation: gives SIMD lanes to the chosen loops, where that is legal.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+    for n: for d: y[n, d] = x[n, d] + 1
+becomes
+    for n: for d, 8 lanes: y[n, d] = x[n, d] + 1
+"""
 
-from opkiln.ir.construct import conjuncts
-from opkiln.ir.expressions import ONE, Load, Var
+from collections.abc import Set
+from dataclasses import replace
+
+from opkiln.ir.expressions import ONE, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule import cost
-from opkiln.schedule.effects import effects, is_independent
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.effects import is_independent, why_dependent
 from opkiln.schedule.lanes import Lanes
-from opkiln.schedule.packing import reused_loads
 from opkiln.schedule.steps import (
     Block,
     If,
@@ -18,87 +22,39 @@ from opkiln.schedule.steps import (
     Step,
     Vector,
     loops_in,
+    map_blocks,
     own_expressions,
-    own_loads,
     walk_block,
 )
 
-_LANE_REDUCTION_COST = 14
-_EDGE_SHARE = 0.1
-_HANDICAP = 1.2  # what vectors lose to tails and set-up
-_GAMBLE = 3  # on a loop that may turn out to have one iteration, around loops that are known to be long
+_NO_GAIN = "its lanes would have to be gathered one by one, or be too few, and so cost more than they save"
 
 
-@dataclass(frozen=True)
-class _Chooser:
-    vector_bytes: int
-    known_trips: Mapping[Var, float]
+def vectorise(block: Block, vector_bytes: int, wanted: Set[Var], context: PlanContext) -> Block:
+    def visit(step: Step) -> Step:
+        if isinstance(step, If) and step.is_rare:
+            return step
+        if isinstance(step, Loop):
+            reason = why_scalar(step)
+            if not reason and context.wants("vectorise", step.var.name, step.var in wanted):
+                return replace(step, vector=Vector(vector_bytes // Lanes(step).widest()))
+            context.reasons.setdefault(step.var, reason or _NO_GAIN)
+        return map_blocks(step, lambda body: tuple(map(visit, body)))
 
-    def block(self, block: Block, around: tuple[Loop, ...] = ()) -> tuple[float, Block]:
-        """`around` are the independent loops whose whole body this is."""
-        chosen = [self.step(step, around if len(block) == 1 else ()) for step in block]
-        return sum(price for price, _ in chosen), tuple(step for _, step in chosen)
-
-    def step(self, step: Step, around: tuple[Loop, ...]) -> tuple[float, Step]:
-        if isinstance(step, If) and not step.is_rare:
-            (taken, then), (skipped, otherwise) = self.block(step.then), self.block(step.otherwise)
-            return 1 + taken + skipped, replace(step, then=then, otherwise=otherwise)
-        if not isinstance(step, Loop):
-            return cost.scalar_cost(step), step
-        trips = cost.trips(step, self.known_trips)
-        price, body = self.block(step.body, (*around, step) if can_interchange(step) else ())
-        options: list[tuple[float, Step]] = [(trips * (1 + price), replace(step, body=body))]
-        if vectorised := self._vectorised(step, trips, around):
-            is_guessed = step.var not in self.known_trips and cost.known_length(step) is None
-            risk = _GAMBLE if is_guessed and _fills_vectors(body) else 1
-            options.append((risk * vectorised[0], vectorised[1]))
-        return min(options, key=lambda option: option[0])
-
-    def _vectorised(self, loop: Loop, trips: float, around: tuple[Loop, ...]) -> tuple[float, Step] | None:
-        if loop.step != ONE or any(isinstance(step, Multiply) for step in walk_block(loop.body)):
-            return None
-        if not is_independent(loop, reducing=True):
-            return None
-        lanes = Lanes(loop)
-        if any(lanes.varies(bound) for inner in loops_in(loop.body) for bound in own_expressions(inner)):
-            return None
-        width = self.vector_bytes // lanes.widest()
-        reuse = {
-            use.load: max(cost.trips(other, self.known_trips) for other in use.repeats)
-            for use in reused_loads(loop, around)
-        }
-        inside = effects([loop])
-        finish = _LANE_REDUCTION_COST * len(inside.accumulated - inside.declared)
-        per_vector = self._vector_block(loop.body, lanes, width, reuse)
-        # Outer axes, such as a batch, are the likeliest to be short.
-        handicap = _HANDICAP**2 if can_interchange(loop) and not reuse else _HANDICAP
-        price = handicap * max(trips / width, 1) * (1 + per_vector) + finish
-        return price, replace(loop, vector=Vector(width))
-
-    def _vector_block(self, block: Block, lanes: Lanes, width: int, reuse: Mapping[Load, float]) -> float:
-        total = 0.0
-        for step in block:
-            total += cost.vector_cost(step, lanes, width, reuse)
-            if isinstance(step, If):
-                # The other side of a test on indices is an edge.
-                share = _EDGE_SHARE if all(map(lanes.compares_indices, conjuncts(step.condition))) else 1
-                total += self._vector_block(step.then, lanes, width, reuse)
-                total += self._vector_block(step.otherwise, lanes, width, reuse) * share
-            elif isinstance(step, Loop):
-                # An operand that this loop does not move is gathered once, before it.
-                trips, moving = cost.trips(step, self.known_trips), effects([step])
-                hoisted = {load: trips for load in _loads_in(step) if not moving.changes(load)}
-                inner = trips * self._vector_block(step.body, lanes, width, {**hoisted, **reuse})
-                # Scalar loops are a sign that the lanes have a short axis, such as coordinates.
-                is_scalar = not any(
-                    lanes.varies(e) for s in walk_block(step.body) for e in own_expressions(s)
-                )
-                total += inner * (width / 2 if is_scalar else 1)
-        return total
+    return tuple(map(visit, block))
 
 
-def choose_vector_loops(block: Block, vector_bytes: int, known_trips: Mapping[Var, float]) -> Block:
-    return _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}).block(block)[1]
+def why_scalar(loop: Loop) -> str | None:
+    """Why a loop cannot have lanes, in words for the user."""
+    if loop.step != ONE or any(isinstance(step, Multiply) for step in walk_block(loop.body)):
+        return "it runs over tiles"
+    if reason := why_dependent(loop, reducing=True):
+        return reason
+    lanes = Lanes(loop)
+    for inner in loops_in(loop.body):
+        if any(map(lanes.varies, own_expressions(inner))):
+            return f"the range of `{spelling(inner.var.name)}` differs from one iteration to the next"
+    return None
 
 
 def can_interchange(loop: Loop) -> bool:
@@ -107,13 +63,3 @@ def can_interchange(loop: Loop) -> bool:
         return False
     is_rectangular = not any(loop.var in free_vars(bound) for bound in own_expressions(inner))
     return is_rectangular and is_independent(loop)
-
-
-def _fills_vectors(block: Block) -> bool:
-    return any(
-        loop.vector and (cost.known_length(loop) or 0) >= loop.vector.lanes for loop in loops_in(block)
-    )
-
-
-def _loads_in(loop: Loop) -> list[Load]:
-    return [load for step in walk_block(loop.body) for load in own_loads(step)]

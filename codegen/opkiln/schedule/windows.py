@@ -10,14 +10,14 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import DerivedSize
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule import cost
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.choose import cost
 from opkiln.schedule.steps import Block, Loop, Step, loops_in, own_loads, transform_block, walk_block
 
 _WIDEST_WINDOW = 16
 
 
-def runs_along_axis(length: Expr, other: Expr, axis_size: Expr, context: Context) -> bool:
+def runs_along_axis(length: Expr, other: Expr, axis_size: Expr, context: PlanContext) -> bool:
     """Whether the index with this `length` is clearly the longer of two that are added in a subscript."""
     own, others = Polynomial.of(length).constant, Polynomial.of(other).constant
     if others is not None:
@@ -26,7 +26,7 @@ def runs_along_axis(length: Expr, other: Expr, axis_size: Expr, context: Context
     return bool(_origins(length, context) & sizes) and not _origins(other, context) & sizes
 
 
-def mark_long_sums(block: Block, context: Context) -> Block:
+def mark_long_sums(block: Block, context: PlanContext) -> Block:
     """Finds the loops that `cost.window_trips` would take for windows, but that slide a window themselves."""
     loops = {loop.var: loop for loop in loops_in(block)}
     summed, long = cost.window_trips(block), set[Var]()
@@ -46,7 +46,7 @@ def mark_long_sums(block: Block, context: Context) -> Block:
     return transform_block(block, mark) if long else block
 
 
-def _origins(size: Expr, context: Context) -> set[Var]:
+def _origins(size: Expr, context: PlanContext) -> set[Var]:
     """The sizes in an expression, and those from which they are derived."""
     found = set(free_vars(size))
     for binding in reversed(context.program.signature.bindings):

@@ -1,7 +1,7 @@
 """Inlines across nodes with the scheduler's own pass, and tidies the subscripts that views leave behind."""
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from functools import partial
 
 from opkiln.graph.planning.constants import lengths
@@ -9,7 +9,9 @@ from opkiln.graph.planning.region import Region, Statement, live_statements
 from opkiln.ir.expressions import Expr, Load, Range
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import tensors_read, tensors_written
+from opkiln.passes.choose import why_store, why_store_edge
 from opkiln.passes.indices import with_simple_indices
+from opkiln.schedule.context import Context
 from opkiln.schedule.inline import inline_workspaces
 
 
@@ -27,8 +29,13 @@ def join_nodes(region: Region, edges: Set[str]) -> None:
 
 
 def _inline(region: Region, edges: Set[str], kept: Set[str]) -> None:
+    def policy(producer: Define, readers: Sequence[Statement], context: Context) -> str | None:
+        if producer.target in kept:
+            return "it is kept"
+        return (why_store_edge if producer.target in edges else why_store)(producer, readers, context)
+
     statements = region.statements
-    joined = inline_workspaces(statements, region.context, set(), kept=kept, edges=edges)
+    joined = inline_workspaces(statements, region.context, policy)
     untouched = set(map(id, statements))
     region.statements = [
         each if id(each) in untouched else _tidied(each, region)

@@ -108,7 +108,7 @@ class StepLowerer:
             return []
         for bound_expr in (span.start, span.stop, span.step):
             lowerer.bounded(bound_expr, node.iter)
-        return [For(span, body)]
+        return [For(span, body, location=lowerer.snippet.locate(node.target))]
 
     def _new_loop_variable(self, target: ast.expr) -> str:
         name = loop_variable(self.lowerer, target).id

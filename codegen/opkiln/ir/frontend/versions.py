@@ -125,7 +125,7 @@ class _Versions:
                 indices = tuple(map(rewrite, step.indices))
                 return Store(self._current[step.tensor], indices, rewrite(step.value), step.location)
             case For():
-                return For(map_range(step.range, rewrite), block(step.body))
+                return replace(step, range=map_range(step.range, rewrite), body=block(step.body))
             case If():
                 return If(rewrite(step.condition), block(step.then), block(step.otherwise))
         return step

@@ -1,14 +1,16 @@
 """A plan as data, and as text for people."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from opkiln.emit.jinja import render
 from opkiln.emit.symbols import Prologue
 from opkiln.ir.construct import spelling
-from opkiln.ir.expressions import Expr
+from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Op, Program
+from opkiln.loops.reasons import why_scalar_loops, why_stored
+from opkiln.loops.stage import source_lines
 from opkiln.schedule.buffers import Buffer, Home
 from opkiln.schedule.effects import effects
 from opkiln.schedule.pipeline import schedule
@@ -42,16 +44,22 @@ def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
     scheduled = schedule(program, isa)
     program, plans = scheduled.program, scheduled.plans
     uses = _PLAN_USES if plans[1:] else ("always",)
-    described_plans = [{"when": use, **_plan(program, plan)} for plan, use in zip(plans, uses, strict=False)]
+    described_plans = [
+        {"when": use, **_plan(program, plan, reasons), "schedule": dict(own.choices)}
+        for plan, reasons, own, use in zip(
+            plans, scheduled.reasons, scheduled.schedules.values(), uses, strict=False
+        )
+    ]
     return {"variant": program.label, "passthrough": None, "plans": described_plans}
 
 
-def _plan(program: Program, plan: Plan) -> dict[str, Any]:
+def _plan(program: Program, plan: Plan, reasons: Mapping[str | Var, str]) -> dict[str, Any]:
     scratch = [buffer for buffer in plan.buffers.values() if buffer.home is not Home.PORT]
     owners = {name: nest for nest in plan.nests for name in effects(nest.block).buffers}
     memory = [_memory(buffer, _speller(program, plan, owners[buffer.name])) for buffer in scratch]
     memory += in_registers(program, stored={entry["name"] for entry in memory})
-    return {"nests": [_nest(nest, _speller(program, plan, nest)) for nest in plan.nests], "memory": memory}
+    nests = [_nest(nest, _speller(program, plan, nest), reasons) for nest in plan.nests]
+    return {"nests": nests, "memory": memory, "why": list(map(str, why_stored(scratch, program, reasons)))}
 
 
 def _speller(program: Program, plan: Plan, nest: Nest) -> Callable[[Expr], str]:
@@ -69,7 +77,7 @@ def _memory(buffer: Buffer, spelt: Callable[[Expr], str]) -> dict[str, Any]:
     }
 
 
-def _nest(nest: Nest, spelt: Callable[[Expr], str]) -> dict[str, Any]:
+def _nest(nest: Nest, spelt: Callable[[Expr], str], reasons: Mapping[str | Var, str]) -> dict[str, Any]:
     narrow = nest.short_form
     steps = list(walk_block(nest.block))
     notes = []
@@ -89,13 +97,15 @@ def _nest(nest: Nest, spelt: Callable[[Expr], str]) -> dict[str, Any]:
         for step in steps
         if isinstance(step, Check)
     )
+    scalar = why_scalar_loops(narrow.otherwise if narrow else nest.block, reasons)
     return {
-        "statements": nest.source_lines,
+        "statements": source_lines(nest.sources),
         "threads_over": [spelling(axis.var.name) for axis in nest.grid],
         "loops": _loops(narrow.otherwise if narrow else nest.block),
         "short_rows": {"when": spelt(narrow.condition), "loops": _loops(narrow.then)} if narrow else None,
         "checks": list(checks),
         "notes": notes,
+        "why": list(dict.fromkeys(str(reason) for reason in (nest.serial_loop, *scalar) if reason)),
     }
 
 

@@ -8,6 +8,8 @@ from opkiln.ir.checks import Failure
 from opkiln.ir.construct import spelling
 from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.program import Op, Program
+from opkiln.loops.reasons import why_stored
+from opkiln.loops.stage import source_lines
 from opkiln.schedule.buffers import Buffer
 from opkiln.schedule.steps import Check, walk_block
 from opkiln.targets.devices import DeviceKind
@@ -39,7 +41,15 @@ def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
     if body := passthrough_for(program, kind):
         described = {"language": body.language, "isa": None, "logical_type": body.logical_type}
         return {"variant": program.label, "passthrough": described, "plans": []}
-    plans = [_plan(program, plan, kind, number) for number, plan in enumerate(schedule(program).plans)]
+    kernel = schedule(program)
+    plans = [
+        {
+            **_plan(kernel.program, plan, kind, number),
+            "why": list(map(str, why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]))),
+            "schedule": dict(own.choices),
+        }
+        for number, (plan, own) in enumerate(zip(kernel.plans, kernel.schedules.values(), strict=True))
+    ]
     return {"variant": program.label, "passthrough": None, "plans": plans}
 
 
@@ -89,13 +99,14 @@ def _launch(launch: Launch, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
     if any(isinstance(step, Atomic) for step in steps):
         notes.append("atomic updates, in an order that may vary from call to call")
     return {
-        "statements": launch.source_lines,
+        "statements": source_lines(launch.sources),
         "form": type(form).__name__.lower(),
         "grid": [spelling(axis.var.name) for axis in launch.grid.axes],
         "shared_out": list(dict.fromkeys(spelling(axis.var.name) for space in shared for axis in space.axes)),
         "lanes": max(space.width for space in (launch.grid, *shared)),
         "checks": list(dict.fromkeys(_message(step.failure) for step in steps if isinstance(step, Check))),
         "notes": notes,
+        "why": [str(launch.serial_loop)] if launch.serial_loop else [],
     }
 
 

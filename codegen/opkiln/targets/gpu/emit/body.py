@@ -9,8 +9,7 @@ from opkiln.emit.printer import C, function_call, prefix, value_type
 from opkiln.emit.unused import without_unused
 from opkiln.ir.checks import Failure
 from opkiln.ir.expressions import ZERO, Expr, Var
-from opkiln.schedule.cost import is_tiny
-from opkiln.schedule.steps import Assign, Block, Break, Check, Declare, If, Loop, Step, Store
+from opkiln.schedule.steps import Assign, Block, Break, Check, Declare, If, Loop, Step, Store, is_tiny
 from opkiln.targets.gpu.emit.printer import DevicePrinter, to_word
 from opkiln.targets.gpu.schedule.model import Atomic
 

@@ -13,6 +13,7 @@ from opkiln.ir.checks import Failure
 from opkiln.ir.construct import call, product
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Program
+from opkiln.loops.stage import source_lines
 from opkiln.schedule.buffers import Home
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import Block
@@ -72,7 +73,7 @@ def device_function(launch: Launch, program: Program, plan: Plan, takes_sums: bo
     text = render(
         f"gpu/forms/{type(form).__name__.lower()}.j2",
         **view,
-        comment=list(map(c_comment, launch.source_lines)),
+        comment=list(map(c_comment, source_lines(launch.sources))),
         word_count=HEADER_WORDS + len(words),
         address_count=len(printer.pointers) + takes_sums,
         parameters=list(_parameter_lines(printer)),

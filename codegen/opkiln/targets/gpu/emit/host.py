@@ -13,6 +13,7 @@ from opkiln.ir.construct import call, integer
 from opkiln.ir.expressions import FALSE, ONE, Cast, Expr
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
+from opkiln.loops.stage import source_lines
 from opkiln.spec.dtypes import DType
 from opkiln.targets.gpu.emit.cublas import Matrices, PlainProduct, plain_product
 from opkiln.targets.gpu.emit.functions import device_function
@@ -123,7 +124,7 @@ def _launch_view(
             size = call("mul", size, Cast(call("shl", ONE, bits), DType.FLOAT64))
         private.append((symbols.names.declare(buffer.name, buffer.name), symbols.value(size)))
     return LaunchView(
-        comment=list(map(c_comment, launch.source_lines)),
+        comment=list(map(c_comment, source_lines(launch.sources))),
         function=entry.number,
         needs=entry.needs,
         points=symbols.value(launch.grid.chunks),

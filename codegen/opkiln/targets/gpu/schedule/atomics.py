@@ -2,26 +2,25 @@
 
 from opkiln.ir.construct import call
 from opkiln.ir.expressions import Apply, Load
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage
 from opkiln.schedule.effects import effects, owned_axis
 from opkiln.schedule.steps import Step, Store, loops_in, transform_block, walk_block
-from opkiln.schedule.storage import Stage
 from opkiln.targets.gpu.schedule.grid import find_grid
 from opkiln.targets.gpu.schedule.model import Atomic, Axis
-from opkiln.targets.gpu.schedule.stages import FixedStage
 
 
-def with_atomics(stage: Stage, context: Context) -> Stage:
+def with_atomics(stage: Stage, context: PlanContext) -> Stage:
     """Only where they give the grid an axis that it would not have had."""
     combined = _combined_buffers(stage) if stage.carried else set()
     if not combined:
         return stage
 
-    def rewritten(names: set[str]) -> FixedStage:
+    def rewritten(names: set[str]) -> Stage:
         def rewrite(step: Step) -> list[Step]:
             return [(isinstance(step, Store) and step.buffer in names and _as_atomic(step)) or step]
 
-        return FixedStage(transform_block(stage.block, rewrite), stage.sources)
+        return Stage(transform_block(stage.block, rewrite), stage.sources, is_fixed=True)
 
     axes, _ = find_grid(rewritten(combined).block, context)
     before = find_grid(stage.block, context)[0]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opkiln.ir.construct import all_of, ceil_divide, integer, less, negation, plus, product
 from opkiln.ir.expressions import ZERO
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.effects import effects, is_independent
 from opkiln.schedule.owners import find_scatter
 from opkiln.schedule.steps import Block, Declare, If, Loop, transform_block
@@ -24,7 +24,7 @@ def is_parallel(loop: Loop, around: Loop | None = None, *, reducing: bool = Fals
     return is_independent(without_atomics(loop), around and without_atomics(around), reducing=reducing)
 
 
-def find_grid(block: Block, context: Context) -> tuple[tuple[Axis, ...], Block]:
+def find_grid(block: Block, context: PlanContext) -> tuple[tuple[Axis, ...], Block]:
     """The grid's axes, outermost first, and what is left for each point to do."""
     match block:
         case (Loop() as loop,) if not is_parallel(loop) and (scatter := find_scatter(block, context)):
@@ -40,7 +40,7 @@ def find_grid(block: Block, context: Context) -> tuple[tuple[Axis, ...], Block]:
     return (Axis(rows.var, ZERO, integer(_OWNERS)), *axes), (*limits, *rest)
 
 
-def _carve(block: Block, sequence: Loop | None, context: Context) -> tuple[tuple[Axis, ...], Block]:
+def _carve(block: Block, sequence: Loop | None, context: PlanContext) -> tuple[tuple[Axis, ...], Block]:
     """`sequence` is the outermost sequential loop around `block`."""
     match _sunk(block, context):
         case (If(_, then, ()) as branch,) if not effects([sequence or branch]).stores.keys() & _read(branch):
@@ -62,7 +62,7 @@ def _read(branch: If) -> set[str]:
     return set(effects([If(branch.condition, ())]).loads)
 
 
-def _sunk(block: Block, context: Context) -> Block:
+def _sunk(block: Block, context: PlanContext) -> Block:
     """Constants that stand before a loop go inside it, where each thread works them out for itself."""
     if len(block) < 2 or not isinstance(loop := block[-1], Loop):
         return block

@@ -17,12 +17,13 @@ from opkiln.ir.construct import (
     product,
 )
 from opkiln.ir.expressions import FALSE, TRUE, ZERO, Apply, Expr, Var
+from opkiln.loops.context import PlanContext
+from opkiln.loops.reasons import why_one_thread
+from opkiln.loops.stage import Stage
 from opkiln.schedule.buffers import Home
-from opkiln.schedule.context import Context
 from opkiln.schedule.dead import remove_dead_steps
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import Assign, Begin, Block, If, Loop, nested
-from opkiln.schedule.storage import Stage
 from opkiln.targets.gpu.schedule.access import (
     Access,
     Lanes,
@@ -62,7 +63,7 @@ _REUSING_LANES = 8
 _RAGGED_LENGTH = 32
 
 
-def launch_of(stage: Stage, context: Context, may_hold_rows: bool) -> Launch | None:
+def launch_of(stage: Stage, context: PlanContext, may_hold_rows: bool) -> Launch | None:
     block = remove_dead_steps(stage.block)
     if not block:
         return None
@@ -70,16 +71,18 @@ def launch_of(stage: Stage, context: Context, may_hold_rows: bool) -> Launch | N
     order = _without_repeats(order, rest)
     axes = coalescing_order(order, rest)
     phases = find_phases(rest, context)
-    if phases and not is_column_walk(axes, phases):
+    name = stage.sources[0].name if stage.sources else ""
+    if phases and context.wants("teams", name, not is_column_walk(axes, phases)):
         return _with_teams(
             Launch(Space(order), Threads(rest), block, stage.sources, order), phases, context, may_hold_rows
         )
     grid = thread_space(axes, rest, context.buffers)
     starves = all_of([less(grid.chunks, _FEW_THREADS), less(_LONG_WALK, _longest_walk(rest, context))])
-    return Launch(grid, Threads(spell_out(rest, context.fresh)), block, stage.sources, order, starves=starves)
+    form, serial = Threads(spell_out(rest, context.fresh)), None if axes else why_one_thread(block, context)
+    return Launch(grid, form, block, stage.sources, order, starves=starves, serial_loop=serial)
 
 
-def team_bits(points: Expr, chunks: Expr, passes: int, is_coalesced: Expr, context: Context) -> Var:
+def team_bits(points: Expr, chunks: Expr, passes: int, is_coalesced: Expr, context: PlanContext) -> Var:
     return context.derive(
         "team_bits", call("team_bits", points, chunks, integer(passes), is_coalesced, MOST_TEAM)
     )
@@ -97,12 +100,14 @@ def _without_repeats(axes: tuple[Axis, ...], block: Block) -> tuple[Axis, ...]:
     return tuple(a if a.var in inside.reads else replace(a, extent=minimum(a.extent, 1)) for a in axes)
 
 
-def _with_teams(launch: Launch, phases: tuple[Phase, ...], context: Context, may_hold_rows: bool) -> Launch:
+def _with_teams(
+    launch: Launch, phases: tuple[Phase, ...], context: PlanContext, may_hold_rows: bool
+) -> Launch:
     points = launch.grid.chunks
     rows = [access for dealt in dealt_loops(phases) for access in _row_accesses(dealt, launch.grid)]
     phases = tuple(_widened(phases, _width(phases, context), context))
     held: tuple[str, ...] = ()
-    if may_hold_rows:
+    if may_hold_rows and context.wants("hold-rows", launch.sources[0].name if launch.sources else ""):
         phases, held = hold_rows(phases, launch.grid.variables, context)
 
     loops = dealt_loops(phases)
@@ -137,7 +142,7 @@ def _row_accesses(dealt: Dealt, grid: Space) -> list[Access]:
     return sorted(found, key=lambda access: not access.variables & grid.variables)
 
 
-def _is_coalesced(rows: list[Access], context: Context) -> Expr:
+def _is_coalesced(rows: list[Access], context: PlanContext) -> Expr:
     """`axis=` or a transposed array can make a row's elements distant, and those of adjacent rows near."""
     if not rows:
         return FALSE
@@ -149,7 +154,7 @@ def _is_coalesced(rows: list[Access], context: Context) -> Expr:
     return less(call("abs", stride), 2)
 
 
-def _width(phases: Sequence[Phase], context: Context) -> int:
+def _width(phases: Sequence[Phase], context: PlanContext) -> int:
     """One for all the loops, so that an element stays with the same member from one to the next."""
     loops = dealt_loops(phases)
     if any(dealt.private or not can_have_lanes(dealt.block) for dealt in loops):
@@ -166,7 +171,7 @@ def _shares_inner_loop(dealt: Dealt) -> bool:
     return any(isinstance(step, Loop) and not lanes.repeats(step) for step in dealt.block)
 
 
-def _widened(phases: Sequence[Phase], width: int, context: Context) -> Iterator[Phase]:
+def _widened(phases: Sequence[Phase], width: int, context: PlanContext) -> Iterator[Phase]:
     for phase in phases:
         if isinstance(phase, Repeat):
             yield replace(phase, phases=tuple(_widened(phase.phases, width, context)))
@@ -176,7 +181,7 @@ def _widened(phases: Sequence[Phase], width: int, context: Context) -> Iterator[
             yield phase
 
 
-def _known_extent(extent: Expr, context: Context) -> Expr | None:
+def _known_extent(extent: Expr, context: PlanContext) -> Expr | None:
     """Of the ways in which `max(min(a, b) - start, 0)` can come out, one that sizes decide."""
     if context.facts.is_symbolic(extent):
         return extent
@@ -190,7 +195,7 @@ def _known_extent(extent: Expr, context: Context) -> Expr | None:
     return None
 
 
-def _usual_chunks(dealt: Dealt, points: Expr, context: Context) -> Expr:
+def _usual_chunks(dealt: Dealt, points: Expr, context: PlanContext) -> Expr:
     first, *others = dealt.space.axes
     extent = _known_extent(first.extent, context)
     if extent is None:
@@ -203,7 +208,7 @@ def _usual_chunks(dealt: Dealt, points: Expr, context: Context) -> Expr:
     return replace(dealt.space, axes=(Axis(first.var, ZERO, extent), *others)).chunks
 
 
-def _longest_walk(block: Block, context: Context) -> Expr:
+def _longest_walk(block: Block, context: PlanContext) -> Expr:
     longest: Expr = integer(1)
     for step in block:
         if isinstance(step, If):
@@ -213,7 +218,7 @@ def _longest_walk(block: Block, context: Context) -> Expr:
     return longest
 
 
-def _spelt(phases: Sequence[Phase], context: Context, can_fail: bool) -> Iterator[Phase]:
+def _spelt(phases: Sequence[Phase], context: PlanContext, can_fail: bool) -> Iterator[Phase]:
     """Reductions become assignments and joins. When a member fails, its team stops at the next join."""
     fresh = context.fresh
     begun: list[Begin] = []

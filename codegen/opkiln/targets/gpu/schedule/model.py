@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from opkiln.ir.checks import Guard
 from opkiln.ir.construct import ceil_divide, product
 from opkiln.ir.expressions import FALSE, ZERO, Expr, Var
-from opkiln.ir.program import Program
+from opkiln.loops.reasons import Reason
+from opkiln.loops.stage import Origin
 from opkiln.schedule.buffers import Buffer
 from opkiln.schedule.steps import Block, Loop, Store
 from opkiln.spec.dtypes import DType
@@ -207,15 +208,12 @@ class Launch:
     grid: Space
     form: Threads | Teams | Scan | Tiles
     block: Block
-    sources: tuple[str, ...]
+    sources: tuple[Origin, ...]
     order: tuple[Axis, ...] = ()
     per_thread: frozenset[str] = frozenset()
     starves: Expr = FALSE  # its threads are too few for its work
+    serial_loop: Reason | None = None  # why it has one thread
     overflows: Expr = FALSE  # a row does not fit in registers
-
-    @property
-    def source_lines(self) -> list[str]:
-        return [line for source in dict.fromkeys(self.sources) for line in source.splitlines()]
 
 
 @dataclass(frozen=True)
@@ -231,12 +229,3 @@ class Plan:
     symbols: frozenset[Var]
     derived: Mapping[Var, Expr]
     unfit: Expr = FALSE
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """`shareable` has, for each output, the inputs that may be the same array."""
-
-    program: Program
-    plans: tuple[Plan, ...]
-    shareable: Mapping[str, frozenset[str]]

@@ -1,6 +1,6 @@
-"""The passes from a program to its launches, in order."""
+"""The GPU's part in the driver: from statements to launches."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import reduce
 
@@ -9,23 +9,22 @@ from opkiln.ir.checks import Guard
 from opkiln.ir.construct import call, less
 from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.program import Program
+from opkiln.loops.context import Variant
+from opkiln.loops.driver import Kernel, Planner, plan_guards, plan_kernel, without_body
+from opkiln.loops.stage import Stage, origins
 from opkiln.passes.pipeline import normalise
-from opkiln.schedule.aliasing import may_share, shareable
-from opkiln.schedule.context import Context
+from opkiln.schedule.aliasing import may_share
+from opkiln.schedule.buffers import Buffer
+from opkiln.schedule.context import Observer, unobserved
 from opkiln.schedule.effects import effects
 from opkiln.schedule.fuse import fuse_inside, fuse_stages
-from opkiln.schedule.inline import Statement, inline_workspaces
-from opkiln.schedule.lower import Lowering
-from opkiln.schedule.pipeline import checked_statements
+from opkiln.schedule.inline import Statement
 from opkiln.schedule.products import separate_products
-from opkiln.schedule.shrink import shrink_workspaces
 from opkiln.schedule.split import splittable
-from opkiln.schedule.steps import loops_in
-from opkiln.schedule.storage import Stage, assign_storage, initial_buffers
 from opkiln.targets.gpu.schedule.atomics import with_atomics
 from opkiln.targets.gpu.schedule.grid import find_grid
 from opkiln.targets.gpu.schedule.launches import launch_of
-from opkiln.targets.gpu.schedule.model import BATCH, HOST_SYMBOLS, Launch, Plan, Schedule, Threads
+from opkiln.targets.gpu.schedule.model import BATCH, HOST_SYMBOLS, Launch, Plan, Threads
 from opkiln.targets.gpu.schedule.scans import (
     Prefix,
     ScanStage,
@@ -34,170 +33,153 @@ from opkiln.targets.gpu.schedule.scans import (
     scan_stage,
     split_prefix,
 )
-from opkiln.targets.gpu.schedule.split import split_guard, split_reductions, totals_of
-from opkiln.targets.gpu.schedule.stages import FixedStage, for_device, plain_batch, with_plain_batch
+from opkiln.targets.gpu.schedule.split import split_define, split_guard, totals_of
+from opkiln.targets.gpu.schedule.stages import for_device, plain_batch, with_plain_batch
 from opkiln.targets.gpu.schedule.tiles import TiledStage, tiled_launch, tiled_stage
-from opkiln.targets.gpu.schedule.workspaces import materialised, refuse_materialised
+from opkiln.targets.gpu.schedule.workspaces import shared_buffers
 
 
-def schedule(program: Program) -> Schedule:
-    """Two plans at most: a fused one, and one for rows that are too few, or too long for registers."""
-    program, forced = normalise(program), set[str]()
-    fused = _plan(program, forced)
-    while too_large := materialised(program, fused) - forced:
-        forced |= too_large
-        fused = _plan(program, forced)
-    refuse_materialised(program, fused)
-
-    plans = [fused]
-    if fused.unfit != FALSE:
-        plans.append(_plan(program, forced, spreads=True, may_hold_rows=False))
-        if materialised(program, plans[1]):
-            plans = [replace(_plan(program, forced, may_hold_rows=False), unfit=FALSE)]
-    return Schedule(program, tuple(plans), _shareable(program, plans))
+def schedule(program: Program, observe: Observer = unobserved) -> Kernel[Plan]:
+    normal = normalise(program, observe)
+    return plan_kernel(normal, lambda variant: _Planner(normal, variant, observe))
 
 
-def schedule_guards(program: Program) -> Schedule:
-    """Only the tests that must pass before a passthrough body runs."""
-    outputs = tuple(replace(port, updates=None) for port in program.signature.outputs)
-    tests = replace(program, statements=(), signature=replace(program.signature, outputs=outputs))
-    return Schedule(program, (replace(_plan(normalise(tests), set(), may_hold_rows=False), unfit=FALSE),), {})
+def schedule_guards(program: Program) -> Kernel[Plan]:
+    tests = normalise(without_body(program))
+    return plan_guards(_Planner(tests, Variant.FUSED, unobserved, is_alone=True), program)
 
 
-def _plan(program: Program, forced: Set[str], spreads: bool = False, may_hold_rows: bool = True) -> Plan:
-    context, statements = _statements(program, spreads)
-    guards = [s for s in statements if isinstance(s, Guard) and _is_hosts(s, context)]
-    statements = inline_workspaces([s for s in statements if s not in guards], context, forced)
-    separated = list(_separated(statements, context))
-    initial_buffers(context)
-    apart = assign_storage([_stage(statement, context) for statement in separated], context)
-    apart = [with_atomics(stage, context) for stage in apart]
-    fused = _fused(apart, context)
-    starving = set() if spreads else _starving(separated, apart, fused, context)
+class _Planner(Planner[Plan]):
+    """A plan that `is_alone` has no other to fall back on, so it holds no rows in registers."""
 
-    found = (_launch(stage, context, may_hold_rows) for stage in _joined(_shrunk(fused, context)))
-    launches = tuple(filter(None, found))
-    reasons = [launch.overflows for launch in launches]
-    reasons += (launch.starves for launch in launches if starving.intersection(launch.sources))
-    unfit = _any_of(reasons)
-    return Plan(tuple(guards), launches, context.buffers, context.facts.symbols, context.derived, unfit)
+    target = "gpu"
 
+    def __init__(self, program: Program, variant: Variant, observe: Observer, is_alone: bool = False) -> None:
+        super().__init__(program, variant, observe)
+        context = self.context
+        context.facts = context.facts.with_symbols(*HOST_SYMBOLS).assuming(less(-1, BATCH))
+        for name, tensor in program.tensors.items():
+            context.tensors[name] = replace(tensor, shape=tuple(map(plain_batch, tensor.shape)))
+        self._is_alone, self._is_fused = is_alone, variant is Variant.FUSED
+        self._guards: list[Guard] = []
+        self._scans: dict[str, Prefix] = {}
+        self._splittable: set[str] = set()
+        self._loops: set[str] = set()
 
-def _statements(program: Program, spreads: bool) -> tuple[Context, list[Statement]]:
-    context = replace(Context.of(program), spreads=spreads)
-    statements = [with_plain_batch(statement) for statement in checked_statements(program)]
-    context.facts = context.facts.with_symbols(*HOST_SYMBOLS).assuming(less(-1, BATCH))
-    for name, tensor in program.tensors.items():
-        context.tensors[name] = replace(tensor, shape=tuple(map(plain_batch, tensor.shape)))
-    return context, statements
+    def alone(self) -> Planner[Plan]:
+        return _Planner(self.context.program, Variant.FUSED, self.context.observe, is_alone=True)
 
+    def statements(self) -> list[Statement]:
+        """The host makes the tests on sizes."""
+        statements, is_symbolic = (
+            list(map(with_plain_batch, super().statements())),
+            self.context.facts.is_symbolic,
+        )
+        self._guards = [
+            s
+            for s in statements
+            if isinstance(s, Guard)
+            and not s.ranges
+            and all(map(is_symbolic, (s.condition, *s.failure.values)))
+        ]
+        return [statement for statement in statements if statement not in self._guards]
 
-def _is_hosts(guard: Guard, context: Context) -> bool:
-    return not guard.ranges and all(map(context.facts.is_symbolic, (guard.condition, *guard.failure.values)))
+    def separate(self, statements: Sequence[Statement]) -> list[Statement]:
+        return [part for statement in statements for part in self._parts(statement)]
 
-
-def _separated(statements: Sequence[Statement], context: Context) -> Iterator[Statement | Prefix]:
-    """Products, and the parts of long reductions and scans, become statements of their own."""
-    for statement in statements:
-        if isinstance(statement, Guard) and context.spreads:
-            yield from split_guard(statement, context)
-        elif not isinstance(statement, ir.Define):
+    def _parts(self, statement: Statement) -> Iterator[Statement]:
+        context = self.context
+        if isinstance(statement, ir.Loop):
+            self._loops.update(origin.name for origin in origins(statement))
             yield statement
-        elif prefix := find_prefix(statement, context):
-            yield from split_prefix(prefix, context) if context.spreads else [prefix]
+        elif isinstance(statement, Guard):
+            self._splittable.update(
+                statement.sources if self._is_fused and totals_of(statement, context) else ()
+            )
+            yield from [statement] if self._is_fused else split_guard(statement, context)
+        elif (prefix := find_prefix(statement, context)) and context.wants("scan", statement.target):
+            self._splittable.add(statement.target)
+            for part in [prefix] if self._is_fused else split_prefix(prefix, context):
+                self._scans |= {part.target: part} if isinstance(part, Prefix) else {}
+                yield replace(statement, target=part.target) if isinstance(part, Prefix) else part
         else:
             for define in separate_products(statement, context):
-                is_split = context.spreads and not tiled_stage(define, context)
-                yield from split_reductions(define, context) if is_split else [define]
+                self._splittable.update([define.target] if splittable(define, context) else ())
+                is_whole = self._is_fused or tiled_stage(define, context)
+                yield from [define] if is_whole else split_define(define, context)
 
+    def lower(self, statements: Sequence[Statement]) -> list[Stage]:
+        return list(map(self._stage, statements))
 
-def _stage(statement: Statement | Prefix, context: Context) -> Stage:
-    if isinstance(statement, Prefix):
-        return scan_stage(statement, context)
-    if isinstance(statement, ir.Define) and (tiled := tiled_stage(statement, context)):
-        return tiled
-    block = for_device(Lowering(context.tensors, context.facts, context.fresh).statement(statement), context)
-    if isinstance(statement, Guard):
-        return Stage(block, statement.sources, is_guard=True)
-    return Stage(block, (statement.source.text,), statement.carried if isinstance(statement, ir.Loop) else ())
+    def _stage(self, statement: Statement) -> Stage:
+        if isinstance(statement, ir.Define) and statement.target in self._scans:
+            return scan_stage(self._scans[statement.target], self.context)
+        if isinstance(statement, ir.Define) and (tiled := tiled_stage(statement, self.context)):
+            return tiled
+        stage = self.plain_stage(statement)
+        return replace(stage, block=for_device(stage.block, self.context))
 
+    def stored(self, stages: list[Stage]) -> list[Stage]:
+        return [with_atomics(stage, self.context) for stage in stages]
 
-def _depth(stage: Stage, context: Context) -> int:
-    return 0 if isinstance(stage, ScanStage | TiledStage) else len(find_grid(stage.block, context)[0])
+    def fuse(self, stages: Sequence[Stage]) -> list[Stage]:
+        """The split plan fuses only neighbours, and only if that costs neither of them a grid axis."""
+        if self._is_fused:
+            return fuse_stages(stages, self.context)
+        done: list[Stage] = []
+        for stage in stages:
+            pair = [*done[-1:], stage]
+            merged = fuse_stages(pair, self.context)
+            if len(merged) == 1 and all(self.depth(merged[0]) >= self.depth(own) for own in pair):
+                done[-1:] = merged
+            else:
+                done.append(fuse_inside(stage, self.context))
+        return done
 
+    def depth(self, stage: Stage) -> int:
+        return (
+            0 if isinstance(stage, ScanStage | TiledStage) else len(find_grid(stage.block, self.context)[0])
+        )
 
-def _fused(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    """The plan that spreads fuses only neighbours, and only if that costs neither of them a grid axis."""
-    if not context.spreads:
-        return fuse_stages(stages, context.buffers)
-    done: list[Stage] = []
-    for stage in stages:
-        pair = [*done[-1:], stage]
-        merged = fuse_stages(pair, context.buffers)
-        if len(merged) == 1 and all(_depth(merged[0], context) >= _depth(own, context) for own in pair):
-            done[-1:] = merged
-        else:
-            done.append(fuse_inside(stage, context.buffers))
-    return done
+    def too_few_tasks(self, apart: Sequence[Stage], fused: Sequence[Stage]) -> set[str]:
+        found = super().too_few_tasks(apart, fused)
+        # Beside a loop that is as serial as it ever was, they would gain nothing.
+        serial = self._loops - found
+        for names in ({source.name for source in stage.sources} for stage in fused):
+            found -= names if names & serial else set()
+        return found | self._splittable
 
+    def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
+        context, launches = self.context, tuple(filter(None, map(self._launch, stages)))
+        reasons = [launch.overflows for launch in launches]
+        reasons += (each.starves for each in launches if any(s.name in too_few_tasks for s in each.sources))
+        unfit = FALSE if self._is_alone else _any_of(reasons)
+        return Plan(
+            tuple(self._guards), launches, context.buffers, context.facts.symbols, context.derived, unfit
+        )
 
-def _starving(
-    statements: Sequence[Statement | Prefix], apart: Sequence[Stage], fused: Sequence[Stage], context: Context
-) -> set[str]:
-    """The statements that have more parallelism when they are split, or not fused."""
-    depths = {source: _depth(stage, context) for stage in fused for source in stage.sources}
-    found = {source for stage in apart for source in stage.sources if _depth(stage, context) > depths[source]}
-    # Beside a loop that is as serial as it ever was, they would gain nothing.
-    serial = {statement.source.text for statement in statements if isinstance(statement, ir.Loop)} - found
-    found -= {source for stage in fused if serial.intersection(stage.sources) for source in stage.sources}
-    for statement in statements:
-        if isinstance(statement, Guard):
-            found.update(statement.sources if totals_of(statement, context) else ())
-        elif isinstance(statement, Prefix) or (
-            isinstance(statement, ir.Define) and splittable(statement, context)
-        ):
-            found.add(statement.source.text)
-    return found
+    def _launch(self, stage: Stage) -> Launch | None:
+        if isinstance(stage, ScanStage):
+            return scan_launch(stage, self.context)
+        if isinstance(stage, TiledStage):
+            return tiled_launch(stage, self.context)
+        return launch_of(stage, self.context, may_hold_rows=self._is_fused and not self._is_alone)
 
+    def needs_split(self) -> bool:
+        return self.plan.unfit != FALSE
 
-def _shrunk(stages: Sequence[Stage], context: Context) -> list[Stage]:
-    # Given twice, the fixed stages seem to share all their buffers, which therefore keep their shapes.
-    fixed = [stage for stage in stages if isinstance(stage, FixedStage)]
-    shrunk = shrink_workspaces([*stages, *fixed], context)
-    return [old if isinstance(old, FixedStage) else new for old, new in zip(stages, shrunk, strict=False)]
+    def buffers(self) -> Iterable[Buffer]:
+        return shared_buffers(self.plan)
 
-
-def _joined(stages: Sequence[Stage]) -> list[Stage]:
-    """Neighbours with no loops need only one launch between them."""
-    joined: list[Stage] = []
-    for stage in stages:
-        pair = [*joined[-1:], stage]
-        if joined and not any(isinstance(own, FixedStage) or loops_in(own.block) for own in pair):
-            joined[-1] = Stage(pair[0].block + stage.block, pair[0].sources + stage.sources)
-        else:
-            joined.append(stage)
-    return joined
-
-
-def _launch(stage: Stage, context: Context, may_hold_rows: bool) -> Launch | None:
-    if isinstance(stage, ScanStage):
-        return scan_launch(stage, context)
-    if isinstance(stage, TiledStage):
-        return tiled_launch(stage, context)
-    return launch_of(stage, context, may_hold_rows)
+    def may_share(self, source: str, target: str) -> bool:
+        # Only within one thread do reads and writes keep their order.
+        launches = self.plan.launches
+        together = (launch for launch in launches if not isinstance(launch.form, Threads))
+        if any({source, target} <= effects(launch.block).buffers for launch in together):
+            return False
+        return may_share(tuple(step for launch in launches for step in launch.block), source, target)
 
 
 def _any_of(conditions: Sequence[Expr]) -> Expr:
     kept = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
     return reduce(lambda a, b: call("or", a, b), kept) if kept else FALSE
-
-
-def _shareable(program: Program, plans: Sequence[Plan]) -> dict[str, frozenset[str]]:
-    def is_safe(plan: Plan, source: str, target: str) -> bool:
-        # Only within one thread do reads and writes keep their order.
-        together = (launch for launch in plan.launches if not isinstance(launch.form, Threads))
-        if any({source, target} <= effects(launch.block).buffers for launch in together):
-            return False
-        return may_share(tuple(step for launch in plan.launches for step in launch.block), source, target)
-
-    return shareable(program, lambda source, target: all(is_safe(plan, source, target) for plan in plans))

@@ -7,7 +7,6 @@ from opkiln.ir.construct import COMBINERS, Fresh, call, constant, integer, less,
 from opkiln.ir.expressions import Expr, Reducer, Select, Var
 from opkiln.ir.traverse import substitute
 from opkiln.schedule.accumulate import combined
-from opkiln.schedule.cost import known_length
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import (
     Accumulate,
@@ -17,6 +16,7 @@ from opkiln.schedule.steps import (
     Declare,
     Loop,
     Step,
+    known_length,
     loops_in,
     map_blocks,
     transform_block,

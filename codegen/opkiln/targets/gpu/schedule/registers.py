@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from opkiln.ir.expressions import Expr, Load, Var
 from opkiln.ir.traverse import free_vars, loads, transform
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.buffers import Home
-from opkiln.schedule.context import Context
 from opkiln.schedule.effects import effects
 from opkiln.schedule.steps import Store, loops_in, map_expressions, own_loads
 from opkiln.targets.gpu.schedule.model import Dealt, Phase, Space
@@ -18,7 +18,7 @@ _MOST_ROWS = 4
 
 
 def hold_rows(
-    phases: tuple[Phase, ...], grid: set[Var], context: Context
+    phases: tuple[Phase, ...], grid: set[Var], context: PlanContext
 ) -> tuple[tuple[Phase, ...], tuple[str, ...]]:
     """The phases, and the buffers that are now in registers."""
     spaces = Counter(
@@ -49,7 +49,7 @@ def _rewritten(
     copies: dict[Expr, Load],
     space: Space,
     grid: set[Var],
-    context: Context,
+    context: PlanContext,
 ) -> Iterator[Phase]:
     """A sweep of nothing but loads comes first, so that they are all in flight together."""
     passes = min(_MOST_ELEMENTS // space.width, _MOST_PASSES)
@@ -67,7 +67,7 @@ def _rewritten(
         yield Dealt(space, block, passes)
 
 
-def _is_sweep(phase: Phase, context: Context) -> bool:
+def _is_sweep(phase: Phase, context: PlanContext) -> bool:
     return (
         isinstance(phase, Dealt)
         and context.facts.is_symbolic(phase.space.chunks)
@@ -75,7 +75,7 @@ def _is_sweep(phase: Phase, context: Context) -> bool:
     )
 
 
-def _private_rows(phases: Sequence[Phase], sweeps: list[Dealt], context: Context) -> list[str]:
+def _private_rows(phases: Sequence[Phase], sweeps: list[Dealt], context: PlanContext) -> list[str]:
     """The private buffers of which every sweep touches only the element at its own position."""
     inside = effects(step for sweep in sweeps for step in sweep.block)
     elsewhere = effects(step for phase in phases if phase not in sweeps for step in steps_of(phase))
@@ -87,7 +87,7 @@ def _private_rows(phases: Sequence[Phase], sweeps: list[Dealt], context: Context
     ]
 
 
-def _row_reads(sweep: Dealt, phases: Sequence[Phase], grid: set[Var], context: Context) -> list[Load]:
+def _row_reads(sweep: Dealt, phases: Sequence[Phase], grid: set[Var], context: PlanContext) -> list[Load]:
     """What the sweep always reads, of its own point's row. What every point reads stays in the cache."""
     written = effects(step for phase in phases for step in steps_of(phase)).stores
     known = context.facts.symbols | grid | sweep.space.variables

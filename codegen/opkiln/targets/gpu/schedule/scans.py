@@ -12,13 +12,15 @@ from opkiln.ir.facts import slacks
 from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Define, Source
 from opkiln.ir.traverse import loads, reductions, transform
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Origin, Stage
 from opkiln.schedule.lower import Lowering
+from opkiln.schedule.split import piece_of
 from opkiln.schedule.steps import Assign, Store
 from opkiln.targets.gpu.schedule.launches import team_bits, team_starves
 from opkiln.targets.gpu.schedule.model import Launch, Scan, Space
-from opkiln.targets.gpu.schedule.split import cut, piece_of
-from opkiln.targets.gpu.schedule.stages import FixedStage, as_pieces, axis_of, for_device, pieces_of
+from opkiln.targets.gpu.schedule.split import cut
+from opkiln.targets.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 
 _REDUCERS = {"add": Reducer.SUM, "max": Reducer.MAX, "min": Reducer.MIN}
 _WIDTH = 4
@@ -40,13 +42,13 @@ class Prefix:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanStage(FixedStage):
+class ScanStage(Stage):
     prefix: Prefix
     carry: Var
     terms: str
 
 
-def find_prefix(define: Define, context: Context) -> Prefix | None:
+def find_prefix(define: Define, context: PlanContext) -> Prefix | None:
     def reads_target(expr: Expr) -> bool:
         return any(load.tensor == define.target for load in loads(expr))
 
@@ -73,7 +75,7 @@ def find_prefix(define: Define, context: Context) -> Prefix | None:
     )
 
 
-def split_prefix(prefix: Prefix, context: Context) -> Iterator[Define | Prefix]:
+def split_prefix(prefix: Prefix, context: PlanContext) -> Iterator[Define | Prefix]:
     """The total of each part, a scan of those, and a scan of each part that starts from the ones before."""
     shape, outer = context.tensors[prefix.target].shape[:-1], prefix.indices[:-1]
     parts, span = cut(prefix.along.stop, (), shape, True, context)
@@ -89,7 +91,7 @@ def split_prefix(prefix: Prefix, context: Context) -> Iterator[Define | Prefix]:
     yield replace(prefix, before=before, rows=(*prefix.rows, each), along=piece, longest=span)
 
 
-def scan_stage(prefix: Prefix, context: Context) -> ScanStage:
+def scan_stage(prefix: Prefix, context: PlanContext) -> ScanStage:
     dtype = prefix.term.dtype
     carry, terms = context.fresh.var("carry", dtype), context.new_private("terms", dtype, (prefix.longest,))
     facts = context.facts.within(*prefix.rows, prefix.along)
@@ -101,11 +103,13 @@ def scan_stage(prefix: Prefix, context: Context) -> ScanStage:
         (*gather.steps, Store(terms.name, own, term)),
         (Store(prefix.target, prefix.indices, Load(terms.name, own, dtype)),),
     )
-    sources = (prefix.source.text,)
-    return ScanStage(for_device(block, context), sources, prefix=prefix, carry=carry, terms=terms.name)
+    sources = (Origin(prefix.target, prefix.source.text, prefix.source.location),)
+    return ScanStage(
+        for_device(block, context), sources, is_fixed=True, prefix=prefix, carry=carry, terms=terms.name
+    )
 
 
-def scan_launch(stage: ScanStage, context: Context) -> Launch:
+def scan_launch(stage: ScanStage, context: PlanContext) -> Launch:
     prefix = stage.prefix
     *rows, along = (axis_of(s.var, s.start, s.stop, context) for s in (*prefix.rows, prefix.along))
     grid = Space(tuple(rows))

@@ -10,21 +10,16 @@ from opkiln.ir.checks import Guard
 from opkiln.ir.construct import (
     ceil_divide,
     floor_divide,
-    integer,
-    less,
     maximum,
     minimum,
     minus,
-    plus,
     product,
-    whole_axis,
 )
-from opkiln.ir.expressions import ONE, Expr, Load, Range, Reduce, Select, Var
-from opkiln.ir.simplify import copy_of
+from opkiln.ir.expressions import Expr, Reduce, Var
 from opkiln.ir.statements import Define, Source
 from opkiln.ir.traverse import free_vars, loads, replace_all, unconditional
-from opkiln.schedule.context import Context
-from opkiln.schedule.split import splittable
+from opkiln.loops.context import PlanContext
+from opkiln.schedule.split import Cut, split, split_reductions, splittable
 
 # Rows are taken by teams, and columns by threads: how many of either are wanted, and the least work of each.
 _TEAMS, _TEAM_TERMS = 2048, 4096
@@ -33,20 +28,15 @@ _MOST_PARTS = 2**14
 _ALIGNMENT = 8  # elements; a part of a row then starts on a whole chunk
 
 
-def split_reductions(define: Define, context: Context) -> Iterator[Define]:
-    """Definitions of the partial results, then `define` in terms of them."""
-    for reduction in splittable(define, context):
-        partial, combined = _split(reduction, define, context)
-        yield partial
-        define = replace(define, value=replace_all(define.value, reduction, combined))
-    yield define
+def split_define(define: Define, context: PlanContext) -> Iterator[Define]:
+    return split_reductions(define, context, lambda *_: True, lambda each, own: _cut_of(each, own, context))
 
 
-def split_guard(guard: Guard, context: Context) -> Iterator[Define | Guard]:
-    """As `split_reductions`, for a requirement on a total."""
+def split_guard(guard: Guard, context: PlanContext) -> Iterator[Define | Guard]:
+    """As `split_define`, for a requirement on a total."""
     for define in totals_of(guard, context):
         assert isinstance(define.value, Reduce)
-        partial, combined = _split(define.value, define, context)
+        partial, combined = split(define.value, define, _cut_of(define.value, define, context), context)
         yield partial
         values = tuple(replace_all(value, define.value, combined) for value in guard.failure.values)
         condition = replace_all(guard.condition, define.value, combined)
@@ -54,7 +44,7 @@ def split_guard(guard: Guard, context: Context) -> Iterator[Define | Guard]:
     yield guard
 
 
-def totals_of(guard: Guard, context: Context) -> list[Define]:
+def totals_of(guard: Guard, context: PlanContext) -> list[Define]:
     """The reductions of a requirement that can be split, each as a statement."""
     found = dict.fromkeys(node for node in unconditional(guard.condition) if isinstance(node, Reduce))
     source = Source("\n".join(guard.sources), context.program.signature.location)
@@ -66,7 +56,7 @@ def totals_of(guard: Guard, context: Context) -> list[Define]:
 
 
 def cut(
-    length: Expr, inner: Sequence[Expr], results: Sequence[Expr], is_row: bool, context: Context
+    length: Expr, inner: Sequence[Expr], results: Sequence[Expr], is_row: bool, context: PlanContext
 ) -> tuple[Var, Var]:
     """How many parts `length` is cut into, and the length of each. `inner` are the axes summed within it."""
     wanted, least = (_TEAMS, _TEAM_TERMS) if is_row else (_COLUMNS, _COLUMN_TERMS)
@@ -79,32 +69,14 @@ def cut(
     return context.derive("parts", maximum(ceil_divide(length, span), 1)), span
 
 
-def piece_of(whole: Range, part: Var, span: Var) -> Range:
-    start = plus(whole.start, product([part, span]))
-    return Range(whole.var, start, minimum(plus(start, span), whole.stop), ONE)
-
-
-def _split(reduction: Reduce, define: Define, context: Context) -> tuple[Define, Expr]:
+def _cut_of(reduction: Reduce, define: Define, context: PlanContext) -> Cut:
     shape = context.tensors[define.target].shape
     first, *others = reduction.ranges
     lengths = (minus(span.stop, span.start) for span in others)
     inner = [maximum(length, 0) for length in lengths if context.facts.is_symbolic(length)]
     length = maximum(minus(first.stop, first.start), 0)
     parts, span = cut(length, inner, shape, not _walks_columns(reduction, define), context)
-
-    partials = context.new_tensor(f"partial_{reduction.reducer}", reduction.dtype, (*shape, parts))
-    part, other = context.fresh.var("part"), context.fresh.var("part")
-    piece = replace(reduction, clauses=(piece_of(first, part, span), *reduction.clauses[1:]))
-    partial = Define(partials.name, (*define.indices, part), piece, define.source)
-
-    def result_of(which: Expr) -> Load:
-        return Load(partials.name, (*define.indices, which), partials.dtype)
-
-    if not reduction.reducer.finds_index:
-        return partial, Reduce(reduction.reducer, (whole_axis(other, parts),), result_of(other))
-    term = copy_of(reduction.value, {first.var: result_of(other)}, context.fresh)
-    best = Reduce(reduction.reducer, (whole_axis(other, parts), less(-1, result_of(other))), term)
-    return partial, Select(less(-1, best), result_of(best), integer(-1))
+    return Cut(parts, span, len(shape))
 
 
 def _walks_columns(reduction: Reduce, define: Define) -> bool:

@@ -1,6 +1,6 @@
 """Statements as steps that a device can run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from opkiln.ir import statements as ir
 from opkiln.ir.algebra import Polynomial
@@ -8,23 +8,13 @@ from opkiln.ir.checks import Guard
 from opkiln.ir.construct import maximum, minus
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, TRUE, Expr, Range, Reduce, Var
 from opkiln.ir.traverse import map_range, map_statement, transform
-from opkiln.schedule.context import Context
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.effects import effects
 from opkiln.schedule.inline import Statement
 from opkiln.schedule.steps import Block, Declare, If, Prefetch, Step, transform_block, walk_block
-from opkiln.schedule.storage import Stage
 from opkiln.targets.gpu.schedule.model import BATCH, POSITION, Axis
 
 _PLAIN: dict[Expr, Var] = {BATCH_INDEX: POSITION, BATCH_SIZE: BATCH}
-
-
-@dataclass(frozen=True)
-class FixedStage(Stage):
-    """One whose shape is already chosen, so that fusion and shrinking must leave it alone."""
-
-    @property
-    def can_fuse(self) -> bool:
-        return False
 
 
 def as_pieces(*pieces: Block) -> Block:
@@ -36,13 +26,13 @@ def pieces_of(block: Block) -> list[Block]:
     return [step.then for step in block if isinstance(step, If)]
 
 
-def axis_of(var: Var, start: Expr, stop: Expr, context: Context) -> Axis:
+def axis_of(var: Var, start: Expr, stop: Expr, context: PlanContext) -> Axis:
     extent = minus(stop, start)
     is_natural = context.facts.is_symbolic(extent) and context.facts.proves(Polynomial.of(extent))
     return Axis(var, start, extent if is_natural else maximum(extent, 0))
 
 
-def for_device(block: Block, context: Context) -> Block:
+def for_device(block: Block, context: PlanContext) -> Block:
     """Without prefetches, and without the variables that sizes and attrs decide: the host has those.
 
     That keeps weak scalars, which are float64, away from devices that are slow at it or have none.

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.expressions import Expr, Var
-from opkiln.schedule.context import Context
-from opkiln.schedule.cost import is_tiny
+from opkiln.loops.context import PlanContext
 from opkiln.schedule.effects import Effects, breaks, effects, owned_axis
-from opkiln.schedule.steps import Begin, Block, Loop, Step, substitute_in
+from opkiln.schedule.steps import Begin, Block, Loop, Step, is_tiny, substitute_in
 from opkiln.targets.gpu.schedule.access import accesses
 from opkiln.targets.gpu.schedule.grid import is_parallel
 from opkiln.targets.gpu.schedule.model import (
@@ -23,7 +22,7 @@ from opkiln.targets.gpu.schedule.model import (
 from opkiln.targets.gpu.schedule.stages import axis_of
 
 
-def find_phases(block: Block, context: Context) -> tuple[Phase, ...] | None:
+def find_phases(block: Block, context: PlanContext) -> tuple[Phase, ...] | None:
     """None if no loop can be shared out. Reductions are not yet spelt out, and there are no barriers."""
     phases = _Finder(context).phases(block)
     return phases if phases and dealt_loops(phases) else None
@@ -86,7 +85,7 @@ def _stays_with_member(name: str, space: Space, around: Effects) -> bool:
 class _Finder:
     """Loops over the same ranges get the same variables, so that their subscripts compare equal."""
 
-    context: Context
+    context: PlanContext
     variables: dict[tuple[tuple[Expr, Expr], ...], tuple[Var, ...]] = field(default_factory=dict)
 
     def phases(self, block: Block) -> tuple[Phase, ...] | None:

@@ -9,8 +9,9 @@ from opkiln.ir.construct import call, ceil_divide, less, maximum, minimum, plus,
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import children, free_vars, loads, reductions, replace_all, unconditional
+from opkiln.loops.context import PlanContext
+from opkiln.loops.stage import Stage, origins
 from opkiln.schedule.accumulate import combined
-from opkiln.schedule.context import Context
 from opkiln.schedule.effects import effects
 from opkiln.schedule.lower import Lowering
 from opkiln.schedule.products import Product, Side, find_product
@@ -18,13 +19,13 @@ from opkiln.schedule.steps import Assign, Block, Declare, If
 from opkiln.targets.gpu.schedule.access import accesses
 from opkiln.targets.gpu.schedule.model import Axis, Launch, Operand, Space, Tiles
 from opkiln.targets.gpu.schedule.reductions import spell_out
-from opkiln.targets.gpu.schedule.stages import FixedStage, as_pieces, axis_of, for_device, pieces_of
+from opkiln.targets.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 
 TILE = 64  # rows, and columns
 
 
 @dataclass(frozen=True, kw_only=True)
-class TiledStage(FixedStage):
+class TiledStage(Stage):
     """The blocks of `form` are stale: those of the stage have the buffers' final names."""
 
     form: Tiles
@@ -41,7 +42,7 @@ class _Contraction:
     term: Expr
 
 
-def tiled_stage(define: Define, context: Context) -> TiledStage | None:
+def tiled_stage(define: Define, context: PlanContext) -> TiledStage | None:
     found = _product(define, context) or _pairing(define, context)
     if found is None:
         return None
@@ -85,10 +86,10 @@ def tiled_stage(define: Define, context: Context) -> TiledStage | None:
     # Before an input is updated, tests are rehearsed by themselves, which takes them in plain loops.
     if effects(block).can_fail and any(port.updates for port in context.program.signature.outputs):
         return None
-    return TiledStage(for_device(block, context), (define.source.text,), form=form)
+    return TiledStage(for_device(block, context), origins(define), is_fixed=True, form=form)
 
 
-def tiled_launch(stage: TiledStage, context: Context) -> Launch:
+def tiled_launch(stage: TiledStage, context: PlanContext) -> Launch:
     rows, columns, term, finish = (spell_out(piece, context.fresh) for piece in pieces_of(stage.block))
     form = replace(
         stage.form,
@@ -104,14 +105,14 @@ def tiled_launch(stage: TiledStage, context: Context) -> Launch:
     return Launch(Space((*form.shared.axes, *tiles)), form, stage.block, stage.sources)
 
 
-def _product(define: Define, context: Context) -> _Contraction | None:
+def _product(define: Define, context: PlanContext) -> _Contraction | None:
     if not (found := find_product(define, context)):
         return None
     left, right = (context.fresh.var(hint, found.reduction.dtype) for hint in ("left", "right"))
     return _Contraction(found, found.reduction, left, right, call("mul", left, right))
 
 
-def _pairing(define: Define, context: Context) -> _Contraction | None:
+def _pairing(define: Define, context: PlanContext) -> _Contraction | None:
     """A sum of any function of two elements, such as a distance, has the reuse of a product."""
     for reduction in (node for node in unconditional(define.value) if isinstance(node, Reduce)):
         reads = list(dict.fromkeys(_elements(reduction.value)))
@@ -137,7 +138,7 @@ def _elements(expr: Expr) -> list[Expr]:
     return [element for part in parts for element in _elements(part)]
 
 
-def _grouped(form: Tiles, sides: Product, context: Context) -> Tiles:
+def _grouped(form: Tiles, sides: Product, context: PlanContext) -> Tiles:
     """Each group is a product of its own: the group is a shared axis, and one side counts within it."""
     if not (groups := sides.groups):
         return form

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
-from opkiln.ir.expressions import ONE, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.schedule.lanes import Access, Lanes, Pattern
@@ -14,6 +14,7 @@ from opkiln.schedule.steps import (
     Loop,
     Step,
     Store,
+    known_length,
     loops_in,
     own_expressions,
     own_loads,
@@ -21,7 +22,6 @@ from opkiln.schedule.steps import (
 )
 from opkiln.spec.dtypes import DType
 
-TINY_TRIP = 4  # a loop this short is unrolled rather than shared out
 LONG_TRIP = 64.0
 SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
@@ -33,21 +33,12 @@ _WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random"
 _DIVISIONS = frozenset({"floordiv", "mod", "fmod"})
 
 
-def known_length(loop: Loop) -> int | None:
-    return (Polynomial.of(loop.stop) - loop.start).constant
-
-
 def trips(loop: Loop, known: Mapping[Var, float]) -> float:
     """A guess at how often a loop runs."""
     if loop.var in known:
         return known[loop.var]
     length = known_length(loop)
     return LONG_TRIP if length is None else float(max(length, 1))
-
-
-def is_tiny(loop: Loop) -> bool:
-    length = known_length(loop)
-    return length is not None and length <= TINY_TRIP and loop.step == ONE
 
 
 def window_trips(block: Block) -> dict[Var, float]:

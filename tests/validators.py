@@ -1,5 +1,6 @@
-"""What the docstrings of the IR promise about every program."""
+"""What the docstrings of the tensor IR and the loop IR promise, to be checked after every pass."""
 
+from opkiln.ir.checks import Checked
 from opkiln.ir.expressions import (
     BATCH_INDEX,
     BITWISE,
@@ -17,8 +18,12 @@ from opkiln.ir.expressions import (
     Select,
     Var,
 )
+from opkiln.ir.program import Program
 from opkiln.ir.statements import Assign, Define, For, If, Store
-from opkiln.ir.traverse import children
+from opkiln.ir.traverse import children, free_vars, walk
+from opkiln.loops.stage import Stage
+from opkiln.schedule import steps
+from opkiln.schedule.effects import effects
 from opkiln.spec.dtypes import DType
 
 
@@ -26,9 +31,46 @@ def check_program(program):
     Checker(program).check()
 
 
+def check_ir(name, state):
+    """An observer of the passes."""
+    if isinstance(state, Program):
+        Checker(state, is_as_written=False).check()
+        return
+    for part in state:
+        if isinstance(part, Stage):
+            check_block(part.block)
+    if isinstance(state, tuple):
+        check_block(state)
+
+
+def check_block(block):
+    """Types agree, nothing is left to lower, and a variable is read only where it is declared."""
+    _check_scope(block, effects(block).declared, set())
+
+
+def _check_scope(block, own, scope):
+    scope = set(scope)
+    for step in block:
+        for expr in steps.own_expressions(step):
+            assert not any(isinstance(node, Let | Reduce | Checked) for node in walk(expr))
+            assert free_vars(expr) & own <= scope, f"{free_vars(expr) & own - scope} in {step}"
+        if isinstance(step, steps.Declare | steps.Assign):
+            assert step.var.dtype == step.value.dtype
+        if isinstance(step, steps.Declare | steps.Begin):
+            scope.add(step.var)
+        inner = set()
+        if isinstance(step, steps.Loop):
+            partials = step.vector.partials if step.vector else ()
+            inner = {step.var, step.first, step.span, *(partial.var for partial in partials)}
+        for part in steps.blocks(step):
+            _check_scope(part, own, scope | inner)
+
+
 class Checker:
-    def __init__(self, program):
-        self.program = program
+    """Once passes have run, one expression may stand in two places, and so bind its names twice."""
+
+    def __init__(self, program, is_as_written=True):
+        self.program, self.is_as_written = program, is_as_written
         signature = program.signature
         self.globals = {Var(name) for name in signature.sizes} | {attr.var for attr in signature.attrs}
         self.names = {var.name for var in self.globals}
@@ -56,7 +98,7 @@ class Checker:
         return tensor
 
     def bind(self, var):
-        assert var == BATCH_INDEX or var.name not in self.names
+        assert var == BATCH_INDEX or var.name not in self.names or not self.is_as_written
         assert not var.dtype.is_half
         self.names.add(var.name)
         return var
@@ -71,9 +113,9 @@ class Checker:
         assert all(self.expr(bound, scope) == DType.INT64 for bound in (span.start, span.stop, span.step))
         return scope | {self.bind(span.var)}
 
-    def steps(self, steps, scope):
+    def steps(self, body, scope):
         """The variables that are set afterwards, or None after `break`."""
-        for step in steps:
+        for step in body:
             assert scope is not None
             if isinstance(step, Assign):
                 assert self.expr(step.value, scope) == step.var.dtype

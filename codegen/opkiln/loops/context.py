@@ -1,0 +1,29 @@
+"""What the passes over one plan share."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from opkiln.ir.expressions import Expr, Var
+from opkiln.schedule.buffers import Buffer, Buffers, Home
+from opkiln.schedule.context import Context
+from opkiln.spec.dtypes import DType
+
+
+class Variant(StrEnum):
+    """A kernel has a plan of each at most. Sizes choose between them."""
+
+    FUSED = "fused"
+    SPLIT = "split"  # statements apart and reductions in parts, for rows that are long and few
+
+
+@dataclass
+class PlanContext(Context):
+    variant: Variant = Variant.FUSED
+    buffers: Buffers = field(default_factory=dict)
+    short_loops: set[Var] = field(default_factory=set)
+    part_counts: set[Expr] = field(default_factory=set)  # of the reductions that are split
+
+    def new_private(self, hint: str, dtype: DType, shape: tuple[Expr, ...]) -> Buffer:
+        buffer = Buffer(self.fresh.name(hint), dtype, shape, Home.PRIVATE)
+        self.buffers[buffer.name] = buffer
+        return buffer

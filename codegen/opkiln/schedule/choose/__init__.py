@@ -1,0 +1,1 @@
+"""The CPU's heuristics: the default for each choice that a pass offers."""
