@@ -36,6 +36,7 @@ test-oldest test-newest: test-%: $(VENV)/.has-versions
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 bench: $(VENV)/.has-bench

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from opkiln.targets.nvcc import present_architectures
+from opkiln.build.nvcc import present_architectures
 
 ROOT = Path(__file__).resolve().parents[1]
 SPECS = ROOT / "specs"

@@ -21,9 +21,9 @@ from opkiln.ir.expressions import (
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Assign, Define, For, If, Store
 from opkiln.ir.traverse import children, free_vars, walk
+from opkiln.loops import steps
+from opkiln.loops.effects import effects
 from opkiln.loops.stage import Stage
-from opkiln.schedule import steps
-from opkiln.schedule.effects import effects
 from opkiln.spec.dtypes import DType
 
 

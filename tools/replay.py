@@ -33,7 +33,9 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        archive = subprocess.run(["git", "archive", options.commit], cwd=ROOT, capture_output=True, check=True)
+        archive = subprocess.run(
+            ["git", "archive", options.commit], cwd=ROOT, capture_output=True, check=True
+        )
         (folder / "tree").mkdir()
         subprocess.run(["tar", "-x", "-C", folder / "tree"], input=archive.stdout, check=True)
         for side, tree in (("old", folder / "tree"), ("new", ROOT)):

@@ -9,7 +9,7 @@
 
 #define MAX_SCRATCH_BYTES 0x1p47
 #define STREAMING_WORK 1e5
-#define STARVED_SHARE 0.125
+#define UNSHARED_SHARE 0.125
 #define TINY_PLAN (-1)
 
 typedef struct {
@@ -173,21 +173,21 @@ static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_
     return team.status;
 }
 
-/* Whether enough of the work starves to pay for a slower plan. It is judged as for one thread, since tiles
+/* Whether enough of the work has too few tasks to pay for a slower plan. It is judged as for one thread, since tiles
  * depend on threads and the choice of a plan must not. */
-static bool mostly_starves(const ok_nest_list *plan, const ok_call *call, ok_task task) {
+static bool mostly_has_too_few_tasks(const ok_nest_list *plan, const ok_call *call, ok_task task) {
     task.threads = 1;
-    double work = 0, starved = 0;
+    double work = 0, unshared = 0;
     for (const ok_nest *nest = plan->nests; nest < plan->nests + plan->nest_count; nest++) {
         ok_walk walk;
         ok_plan_walk(&walk, nest, call, &task);
         work += walk.work;
-        if (nest->may_starve && ok_starves(&walk)) starved += walk.work;
+        if (nest->may_have_too_few_tasks && ok_has_too_few_tasks(&walk)) unshared += walk.work;
     }
-    return starved > STARVED_SHARE * work;
+    return unshared > UNSHARED_SHARE * work;
 }
 
-/* The scratch of a plan, or -1 if it starves and another can stand in. */
+/* The scratch of a plan, or -1 if it has too few tasks and another can stand in. */
 static double measure_plan(const ok_schedule *schedule, ok_call *call) {
     const ok_nest_list *plan = &schedule->plans[call->plan];
     ok_task task;
@@ -201,7 +201,7 @@ static double measure_plan(const ok_schedule *schedule, ok_call *call) {
         ok_walk walk;
         ok_plan_walk(&walk, &plan->nests[n], call, &task);
         const bool has_stand_in = call->plan + 1 < schedule->plan_count;
-        if (plan->nests[n].may_starve && has_stand_in && ok_starves(&walk) && mostly_starves(plan, call, task))
+        if (plan->nests[n].may_have_too_few_tasks && has_stand_in && ok_has_too_few_tasks(&walk) && mostly_has_too_few_tasks(plan, call, task))
             return -1;
         call->work += walk.work;
         const double private_bytes = walk.threads * walk.thread_scratch;

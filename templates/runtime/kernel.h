@@ -72,7 +72,7 @@ typedef struct {
     bool is_batched;
     bool is_sequential; /* the positions of `...` come one after another */
     bool is_ordered;    /* it needs `batch_origin` */
-    bool may_starve;    /* the second plan has more parallelism */
+    bool may_have_too_few_tasks;    /* the second plan has more parallelism */
     bool shares_work;   /* the rows of a granule do, so even one granule beats the second plan */
     bool rescans;       /* each task has a cost that does not shrink with its share */
     bool polls;         /* a task may be long, so it polls for an interrupt itself */

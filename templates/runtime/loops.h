@@ -16,7 +16,7 @@
     OK_VECTOR_LOOP(i, start, stop, lanes, copies, copies, __VA_ARGS__)
 
 /* The same with up to `copies` vectors at a time, whose variables live in the cache. */
-#define OK_SWEEP(i, start, stop, lanes, copies, ...) \
+#define OK_IN_CACHE(i, start, stop, lanes, copies, ...) \
     OK_VECTOR_LOOP(i, start, stop, lanes, 1, i64_min(copies, (ok_high - OK_FIRST(i)) / lanes), __VA_ARGS__)
 
 /* The same with `copies` vectors at a time, then half as many, then a quarter. */

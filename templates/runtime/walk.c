@@ -10,8 +10,8 @@
 #define MOST_TASK_WORK 1e8
 #define FEWEST_BREAKING_POINTS 256
 
-#define STARVED_POINTS 8
-#define STARVED_WORK 100e3
+#define FEW_POINTS 8
+#define HEAVY_WORK 100e3
 
 static int64_t broadcast_stride(const ok_call *call, const ok_operand *operand, int batch_axis) {
     const ok_tensor *tensor = &call->tensors[operand->port];
@@ -161,10 +161,10 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
     walk->threads = (int32_t)ok_least(walk->threads, walk->tasks);
 }
 
-bool ok_starves(const ok_walk *walk) {
-    if (walk->work < STARVED_WORK) return false;
+bool ok_has_too_few_tasks(const ok_walk *walk) {
+    if (walk->work < HEAVY_WORK) return false;
     double points = 1;
     for (int axis = 0; axis < walk->axes; axis++)
         points *= (double)ok_pieces(walk->extent[axis], walk->nest->shares_work ? 1 : walk->granule[axis]);
-    return points < STARVED_POINTS;
+    return points < FEW_POINTS;
 }

@@ -34,7 +34,7 @@ static inline void ok_begin_task(ok_task *task, const ok_schedule *schedule, con
 void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_task *task);
 
 /* Whether the walk has much work, but too few points to share it out. */
-bool ok_starves(const ok_walk *walk);
+bool ok_has_too_few_tasks(const ok_walk *walk);
 
 /* An operand's axes: the walk's outer ones, then those of its view. */
 typedef struct {

@@ -1,6 +1,6 @@
 import pytest
 
-from opkiln.targets.toolchain import Toolchain
+from opkiln.build.toolchain import Toolchain
 from support import scaling_spec
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import opkiln
+from opkiln.backends import cpu
+from opkiln.build.toolchain import architecture_sets
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildWarning
-from opkiln.targets import cpu
-from opkiln.targets.toolchain import architecture_sets
 from support import require_tool, run_python, scaling_spec
 
 X = np.arange(37, dtype=np.float32)

@@ -12,9 +12,9 @@ from opkiln import BuildError
 from opkiln.build.compiler import CompilerError, compile_to
 from opkiln.build.includes import rule_prerequisites
 from opkiln.build.pool import PriorityPool
+from opkiln.build.toolchain import Toolchain
 from opkiln.emit.sources import Sources
-from opkiln.targets.isa import GENERIC, NEON
-from opkiln.targets.toolchain import Toolchain
+from opkiln.target.isa import GENERIC, NEON
 from support import require_c_library, require_tool
 
 PROGRAM = {

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import opkiln
+from opkiln.build import nvcc
 from opkiln.build.compiler import compile_to
+from opkiln.build.nvcc import Nvcc, parse_architectures
+from opkiln.build.toolchain import Toolchain
 from opkiln.emit.sources import Sources
-from opkiln.targets import nvcc
-from opkiln.targets.isa import GENERIC
-from opkiln.targets.nvcc import Nvcc, parse_architectures
-from opkiln.targets.toolchain import Toolchain
+from opkiln.target.isa import GENERIC
 from support import require_tool, run_python
 
 FILL = """\

@@ -61,7 +61,7 @@ def test_a_builder_killed_while_compiling_blocks_nothing(spec, tmp_path):
     spec.write_text(scaling_spec(factor))
     code = """
         import os, signal, opkiln
-        from opkiln.targets.toolchain import Toolchain
+        from opkiln.build.toolchain import Toolchain
 
         def run_then_die(self, arguments, run=Toolchain.run):
             result = run(self, arguments)

@@ -11,15 +11,15 @@ import numpy as np
 
 import opkiln
 from opkiln.build.compiler import compile_to
+from opkiln.build.toolchain import Toolchain
 from opkiln.emit.devices import device_sources
-from opkiln.emit.package import library_sources, python_files
 from opkiln.emit.sources import Sources
 from opkiln.graph.plan import Options
 from opkiln.graph.reading import read_all
-from opkiln.targets.devices import DeviceKind, kernel_symbol
-from opkiln.targets.isa import GENERIC
-from opkiln.targets.kernels import kernel_sources
-from opkiln.targets.toolchain import Toolchain
+from opkiln.package import library_sources, python_files
+from opkiln.package.kernels import kernel_sources
+from opkiln.target.devices import DeviceKind, kernel_symbol
+from opkiln.target.isa import GENERIC
 
 HERE = Path(__file__).parent
 SPEC = HERE.parent / "package/ops.yaml"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from opkiln.build.toolchain import Toolchain
 from opkiln.resources import TEMPLATES
-from opkiln.targets.toolchain import Toolchain
 from support import missing, require_module, require_tool
 
 

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from graphs.specs import graph_text, node, plan_of, read, transfers
-from opkiln.emit.stand_ins import stand_ins
+from opkiln.graph.emit.stand_ins import stand_ins
 from support import require_tool, run_python
 
 SPEC = """\

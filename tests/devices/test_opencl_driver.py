@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from opkiln.build.compiler import compile_to
+from opkiln.build.toolchain import Toolchain
 from opkiln.emit.devices import device_sources, probe_sources
 from opkiln.emit.sources import Sources
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.isa import GENERIC
-from opkiln.targets.toolchain import Toolchain
+from opkiln.target.devices import DeviceKind
+from opkiln.target.isa import GENERIC
 
 RESULTS = "0 22 23 1;0 42 43 1;0 62 63 1;"
 

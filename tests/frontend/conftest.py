@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from opkiln.ir.frontend import read_ops
+from opkiln.frontend import read_ops
 from opkiln.spec.diagnostics import SpecError
 from validators import check_program
 

@@ -5,10 +5,10 @@ import operator
 import numpy as np
 import pytest
 
+from opkiln.frontend import read_ops
 from opkiln.ir.expressions import BATCH_SIZE, Const
-from opkiln.ir.frontend import read_ops
-from opkiln.ir.reference import evaluate
 from opkiln.ir.statements import Carried, Define, Loop
+from opkiln.reference import evaluate
 from opkiln.resources import STANDARD_LIBRARY
 from opkiln.spec.dtypes import DType
 from validators import check_program

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opkiln.ir.conversion import cast_number
 from opkiln.ir.expressions import Cast, Const
-from opkiln.ir.frontend.conversion import cast_number
 from opkiln.spec.dtypes import DType
 
 INTEGERS = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"]

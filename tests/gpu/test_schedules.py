@@ -8,9 +8,9 @@ import pytest
 
 import opkiln
 from gpu.cases import CASES, SPEC, faults, large_products
-from opkiln.ir.frontend import read_ops
-from opkiln.targets import gpu
-from opkiln.targets.devices import DeviceKind
+from opkiln.backends import gpu
+from opkiln.frontend import read_ops
+from opkiln.target.devices import DeviceKind
 from support import ROOT, require_tool
 
 

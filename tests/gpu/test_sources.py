@@ -8,10 +8,10 @@ import pytest
 
 from gpu.cases import SPEC
 from opkiln import SpecError
-from opkiln.ir.frontend import read_ops
-from opkiln.targets import gpu
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.nvcc import NVCC_FLAGS
+from opkiln.backends import gpu
+from opkiln.build.nvcc import NVCC_FLAGS
+from opkiln.frontend import read_ops
+from opkiln.target.devices import DeviceKind
 from support import SPECS, require_tool
 
 CUDA, OPENCL = DeviceKind.CUDA, DeviceKind.OPENCL

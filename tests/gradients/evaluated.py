@@ -7,7 +7,7 @@ import numpy as np
 
 from opkiln.graph.gradient import gradient_ops
 from opkiln.graph.model import GraphOp
-from opkiln.ir.reference import evaluate
+from opkiln.reference import evaluate
 from opkiln.verify.gradients import verify_gradient
 
 

@@ -6,13 +6,13 @@ from functools import cache
 import pytest
 
 from gradients.evaluated import first_variant, function_of
+from opkiln.backends.cpu.schedule.pipeline import schedule
 from opkiln.build.api import load_ops
+from opkiln.frontend import read_ops
 from opkiln.graph.gradient import gradient_ops
-from opkiln.ir.construct import spelling
-from opkiln.ir.frontend import read_ops
-from opkiln.schedule.buffers import Home
-from opkiln.schedule.pipeline import schedule
-from opkiln.targets.isa import AVX2
+from opkiln.ir.names import spelling
+from opkiln.loops.buffers import Home
+from opkiln.target.isa import AVX2
 from support import SPECS
 
 pytestmark = pytest.mark.usefixtures("quick_cc")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gradients.evaluated import assert_matches_differences, function_of, gradient_of, slopes
+from opkiln.autodiff.derivatives import DERIVATIVES, STEPS
 from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.expressions import ARITHMETIC, FLOAT_ARITHMETIC, TRANSCENDENTAL, Apply
-from opkiln.ir.gradient.derivatives import DERIVATIVES, STEPS
 from opkiln.ir.statements import Loop
 from opkiln.ir.traverse import statement_expressions, walk
 

@@ -8,7 +8,7 @@ import yaml
 from opkiln.graph.plan import Launch, Options, Transfer
 from opkiln.graph.planning import plan_graph
 from opkiln.graph.reading import read_all
-from opkiln.targets.devices import HOST, Device, DeviceKind
+from opkiln.target.devices import HOST, Device, DeviceKind
 
 VECTOR = {"x": "float32[N]"}
 

@@ -8,10 +8,10 @@ import pytest
 
 import opkiln
 from graphs.specs import graph_text, node, read
-from opkiln.cluster.routines import Uncuttable
-from opkiln.cluster.stages import groups_of
+from opkiln.graph.pieces.routines import Uncuttable
+from opkiln.graph.pieces.stages import groups_of
 from opkiln.graph.reading import read_all
-from opkiln.ir.reference import evaluate
+from opkiln.reference import evaluate
 
 SPEC = Path(__file__).with_name("counts.yaml")
 RANDOM = np.random.default_rng(0)

@@ -10,10 +10,10 @@ from graphs.specs import node, options, read_graph
 from opkiln import BuildError
 from opkiln.graph.draw import draw
 from opkiln.graph.explain import explain, explain_text
-from opkiln.ir.reference import scalar
 from opkiln.ir.text import spell
-from opkiln.targets.devices import HOST
-from opkiln.targets.isa import INSTRUCTION_SETS
+from opkiln.reference import scalar
+from opkiln.target.devices import HOST
+from opkiln.target.isa import INSTRUCTION_SETS
 from support import require_tool
 
 ISA = INSTRUCTION_SETS["avx2"]

@@ -14,7 +14,7 @@ from opkiln.graph.model import Value
 from opkiln.graph.simplify.folding import compute_call
 from opkiln.ir.expressions import BATCH_SIZE, Var
 from opkiln.ir.program import Tensor
-from opkiln.ir.reference import evaluate
+from opkiln.reference import evaluate
 from opkiln.spec.dtypes import DType
 
 pytestmark = pytest.mark.usefixtures("quick_cc")

@@ -5,7 +5,7 @@ import pytest
 from graphs.specs import node, options, read_graph
 from opkiln import SpecError
 from opkiln.graph.placement import check_place, place
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 ALL = "cpu,cuda,opencl"
 

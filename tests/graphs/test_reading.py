@@ -13,8 +13,8 @@ from safetensors.numpy import save_file
 from opkiln.graph.model import Role, Scheme
 from opkiln.graph.reading import read_all
 from opkiln.ir.expressions import Const, Var
-from opkiln.ir.reference import Refused, compute
 from opkiln.ir.text import spell
+from opkiln.reference import Refused, compute
 from opkiln.spec.dtypes import DType
 from support import SPECS
 

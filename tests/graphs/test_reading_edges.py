@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opkiln.graph.reading import read_all
-from opkiln.ir.reference import Refused, compute
+from opkiln.reference import Refused, compute
 from opkiln.spec.diagnostics import SpecError
 
 LAYER = """

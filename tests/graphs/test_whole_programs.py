@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs.specs import node, read_graph
-from opkiln.ir.reference import Refused, compute, evaluate
+from opkiln.reference import Refused, compute, evaluate
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from opkiln.graph.plan import Options
 from opkiln.graph.planning import plan_graph
 from opkiln.graph.reading import read_all
 from opkiln.graph.simplify import simplify
-from opkiln.ir.reference import evaluate
-from opkiln.targets.devices import DeviceKind
+from opkiln.reference import evaluate
+from opkiln.target.devices import DeviceKind
 
 
 def write(seeds, folder, device=None):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from opkiln.targets.toolchain import host_set
+from opkiln.build.toolchain import host_set
 
 SPEC = """
 op: bessel

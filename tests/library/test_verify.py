@@ -7,7 +7,7 @@ import pytest
 
 import opkiln.verify.trials
 from opkiln.graph.reading import read_all
-from opkiln.ir.reference import Budget, OverBudget, evaluate
+from opkiln.reference import Budget, OverBudget, evaluate
 from opkiln.verify import verify_op
 from support import SPECS, require_device
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from opkiln.graph.reading import read_all
-from opkiln.ir.reference import evaluate
+from opkiln.reference import evaluate
 from support import ROOT
 
 # They share the models with the benchmark, and the running of node tests with the coverage tool.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opkiln.graph.reading import read_all
-from opkiln.ir.reference import evaluate
+from opkiln.reference import evaluate
 
 SPEC = """
 op: twice_and_picked

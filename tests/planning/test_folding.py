@@ -8,10 +8,10 @@ import pytest
 from opkiln.ir.construct import call, integer, plus, product
 from opkiln.ir.expressions import Apply, Const, Select, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.folding import fold_indices
 from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import walk
+from opkiln.passes.folding import fold_indices
 from opkiln.spec.dtypes import DType
 
 INDICES = tuple(map(Var, "ijk"))

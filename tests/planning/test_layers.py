@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import opkiln
 from graphs.specs import graph_text, launches, node, plan_of, read
+from opkiln.backends import cpu
 from opkiln.graph.plan import Options
 from opkiln.graph.planning import plan_graph
 from opkiln.graph.planning.toom_cook import transforms
 from opkiln.graph.reading import read_all
-from opkiln.targets import cpu
-from opkiln.targets.isa import AVX2, AVX512, GENERIC
+from opkiln.target.isa import AVX2, AVX512, GENERIC
 
 RANDOM = np.random.default_rng(0)
 SHAPES = {

@@ -4,8 +4,8 @@ import traceback
 from dataclasses import dataclass, replace
 
 from opkiln.build.api import load_ops
+from opkiln.frontend import read_ops
 from opkiln.graph.gradient import gradient_ops
-from opkiln.ir.frontend import read_ops
 from opkiln.verify import verify_op
 from properties.schedules import with_random_schedules
 from properties.statements import random_spec

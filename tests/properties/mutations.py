@@ -8,9 +8,9 @@ from random import Random
 from opkiln import SpecError
 from opkiln.graph.plan import Options
 from opkiln.graph.reading import read_all
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.isa import AVX2
-from opkiln.targets.kernels import kernel_sources
+from opkiln.package.kernels import kernel_sources
+from opkiln.target.devices import DeviceKind
+from opkiln.target.isa import AVX2
 from properties.statements import random_spec
 from support import SPECS
 

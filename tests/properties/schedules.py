@@ -4,14 +4,14 @@ import traceback
 from dataclasses import dataclass, replace
 from random import Random
 
+from opkiln.backends.cpu.schedule.pipeline import schedule as schedule_for_cpu
+from opkiln.backends.gpu.schedule.pipeline import schedule as schedule_for_gpu
+from opkiln.build.toolchain import host_set
+from opkiln.frontend import read_ops
 from opkiln.graph.gradient import gradient_ops
-from opkiln.ir.frontend import read_ops
 from opkiln.ir.schedule import Schedule
-from opkiln.schedule.context import unobserved
-from opkiln.schedule.pipeline import schedule as schedule_for_cpu
-from opkiln.targets.gpu.schedule.pipeline import schedule as schedule_for_gpu
-from opkiln.targets.isa import INSTRUCTION_SETS
-from opkiln.targets.toolchain import host_set
+from opkiln.passes.context import unobserved
+from opkiln.target.isa import INSTRUCTION_SETS
 from properties.statements import random_spec
 from validators import check_ir
 

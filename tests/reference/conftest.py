@@ -2,8 +2,8 @@ import textwrap
 
 import pytest
 
-from opkiln.ir.frontend import read_ops
-from opkiln.ir.reference import evaluate
+from opkiln.frontend import read_ops
+from opkiln.reference import evaluate
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from opkiln.ir.frontend import read_ops
-from opkiln.ir.reference import evaluate
+from opkiln.frontend import read_ops
+from opkiln.reference import evaluate
 from support import SPECS
 
 

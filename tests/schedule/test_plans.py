@@ -4,11 +4,11 @@ import textwrap
 
 import pytest
 
+from opkiln.backends.cpu import explain
+from opkiln.frontend import read_ops
 from opkiln.graph.gradient import gradient_ops
-from opkiln.ir.frontend import read_ops
 from opkiln.resources import STANDARD_LIBRARY
-from opkiln.targets.cpu import explain
-from opkiln.targets.isa import AVX2, AVX512
+from opkiln.target.isa import AVX2, AVX512
 
 
 def first_plan(path, isa=AVX2):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from opkiln.build.toolchain import KERNEL_FLAGS, architecture_sets, host_set
 from opkiln.emit.simd import FLOATS, INTEGERS, Element, Vector, simd_sources
-from opkiln.targets.isa import AVX2, AVX512, GENERIC, NEON, InstructionSet
-from opkiln.targets.toolchain import KERNEL_FLAGS, architecture_sets, host_set
+from opkiln.target.isa import AVX2, AVX512, GENERIC, NEON, InstructionSet
 from simd.cases import all_cases, header_of, program
 from support import require_c_library, require_tool
 

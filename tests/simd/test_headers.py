@@ -3,7 +3,7 @@
 import pytest
 
 from opkiln.emit.simd import simd_sources, vectors
-from opkiln.targets.isa import AVX2
+from opkiln.target.isa import AVX2
 from simd.cases import header_of
 from simd.machine import Machine, targets, types_for
 

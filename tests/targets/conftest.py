@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from opkiln.ir.frontend import read_ops
+from opkiln.frontend import read_ops
 from targets.sample import SAMPLE, Exam, narrowed_spec
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from opkiln.emit.package import library_sources
+from opkiln.backends.cpu import kernel_sources
 from opkiln.emit.sources import Sources
-from opkiln.ir.reference import storage_dtype
-from opkiln.targets.cpu import kernel_sources
+from opkiln.package import library_sources
+from opkiln.reference import storage_dtype
 
 OMITTED = -1
 ERRORS = {1: ValueError, 2: IndexError, 3: MemoryError, 4: RuntimeError}  # by `ok_status`

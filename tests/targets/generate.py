@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from opkiln.emit.package import library_sources
+from opkiln.build.toolchain import host_set
 from opkiln.graph.gradient import gradient_ops
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.graph.reading import read_all
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.kernels import kernel_sources
-from opkiln.targets.toolchain import host_set
+from opkiln.package import library_sources
+from opkiln.package.kernels import kernel_sources
+from opkiln.target.devices import DeviceKind
 
 DIFFERENTIATED = ("layer_norm", "fully_connected", "gather", "cumsum")
 

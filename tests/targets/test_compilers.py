@@ -3,8 +3,8 @@
 import pytest
 
 import opkiln
-from opkiln.targets.isa import AVX512
-from opkiln.targets.toolchain import architecture_sets, host_set
+from opkiln.build.toolchain import architecture_sets, host_set
+from opkiln.target.isa import AVX512
 from support import require_tool
 from targets.sample import SAMPLE, STRICT
 

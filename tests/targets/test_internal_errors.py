@@ -1,12 +1,12 @@
 import pytest
 
 import opkiln
+from opkiln.backends import cpu
+from opkiln.frontend import read_ops
 from opkiln.graph.plan import Options
-from opkiln.ir.frontend import read_ops
-from opkiln.targets import cpu
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.isa import GENERIC
-from opkiln.targets.kernels import kernel_sources
+from opkiln.package.kernels import kernel_sources
+from opkiln.target.devices import DeviceKind
+from opkiln.target.isa import GENERIC
 from support import SPECS
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from opkiln.build.compiler import compile_to
-from opkiln.ir.frontend import read_ops
-from opkiln.targets.isa import NEON
-from opkiln.targets.toolchain import Toolchain
+from opkiln.build.toolchain import Toolchain
+from opkiln.frontend import read_ops
+from opkiln.target.isa import NEON
 from support import require_c_library, require_tool
 from targets.emulated import Harness, harness_sources
 from targets.sample import SAMPLE, STRICT

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from opkiln.targets.toolchain import KERNEL_FLAGS, host_set
+from opkiln.build.toolchain import KERNEL_FLAGS, host_set
 from support import ROOT, SPECS, require_openmp, run_python
 from targets.sample import STRICT
 

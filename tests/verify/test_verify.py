@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opkiln
-from opkiln.ir.frontend import read_ops
+from opkiln.frontend import read_ops
 from opkiln.verify import bench_op, verify_op
 from support import SPECS, scaling_spec
 

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 from opkiln.build.cache import Cache, Record, key_of
 from opkiln.build.eviction import opened_cache
 from opkiln.build.folder import install
+from opkiln.build.nvcc import Nvcc
 from opkiln.build.options import Names, Placements, Planning, choose_sets
 from opkiln.build.request import Request
+from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError, BuildWarning
 from opkiln.settings import cache_folder
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.nvcc import Nvcc
-from opkiln.targets.toolchain import Toolchain
+from opkiln.target.devices import DeviceKind
 
 if TYPE_CHECKING:
     from opkiln.ir.program import Op

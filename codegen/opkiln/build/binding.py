@@ -8,9 +8,9 @@ from opkiln.build.cache import Record, key_of
 from opkiln.build.compiler import Compiler
 from opkiln.build.rendering import cached_sources
 from opkiln.build.request import generator_digest, python_abi
+from opkiln.build.toolchain import BINDING_FLAGS
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
-from opkiln.targets.toolchain import BINDING_FLAGS
 
 
 def start_binding(compiler: Compiler) -> Future[Record]:
@@ -25,7 +25,7 @@ def start_binding(compiler: Compiler) -> Future[Record]:
 
 
 def _render() -> Sources:
-    from opkiln.emit.binding import binding_sources
+    from opkiln.package.binding import binding_sources
 
     return binding_sources()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opkiln.build.compiler import Failure
+from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
 from opkiln.ir.program import Op
@@ -12,7 +13,6 @@ from opkiln.ir.statements import Code, Opaque
 from opkiln.spec import read_specs
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
 from opkiln.spec.text import LINE_END
-from opkiln.targets.toolchain import Toolchain
 
 _ERROR = re.compile(r"(?P<place>.*?:\d+(?::\d+)?): (?:fatal )?error: (?P<message>.*)")
 _NVCC_PLACE = re.compile(r"^(.+?)\((\d+)\): (?:catastrophic )?(?=error|note)(\w+)(?: #[\w-]+)?:")

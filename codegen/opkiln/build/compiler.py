@@ -17,13 +17,13 @@ from opkiln.build.cache import Cache, Record, key_of
 from opkiln.build.eviction import opened_cache
 from opkiln.build.images import IMAGE_SUFFIXES, embedding
 from opkiln.build.includes import rendered_includes, rule_prerequisites
+from opkiln.build.nvcc import NVCC_FLAGS, Nvcc
 from opkiln.build.pool import PriorityPool
+from opkiln.build.toolchain import KERNEL_FLAGS, Toolchain
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
 from opkiln.settings import usable_cores
-from opkiln.targets.isa import InstructionSet
-from opkiln.targets.nvcc import NVCC_FLAGS, Nvcc
-from opkiln.targets.toolchain import KERNEL_FLAGS, Toolchain
+from opkiln.target.isa import InstructionSet
 
 OUTPUT = "output"  # the name of the one file in the record of a compilation or a link
 _NVCC_URGENCY = 1 << 24  # it takes longer than the C compiler on a file of any size

@@ -11,7 +11,7 @@ from opkiln.emit.text import c_comment, c_string
 from opkiln.errors import BuildError
 from opkiln.ir.expressions import BATCH_SIZE
 from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, Op, Port, Program, Signature, SolvedSize
-from opkiln.ir.reference import Scalar, scalar
+from opkiln.reference import Scalar, scalar
 from opkiln.spec.dtypes import DType
 
 _COMMENT_WIDTH = 104

@@ -15,9 +15,9 @@ from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
 from opkiln.ir.program import Op
+from opkiln.package import kernels
 from opkiln.spec.diagnostics import Diagnostic, SpecError
-from opkiln.targets import kernels
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.isa import InstructionSet
 
 WEIGHTS_INDEX = "weights/index.json"
 

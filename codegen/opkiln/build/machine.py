@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from opkiln.build.compiler import compile_to
+from opkiln.build.nvcc import Nvcc
+from opkiln.build.toolchain import Toolchain, host_set
 from opkiln.emit.devices import probe_sources
 from opkiln.errors import BuildError
 from opkiln.settings import usable_cores
-from opkiln.targets.devices import Device, DeviceKind
-from opkiln.targets.isa import GENERIC
-from opkiln.targets.nvcc import Nvcc
-from opkiln.targets.toolchain import Toolchain, host_set
+from opkiln.target.devices import Device, DeviceKind
+from opkiln.target.isa import GENERIC
 
 _PROBE_SECONDS = 120
 

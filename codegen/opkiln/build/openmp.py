@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from opkiln.build.compiler import Compiler, CompilerError
+from opkiln.build.toolchain import OPENMP_FLAGS
 from opkiln.emit.sources import Sources
 from opkiln.resources import TEMPLATES
-from opkiln.targets.toolchain import OPENMP_FLAGS
 
 
 def start_probe(compiler: Compiler) -> Callable[[], bool]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from opkiln.build.toolchain import architecture_sets, host_set
 from opkiln.errors import BuildError
-from opkiln.targets.devices import Device, DeviceKind
-from opkiln.targets.isa import GENERIC, InstructionSet
-from opkiln.targets.toolchain import architecture_sets, host_set
+from opkiln.target.devices import Device, DeviceKind
+from opkiln.target.isa import GENERIC, InstructionSet
 
 Names = str | Iterable[str]
 Placements = str | Mapping[str, str] | Iterable[str]

@@ -19,9 +19,9 @@ from opkiln.build.images import IMAGE_SUFFIXES
 from opkiln.build.openmp import start_probe
 from opkiln.build.progress import progress_bar
 from opkiln.build.request import Request, SpecDigests
+from opkiln.build.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 from opkiln.errors import BuildError
-from opkiln.targets.isa import InstructionSet
-from opkiln.targets.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
+from opkiln.target.isa import InstructionSet
 
 if TYPE_CHECKING:
     from opkiln.build.selection import Contents
@@ -54,7 +54,7 @@ def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = No
 
         from opkiln.build.kernels import Kernels
         from opkiln.build.selection import check_names, contents_of, with_pieces
-        from opkiln.emit.package import library_sources
+        from opkiln.package import library_sources
 
         planning = request.planning
         if given is not None:
@@ -134,7 +134,7 @@ def _package_files(
     libraries: Mapping[InstructionSet, Record],
     cache: Cache,
 ) -> dict[str, str]:
-    from opkiln.emit.package import python_files
+    from opkiln.package import python_files
 
     def place(stem: str, linked: Record) -> str:
         # A process never unloads a library and knows it by its path, so new contents need a new path.

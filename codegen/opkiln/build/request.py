@@ -9,14 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from opkiln.build.cache import file_digest, key_of
+from opkiln.build.nvcc import Nvcc
 from opkiln.build.options import Planning
+from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError
 from opkiln.resources import TEMPLATES
 from opkiln.spec.files import spec_files
 from opkiln.spec.limits import MAX_FILE_BYTES
-from opkiln.targets.isa import InstructionSet
-from opkiln.targets.nvcc import Nvcc
-from opkiln.targets.toolchain import Toolchain
+from opkiln.target.isa import InstructionSet
 
 SpecDigests = dict[str, str | None]
 

@@ -91,7 +91,7 @@ def with_pieces(contents: Contents, planning: Planning) -> Contents:
     found: list[Piece] = []
     files: dict[str, bytes] = {}
     for graph in (op for op in contents.written if isinstance(op, GraphOp) and not op.is_internal):
-        from opkiln.cluster.pieces import pieces
+        from opkiln.graph.pieces.cutting import pieces
 
         cut = pieces(graph, graph_options(planning))
         found += (Piece(op, graph) for op in cut.ops)

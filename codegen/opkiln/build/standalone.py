@@ -11,15 +11,15 @@ from opkiln.build.header import op_views
 from opkiln.build.images import IMAGE_SUFFIXES, embedding
 from opkiln.build.includes import headers_beside
 from opkiln.build.kernels import Kernels
+from opkiln.build.nvcc import NVCC_FLAGS
 from opkiln.build.pipeline import read
 from opkiln.build.request import Request
+from opkiln.build.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 from opkiln.emit.jinja import render
-from opkiln.emit.package import library_sources
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
+from opkiln.package import library_sources
 from opkiln.resources import TEMPLATES
-from opkiln.targets.nvcc import NVCC_FLAGS
-from opkiln.targets.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 
 _SHARED = ("standalone/calls.h", "standalone/calls.c", "standalone/copies.c")
 

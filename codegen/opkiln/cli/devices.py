@@ -8,7 +8,7 @@ from rich.text import Text
 from opkiln.build.machine import Present, survey
 from opkiln.cli.display import console
 from opkiln.cli.words import count
-from opkiln.targets.devices import DeviceKind
+from opkiln.target.devices import DeviceKind
 
 _YES, _NO = ("yes", "green"), ("no ", "red")
 

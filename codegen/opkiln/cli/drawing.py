@@ -8,7 +8,7 @@ from opkiln.build.selection import graph_options, select_ops
 from opkiln.cli.plans import with_needed_devices
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 
 def draw_graph(

@@ -9,7 +9,7 @@ from opkiln.build.machine import why_unusable
 from opkiln.build.options import Planning, parse_devices
 from opkiln.errors import BuildError
 from opkiln.ir.program import Op
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 from opkiln.verify.subjects import subjects_of
 
 

@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from opkiln.backends import cpu
+from opkiln.backends.cpu.schedule.pipeline import schedule as schedule_for_cpu
+from opkiln.backends.gpu.schedule.pipeline import schedule as schedule_for_gpu
 from opkiln.build.options import Planning
 from opkiln.build.selection import contents_of, graph_options, select_ops
+from opkiln.build.toolchain import host_set
 from opkiln.errors import BuildError, compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.placement import has_body
@@ -14,15 +18,11 @@ from opkiln.graph.plan import Launch
 from opkiln.graph.planning import plan_graph
 from opkiln.ir.program import Op, Program
 from opkiln.loops.text import Transcript
-from opkiln.schedule.pipeline import schedule as schedule_for_cpu
+from opkiln.package.kernels import check_bodies
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.spec.suggest import spelling_fix
-from opkiln.targets import cpu
-from opkiln.targets.devices import Device, DeviceKind
-from opkiln.targets.gpu.schedule.pipeline import schedule as schedule_for_gpu
-from opkiln.targets.isa import INSTRUCTION_SETS, InstructionSet
-from opkiln.targets.kernels import check_bodies
-from opkiln.targets.toolchain import host_set
+from opkiln.target.devices import Device, DeviceKind
+from opkiln.target.isa import INSTRUCTION_SETS, InstructionSet
 
 Plan = TypeVar("Plan")
 
@@ -130,7 +130,7 @@ def _explain(op: Op, kind: DeviceKind, planning: Planning, isa: InstructionSet, 
         return (graphs.explain if as_json else graphs.explain_text)(op, options, Device(kind), isa)
     if kind is DeviceKind.CPU:
         return (cpu.explain if as_json else cpu.explain_text)(op, isa)
-    from opkiln.targets import gpu
+    from opkiln.backends import gpu
 
     return (gpu.explain if as_json else gpu.explain_text)(op, kind)
 

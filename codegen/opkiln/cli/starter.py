@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opkiln.emit.jinja import render
 from opkiln.errors import BuildError
-from opkiln.ir.frontend import read_ops
+from opkiln.frontend import read_ops
 from opkiln.spec.diagnostics import SpecError
 
 

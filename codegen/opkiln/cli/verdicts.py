@@ -13,7 +13,7 @@ from opkiln.cli.loading import Selection
 from opkiln.cli.words import ops_and_graphs
 from opkiln.graph.model import GraphOp
 from opkiln.ir.program import Op
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 from opkiln.verify import Verdict, verify_op
 from opkiln.verify.subjects import subjects_of
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy
 
-from opkiln.cluster.manifest import Manifest, Variant
 from opkiln.cluster.package import Package, settings_of
 from opkiln.cluster.shards import KeptTable
 from opkiln.cluster.worker import Array, dtype_named
+from opkiln.graph.pieces.manifest import Manifest, Variant
 from opkiln.ir.expressions import BATCH_SIZE, Expr
 from opkiln.ir.program import Attr, SolvedSize
-from opkiln.ir.reference import Scalar, scalar
+from opkiln.reference import Scalar, scalar
 
 Shape = tuple[int, ...]
 

@@ -11,9 +11,9 @@ import numpy
 from distributed import Future
 
 from opkiln.cluster import worker as remote
-from opkiln.cluster.crew import Crew, Worker
-from opkiln.cluster.manifest import Routine
 from opkiln.cluster.worker import Array, Operand
+from opkiln.cluster.workers import Worker, Workers
+from opkiln.graph.pieces.manifest import Routine
 
 _INLINE_BYTES = 1 << 20  # a larger array is not part of its task, which the scheduler would hold on to
 
@@ -58,7 +58,7 @@ class _Batch:
 class Attempt:
     """A value is an array, a future, one of the classes above, or a kept table."""
 
-    def __init__(self, crew: Crew, workers: Sequence[Worker], folder: Path, number: int) -> None:
+    def __init__(self, crew: Workers, workers: Sequence[Worker], folder: Path, number: int) -> None:
         self.crew, self.workers, self.number = crew, workers, number
         self.has_updated = self.has_had_effects = False
         self._folder = folder

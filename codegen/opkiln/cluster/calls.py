@@ -8,13 +8,13 @@ import numpy
 
 from opkiln.cluster.arguments import Arguments
 from opkiln.cluster.attempt import Attempt, Stored
-from opkiln.cluster.crew import Worker
-from opkiln.cluster.dealing import Dealer
-from opkiln.cluster.manifest import Manifest, Routine, Split, Stage
+from opkiln.cluster.distributing import Dealer
 from opkiln.cluster.shards import Demand, Family, KeptTable, families_of
 from opkiln.cluster.steps import Site, host_worker, run_split, run_stage
 from opkiln.cluster.worker import dtype_named
-from opkiln.ir.reference import scalar
+from opkiln.cluster.workers import Worker
+from opkiln.graph.pieces.manifest import Manifest, Routine, Split, Stage
+from opkiln.reference import scalar
 
 Homes = Mapping[Family, Sequence[Worker]]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opkiln.build.loaded import restore
-from opkiln.cluster.manifest import Manifest, Split, Stage, Step, from_json, manifest_path
+from opkiln.graph.pieces.manifest import Manifest, Split, Stage, Step, from_json, manifest_path
 
 _CODE = ("__init__.py", "_runtime_*/**/*.py", "_ops/*.py", "lib/*")
 _WEIGHTS_INDEX = "weights/index.json"

@@ -22,11 +22,11 @@ except ImportError as error:
 from opkiln.cluster.arguments import Arguments
 from opkiln.cluster.attempt import Attempt, Hands
 from opkiln.cluster.calls import CutCall, WholeCall
-from opkiln.cluster.courier import on_worker
-from opkiln.cluster.crew import Crew, Lost, Worker
 from opkiln.cluster.package import Package
 from opkiln.cluster.shards import Demand, Family, Homes, KeptTable, family_for_keeping, host_among
+from opkiln.cluster.upload import on_worker
 from opkiln.cluster.worker import Array
+from opkiln.cluster.workers import Lost, Worker, Workers
 
 _ATTEMPTS = 5
 _PAUSE_SECONDS = 0.2  # for the scheduler to hear of a loss
@@ -59,7 +59,7 @@ class Remote:
         self.__signature__ = call.replace(parameters=list(call.parameters.values())[1:])
         self._package, self._folder, self._owner = package, folder, uuid.uuid4().hex
         ship = package.pieces if package.manifest.variants else package.whole
-        self._crew = Crew(client, ship, package.name, timeout)
+        self._crew = Workers(client, ship, package.name, timeout)
         self._homes = Homes(self._crew, self._owner)
         self._hosts = package.hosts
         self._numbers = itertools.count(1)
@@ -112,7 +112,7 @@ class Remote:
     def as_task(self) -> Callable[..., Any]:
         """The whole graph as a pure function that Dask tasks of your own can call, on any worker."""
         package, crew = self._package, self._crew
-        whole = Crew(crew.client, package.whole, package.name, crew.timeout)
+        whole = Workers(crew.client, package.whole, package.name, crew.timeout)
         self._persist(whole.muster)
         return partial(on_worker("call"), whole.package, package.generated.__name__, dict(package.settings))
 

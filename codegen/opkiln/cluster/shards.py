@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opkiln.cluster.courier import with_worker
-from opkiln.cluster.crew import Crew, Worker
-from opkiln.cluster.manifest import Pool, Split, Stage, Variant
+from opkiln.cluster.upload import with_worker
 from opkiln.cluster.worker import Array
+from opkiln.cluster.workers import Worker, Workers
+from opkiln.graph.pieces.manifest import Pool, Split, Stage, Variant
 
 
 class KeptTable:
@@ -105,7 +105,7 @@ class Demand:
 class Homes:
     """The worker of each shard. A shard moves only if its worker has gone, or another stands idle."""
 
-    crew: Crew
+    crew: Workers
     owner: str
     kept: weakref.WeakSet[KeptTable] = field(default_factory=weakref.WeakSet)
     _homes: dict[Family, list[Worker]] = field(default_factory=dict)

@@ -10,12 +10,12 @@ import numpy
 
 from opkiln.cluster.arguments import Shape, Sizes
 from opkiln.cluster.attempt import Attempt, Stretches
-from opkiln.cluster.crew import Worker
-from opkiln.cluster.manifest import Routine, Split, Stage, Variant, Wiring
 from opkiln.cluster.shards import host_among
 from opkiln.cluster.worker import Array
+from opkiln.cluster.workers import Worker
+from opkiln.graph.pieces.manifest import Routine, Split, Stage, Variant, Wiring
 from opkiln.ir.expressions import BATCH_SIZE
-from opkiln.ir.reference import Scalar, scalar
+from opkiln.reference import Scalar, scalar
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""View models for the templates, and the expression printer."""
+"""What both back ends use to print code."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from opkiln.emit.sources import Sources
 from opkiln.resources import TEMPLATES
-from opkiln.targets.devices import DeviceKind
+from opkiln.target.devices import DeviceKind
 
 _NEEDED = ("runtime/opkiln.h", "runtime/plan.h", "gpu/fault.h", "gpu/fault.c")
 _PROBE = "probes/devices.c"

@@ -114,7 +114,7 @@ class VectorLoop(Line):
 class EachCopy(Line):
     var: str
     counter: str
-    sweeps: bool
+    is_in_cache: bool
     body: Sequence[Line]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from opkiln.ir.construct import spelling
+from opkiln.ir.names import spelling
 
 _TAKEN = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern

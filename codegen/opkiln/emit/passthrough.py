@@ -9,7 +9,7 @@ from opkiln.ir.expressions import Const
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Choice, Program
 from opkiln.ir.statements import Code, Opaque
-from opkiln.schedule.buffers import Buffer, Home
+from opkiln.loops.buffers import Buffer, Home
 from opkiln.spec.dtypes import DType
 
 _C_TYPES = {

@@ -9,7 +9,7 @@ from enum import IntEnum
 from opkiln.emit.names import Names
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import ONE, ZERO, Apply, Cast, Const, Expr, Load, Select, Var
-from opkiln.schedule.buffers import Buffer
+from opkiln.loops.buffers import Buffer
 from opkiln.spec.dtypes import DType
 
 

@@ -19,7 +19,7 @@ from typing import Any
 from opkiln.emit.jinja import render
 from opkiln.emit.sources import Sources
 from opkiln.resources import TEMPLATES
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.isa import InstructionSet
 
 LANES = (2, 4, 8, 16, 32, 64)
 WIDEST_TYPEDEF_BYTES = 128

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from opkiln.frontend.layouts import BLOCKED_FORMATS, Layout, relayout, reordered
 from opkiln.graph.model import Call, Value
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.expressions import BATCH_SIZE, Expr
-from opkiln.ir.frontend.layouts import BLOCKED_FORMATS, Layout, relayout, reordered
 from opkiln.ir.program import Signature, Tensor
 from opkiln.ir.statements import Source
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError

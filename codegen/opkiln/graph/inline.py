@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from opkiln.graph.counts import counts_made
 from opkiln.graph.model import Call, Graph, Node, Value
 from opkiln.ir.checks import Guard
-from opkiln.ir.construct import Fresh, plus, product, whole_axis
+from opkiln.ir.construct import plus, product, whole_axis
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Const, Expr, Load, Range, Var
-from opkiln.ir.frontend.conversion import convert
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Program, Requirement, Tensor
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Define, Loop, Source
@@ -28,7 +29,7 @@ class Inlined:
     guards: tuple[Guard, ...]
 
 
-def inline_call(call: Call, values: Mapping[str, Value], fresh: Fresh) -> Inlined:
+def inline_call(call: Call, values: Mapping[str, Value], fresh: NameSupply) -> Inlined:
     program = call.program
     names = {**call.inputs, **call.outputs}
     ports = {port.name for port in program.signature.inputs} | names.keys()
@@ -69,7 +70,7 @@ def omitted_tensor(call: Call, port: str) -> Tensor:
     return replace(tensor, shape=shape_in_graph(tensor, call)[len(call.batch) * tensor.batched :])
 
 
-def copy_statement(target: Tensor, source: str, fresh: Fresh, text: Source) -> Define:
+def copy_statement(target: Tensor, source: str, fresh: NameSupply, text: Source) -> Define:
     indices = tuple(BATCH_INDEX if size == BATCH_SIZE else fresh.var("i") for size in target.shape)
     return Define(target.name, indices, Load(source, indices, target.dtype), text)
 
@@ -84,7 +85,7 @@ def whole_program(graph: Graph) -> Program:
 
 class _Whole:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.fresh = graph, Fresh()
+        self.graph, self.fresh = graph, NameSupply()
         self.statements: list[Define | Loop] = []
         self.requirements = list(graph.requirements)
         self.values = dict(graph.values)
@@ -154,7 +155,7 @@ class _Inliner(Renaming):
     """For one statement. The program's `...` becomes an index for each axis of the call's batch."""
 
     def __init__(
-        self, call: Call, values: Mapping[str, Value], names: Mapping[str, str], fresh: Fresh
+        self, call: Call, values: Mapping[str, Value], names: Mapping[str, str], fresh: NameSupply
     ) -> None:
         self.call, self.values, self.names, self.fresh = call, values, names, fresh
         self.batch = tuple(BATCH_INDEX if size == BATCH_SIZE else fresh.var("i") for size in call.batch)

@@ -13,7 +13,7 @@ from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Choice, Op, Program, Requirement, Signature, Tensor
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from opkiln.graph.model import Call, Graph, Parallel
 from opkiln.ir.expressions import Expr
 from opkiln.spec.dtypes import DType
-from opkiln.targets.devices import HOST, Device, DeviceKind
+from opkiln.target.devices import HOST, Device, DeviceKind
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from functools import reduce
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Range, Reducer, Var
-from opkiln.ir.names import Fresh as Fresh
-from opkiln.ir.names import spelling as spelling
 from opkiln.ir.traverse import transform
 from opkiln.spec.dtypes import DType
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Error, Failure, Guard, verbatim
-from opkiln.ir.construct import all_of, less, negation, plus, spelling
+from opkiln.ir.construct import all_of, less, negation, plus
 from opkiln.ir.expressions import (
     BATCH_INDEX,
     COMPARISONS,
@@ -20,6 +20,7 @@ from opkiln.ir.expressions import (
     Var,
 )
 from opkiln.ir.facts import Facts
+from opkiln.ir.names import spelling
 from opkiln.ir.program import DerivedSize, Program
 from opkiln.ir.traverse import unconditional
 from opkiln.spec.dtypes import DType

@@ -14,7 +14,7 @@ def spelling(name: str) -> str:
     return name.partition(".")[0] or "batch"
 
 
-class Fresh:
+class NameSupply:
     """The spec's own names become `d`, `d.2`, `d.3`; those that passes make up are `d.1'`, `d.2'`."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from opkiln.ir.expressions import Expr, Var
-from opkiln.schedule.buffers import Buffer, Buffers, Home
-from opkiln.schedule.context import Context
+from opkiln.loops.buffers import Buffer, Buffers, Home
+from opkiln.passes.context import Context
 from opkiln.spec.dtypes import DType
 
 

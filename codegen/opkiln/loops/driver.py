@@ -13,18 +13,18 @@ from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
 from opkiln.ir.schedule import Schedule
 from opkiln.ir.traverse import tensors_written
+from opkiln.loops.aliasing import shareable
+from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import PlanContext, Variant
+from opkiln.loops.lower import Lowering
+from opkiln.loops.shrink import shrink_workspaces
 from opkiln.loops.stage import Stage, join_straight_lines, origins
+from opkiln.loops.storage import assign_storage, initial_buffers
 from opkiln.passes.choose import why_store
+from opkiln.passes.context import Context, Observer
+from opkiln.passes.contractions import find_product
 from opkiln.passes.indices import with_simple_indices
-from opkiln.schedule.aliasing import shareable
-from opkiln.schedule.buffers import Buffer, Home
-from opkiln.schedule.context import Context, Observer
-from opkiln.schedule.inline import Statement, inline_workspaces
-from opkiln.schedule.lower import Lowering
-from opkiln.schedule.products import find_product
-from opkiln.schedule.shrink import shrink_workspaces
-from opkiln.schedule.storage import assign_storage, initial_buffers
+from opkiln.passes.inline import Statement, inline_workspaces
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 
 Plan = TypeVar("Plan")

@@ -7,10 +7,10 @@ from opkiln.ir.expressions import Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import tensors_written
-from opkiln.schedule.buffers import Buffer, Home
-from opkiln.schedule.context import Context
-from opkiln.schedule.effects import why_dependent
-from opkiln.schedule.steps import Block, Loop, is_tiny, loops_in
+from opkiln.loops.buffers import Buffer, Home
+from opkiln.loops.effects import why_dependent
+from opkiln.loops.steps import Block, Loop, is_tiny, loops_in
+from opkiln.passes.context import Context
 from opkiln.spec.diagnostics import Location
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
 from opkiln.ir.traverse import tensors_written
-from opkiln.schedule.steps import Block, loops_in
+from opkiln.loops.steps import Block, loops_in
 from opkiln.spec.diagnostics import Location
 
 

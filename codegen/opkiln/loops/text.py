@@ -8,7 +8,7 @@ from opkiln.ir.expressions import Range
 from opkiln.ir.program import Program
 from opkiln.ir.text import indented, numbered, spell, spell_element, spell_range, spell_statements
 from opkiln.loops.stage import Stage
-from opkiln.schedule.steps import (
+from opkiln.loops.steps import (
     Accumulate,
     Assign,
     Begin,

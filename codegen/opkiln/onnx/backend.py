@@ -18,6 +18,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from opkiln.build.api import load
 from opkiln.build.eviction import disk_usage, opened_cache
+from opkiln.build.nvcc import Nvcc
 from opkiln.errors import BuildError
 from opkiln.onnx.convert import convert
 from opkiln.onnx.documents import specs_of
@@ -28,7 +29,6 @@ from opkiln.onnx.interface import call_inputs
 from opkiln.onnx.sizes import Size
 from opkiln.onnx.writing import spec_text
 from opkiln.settings import cache_folder
-from opkiln.targets.nvcc import Nvcc
 
 __all__ = ["Prepared", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -7,9 +7,9 @@ from opkiln.ir.expressions import TINY_TRIP, TRANSCENDENTAL, Apply, Const, Expr,
 from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, loads, reductions, tensors_read, walk
-from opkiln.schedule.context import Context
-from opkiln.schedule.inline import common_ancestor, inline
-from opkiln.schedule.products import find_product
+from opkiln.passes.context import Context
+from opkiln.passes.contractions import find_product
+from opkiln.passes.inline import common_ancestor, inline
 
 _VIEW_NODES = 4  # a definition with one load and no more arithmetic than this is a view of that load
 _MAX_NODES = 600

@@ -13,9 +13,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.bounds import is_safe
 from opkiln.ir.checks import can_fail
-from opkiln.ir.construct import all_of, constant, less, spelling, whole_axis
+from opkiln.ir.construct import all_of, constant, less, whole_axis
 from opkiln.ir.expressions import (
     BATCH_INDEX,
     TINY_TRIP,
@@ -30,10 +29,12 @@ from opkiln.ir.expressions import (
     Select,
     Var,
 )
-from opkiln.ir.simplify import copy_of, simplify_expr
+from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, map_children, reductions, substitute
-from opkiln.schedule.context import Context
+from opkiln.passes.bounds import is_safe
+from opkiln.passes.context import Context
+from opkiln.passes.simplify import copy_of, simplify_expr
 from opkiln.spec.limits import MAX_CORE_RANK
 
 _COMMUTATIVE = frozenset({"add", "mul"})

@@ -12,11 +12,11 @@ from functools import partial
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import plus, product, whole_axis
 from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Range, Reduce
-from opkiln.ir.folding import fold_indices, split_multiples
-from opkiln.ir.simplify import simplify
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import map_statement, reductions, statement_expressions, substitute, transform, walk
-from opkiln.schedule.context import Context
+from opkiln.passes.context import Context
+from opkiln.passes.folding import fold_indices, split_multiples
+from opkiln.passes.simplify import simplify
 
 # Rewrites a part of a reduction whose range is being split in two.
 OnSplit = Callable[[Range, tuple[Range, Range], Expr], Expr]

@@ -25,6 +25,7 @@ from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import can_fail
 from opkiln.ir.construct import COMBINERS, all_of, call, constant, less, minus, negation, whole_axis
+from opkiln.ir.conversion import convert, widened
 from opkiln.ir.dependence import Block, Place
 from opkiln.ir.expressions import (
     BATCH_INDEX,
@@ -42,8 +43,6 @@ from opkiln.ir.expressions import (
     Var,
 )
 from opkiln.ir.facts import Facts
-from opkiln.ir.frontend.conversion import convert, widened
-from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Assign, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import (
     clause_parts,
@@ -54,8 +53,9 @@ from opkiln.ir.traverse import (
     transform,
     walk,
 )
+from opkiln.passes.context import Context
 from opkiln.passes.searches import Search, searches_of
-from opkiln.schedule.context import Context
+from opkiln.passes.simplify import copy_of
 
 _MAX_NODES = 4000  # a local is written out in each definition that needs it
 

@@ -16,8 +16,8 @@ from opkiln.ir.expressions import ONE, Expr, Range, Reduce
 from opkiln.ir.facts import Facts
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import loads, reductions, replace_all
-from opkiln.schedule.context import Context
-from opkiln.schedule.products import find_product
+from opkiln.passes.context import Context
+from opkiln.passes.contractions import find_product
 
 
 def normalise_masks(statements: Sequence[Define | Loop], context: Context) -> Iterator[Define | Loop]:

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from opkiln.ir.bounds import BoundsChecker
 from opkiln.ir.guards import workspace_guards
 from opkiln.ir.program import Program
-from opkiln.ir.simplify import simplify, simplify_expr
 from opkiln.ir.statements import Define, Loop
+from opkiln.passes.bounds import BoundsChecker
+from opkiln.passes.context import Context, Observer, unobserved
 from opkiln.passes.hoist_reductions import hoist_reductions
 from opkiln.passes.indices import simplify_indices
 from opkiln.passes.loops_to_definitions import loops_to_definitions
 from opkiln.passes.masks import normalise_masks
-from opkiln.schedule.context import Context, Observer, unobserved
+from opkiln.passes.simplify import simplify, simplify_expr
 
 Pass = Callable[[Sequence[Define | Loop], Context], Iterable[Define | Loop]]
 

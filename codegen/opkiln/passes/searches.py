@@ -16,12 +16,13 @@ from dataclasses import dataclass
 
 from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import Fresh, call, identity, less
+from opkiln.ir.construct import call, identity, less
 from opkiln.ir.expressions import ONE, Apply, Expr, Let, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.simplify import copy_of
+from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, For, If
 from opkiln.ir.traverse import free_vars, substitute
+from opkiln.passes.simplify import copy_of
 
 _MIRRORED = {"lt": "gt", "gt": "lt"}
 
@@ -45,7 +46,7 @@ class Search:
         term: Expr,
         before: Mapping[Var, Expr],
         named: Callable[[Var, Expr], Expr],
-        fresh: Fresh,
+        fresh: NameSupply,
     ) -> dict[Var, Expr]:
         """The locals after the loop. `named` gives a value a name."""
         first, candidate = before[self.extreme], fresh.var("candidate", term.dtype)

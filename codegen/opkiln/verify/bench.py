@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.frontend.names import class_name
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.ir.expressions import BATCH_SIZE
-from opkiln.ir.frontend.names import class_name
 from opkiln.ir.program import Example, Op, Program
-from opkiln.ir.reference import Array, Scalar
-from opkiln.ir.reference.binding import bind
-from opkiln.targets.devices import HOST, Device
+from opkiln.reference import Array, Scalar
+from opkiln.reference.binding import bind
+from opkiln.target.devices import HOST, Device
 from opkiln.verify import examples
 from opkiln.verify.calls import Case, named_outputs, updated_inputs, variant_function
 from opkiln.verify.cost import cost

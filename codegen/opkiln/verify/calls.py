@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from opkiln.ir.program import Program
-from opkiln.ir.reference import Array, Scalar
-from opkiln.targets.devices import Device
+from opkiln.reference import Array, Scalar
+from opkiln.target.devices import Device
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opkiln.ir.program import Program
-from opkiln.ir.reference import Array, Expected, Result
-from opkiln.ir.reference.values import distance
+from opkiln.reference import Array, Expected, Result
+from opkiln.reference.values import distance
 from opkiln.verify.calls import named_outputs, updated_inputs
 from opkiln.verify.trials import Trial
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select, Var
 from opkiln.ir.program import Program
-from opkiln.ir.reference import Scalar, scalar
-from opkiln.ir.reference.binding import shape_of
 from opkiln.ir.statements import Break, Define, For, If, Loop, Step
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, step_expressions, walk_steps
+from opkiln.reference import Scalar, scalar
+from opkiln.reference.binding import shape_of
 
 _GUESSED_TRIPS = 16
 

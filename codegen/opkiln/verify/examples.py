@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opkiln.ir.program import Example, Program
-from opkiln.ir.reference import Array, Expected, Result, Scalar, storage_dtype
-from opkiln.ir.reference.values import working_dtype
+from opkiln.reference import Array, Expected, Result, Scalar, storage_dtype
+from opkiln.reference.values import working_dtype
 from opkiln.spec.dtypes import DType
 from opkiln.verify.calls import Case
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opkiln.ir.reference import Array
+from opkiln.reference import Array
 from opkiln.spec.dtypes import DType
 from opkiln.verify.roles import Role
 

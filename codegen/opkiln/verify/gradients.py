@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.autodiff import gradient_name
+from opkiln.autodiff.signatures import float_ports
 from opkiln.build.options import parse_devices
-from opkiln.ir.gradient import gradient_name
-from opkiln.ir.gradient.signatures import float_ports
 from opkiln.ir.program import Op, Program
-from opkiln.ir.reference import Array, Expected, OverBudget, Undecidable, evaluate, storage_dtype
 from opkiln.ir.statements import Opaque
 from opkiln.ir.traverse import statement_expressions, walk
+from opkiln.reference import Array, Expected, OverBudget, Undecidable, evaluate, storage_dtype
 from opkiln.spec.dtypes import DType
-from opkiln.targets.devices import HOST, Device
+from opkiln.target.devices import HOST, Device
 from opkiln.verify import examples
 from opkiln.verify.calls import Case, named_outputs, variant_function
 from opkiln.verify.compare import Mismatch

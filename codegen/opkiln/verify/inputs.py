@@ -6,11 +6,11 @@ from random import Random
 
 import numpy as np
 
+from opkiln.frontend.layouts import FRACTAL_ROWS
 from opkiln.ir.expressions import Expr
-from opkiln.ir.frontend.layouts import FRACTAL_ROWS
 from opkiln.ir.program import Example, Port
-from opkiln.ir.reference import Array, scalar, storage_dtype
-from opkiln.ir.reference.binding import Shape, shape_of
+from opkiln.reference import Array, scalar, storage_dtype
+from opkiln.reference.binding import Shape, shape_of
 from opkiln.verify.calls import updated_inputs
 from opkiln.verify.fills import Fill, Order, between, fills_for, zeros
 from opkiln.verify.roles import input_roles

@@ -4,7 +4,7 @@ from random import Random
 
 import numpy as np
 
-from opkiln.ir.reference import Array
+from opkiln.reference import Array
 
 
 def packed(array: Array) -> Array:

@@ -7,9 +7,9 @@ from random import Random
 
 from opkiln.ir.expressions import BATCH_SIZE, Expr
 from opkiln.ir.program import Attr, DerivedSize, Program, SolvedSize
-from opkiln.ir.reference import Scalar, scalar
-from opkiln.ir.reference.binding import Shape, given_scalars, shape_of
 from opkiln.ir.traverse import free_vars
+from opkiln.reference import Scalar, scalar
+from opkiln.reference.binding import Shape, given_scalars, shape_of
 from opkiln.spec.dtypes import DType
 
 _REPAIRS = 300

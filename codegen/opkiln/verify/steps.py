@@ -9,7 +9,7 @@ from opkiln.build.machine import why_unusable
 from opkiln.graph.model import Graph
 from opkiln.graph.plan import GraphPlan, Launch, Options, Transfer
 from opkiln.graph.planning import plans_by_preference
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from opkiln.graph.model import Call, Graph
 from opkiln.graph.simplify.folding import compute_call
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Op, Program
-from opkiln.ir.reference import Array, Budget, OverBudget, Result, Scalar, scalar, storage_dtype
-from opkiln.ir.reference.binding import Binding, bind, shape_of
-from opkiln.targets.devices import Device, DeviceKind
+from opkiln.reference import Array, Budget, OverBudget, Result, Scalar, scalar, storage_dtype
+from opkiln.reference.binding import Binding, bind, shape_of
+from opkiln.target.devices import Device, DeviceKind
 from opkiln.verify.calls import Case, named_outputs, variant_function
 from opkiln.verify.examples import TOLERANCES, loosely
 from opkiln.verify.subjects import Subject

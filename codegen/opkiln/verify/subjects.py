@@ -9,7 +9,7 @@ from opkiln.graph.simplify.dead import remove_dead
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Define, Loop, Store
 from opkiln.ir.traverse import loads, walk_steps
-from opkiln.targets.devices import HOST, Device, DeviceKind
+from opkiln.target.devices import HOST, Device, DeviceKind
 
 PASSTHROUGH_SLACK = 16.0  # its author may sum in sequence
 ATOMIC_SLACK = 4.0  # another order of the same terms passes through other partial sums

@@ -9,7 +9,7 @@ import numpy as np
 
 from opkiln.ir.expressions import BATCH_SIZE
 from opkiln.ir.program import Example, Program
-from opkiln.ir.reference import Budget, OverBudget, Refused, Result, Scalar, Undecidable, evaluate
+from opkiln.reference import Budget, OverBudget, Refused, Result, Scalar, Undecidable, evaluate
 from opkiln.verify.calls import Case, omissible_inputs
 from opkiln.verify.cost import cost
 from opkiln.verify.examples import run_time_attrs

@@ -9,8 +9,8 @@ from typing import Any
 from opkiln.build.options import parse_devices
 from opkiln.graph.model import GraphOp
 from opkiln.ir.program import Example, Op, Program
-from opkiln.ir.reference import Scalar
-from opkiln.targets.devices import HOST, Device
+from opkiln.reference import Scalar
+from opkiln.target.devices import HOST, Device
 from opkiln.verify import examples
 from opkiln.verify.calls import variant_function
 from opkiln.verify.compare import Checker, Mismatch

@@ -10,7 +10,7 @@ from opkiln.graph.draw.picture import picture
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.graph.planning import plan_graph
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 
 def draw(op: GraphOp, options: Options, home: Device, format: Literal["svg", "dot"]) -> str:

@@ -12,7 +12,7 @@ from opkiln.graph.explain.wiring import logical_type
 from opkiln.graph.formats import converted_formats
 from opkiln.graph.model import Graph, Node, Role, Value
 from opkiln.graph.plan import GraphPlan, Launch
-from opkiln.targets.devices import Device, DeviceKind
+from opkiln.target.devices import Device, DeviceKind
 
 Path = tuple[str, ...]  # of nested components
 

@@ -11,8 +11,8 @@ from opkiln.graph.explain.wiring import conversions, edges, nodes, ports
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import GraphPlan, Options
 from opkiln.graph.planning import plan_graph
-from opkiln.targets.devices import Device
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.devices import Device
+from opkiln.target.isa import InstructionSet
 
 
 def explain(op: GraphOp, options: Options, home: Device, isa: InstructionSet) -> dict[str, Any]:

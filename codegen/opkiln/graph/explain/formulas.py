@@ -7,10 +7,10 @@ import numpy as np
 
 from opkiln.ir.expressions import BATCH_SIZE, Expr
 from opkiln.ir.program import Attr, DerivedSize, Example, Op, Program
-from opkiln.ir.reference import Refused, Scalar, scalar
-from opkiln.ir.reference.binding import bind
 from opkiln.ir.text import spell
 from opkiln.ir.traverse import free_vars
+from opkiln.reference import Refused, Scalar, scalar
+from opkiln.reference.binding import bind
 
 Sizes = Mapping[str, Scalar]
 

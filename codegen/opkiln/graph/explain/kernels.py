@@ -2,12 +2,12 @@
 
 import textwrap
 
+from opkiln.backends import cpu
 from opkiln.graph.explain.wiring import Entry
 from opkiln.graph.plan import GraphPlan, Launch
 from opkiln.ir.program import Op
-from opkiln.targets import cpu
-from opkiln.targets.devices import DeviceKind
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.devices import DeviceKind
+from opkiln.target.isa import InstructionSet
 
 
 class Kernels:
@@ -37,7 +37,7 @@ def _describe(launch: Launch, isa: InstructionSet, *, as_text: bool) -> Entry:
     if kind is DeviceKind.CPU:
         described, text = cpu.explain(op, isa), cpu.explain_text(op, isa) if as_text else ""
     else:
-        from opkiln.targets import gpu
+        from opkiln.backends import gpu
 
         described, text = gpu.explain(op, kind), gpu.explain_text(op, kind) if as_text else ""
     entry = {"name": launch.kernel, "device": str(kind), "steps": [], **described["kernels"][0]}

@@ -8,7 +8,7 @@ from opkiln.graph.model import Graph, Node, Parallel, Role
 from opkiln.graph.plan import GraphPlan, Launch
 from opkiln.ir.program import Port, Signature
 from opkiln.ir.text import spell
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 CONTROL_INDEX = -1
 

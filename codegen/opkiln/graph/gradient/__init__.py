@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from opkiln.autodiff import NoGradient, derived_op
+from opkiln.autodiff.signatures import gradient_op_name
 from opkiln.errors import compiling
+from opkiln.frontend.names import class_name
 from opkiln.graph.gradient.broadcasts import SUM_AXIS, sum_axis_op
 from opkiln.graph.gradient.graphs import graph_gradient
 from opkiln.graph.gradient.keys import check_gradient_keys
 from opkiln.graph.gradient.wrapping import as_graph
 from opkiln.graph.model import GraphOp
-from opkiln.ir.frontend.names import class_name
-from opkiln.ir.gradient import NoGradient, derived_op
-from opkiln.ir.gradient.signatures import gradient_op_name
 from opkiln.ir.program import Op
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from opkiln.autodiff.sweep import converted
 from opkiln.ir.construct import whole_axis
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Load, Reduce, Reducer, Var
-from opkiln.ir.gradient.sweep import converted
 from opkiln.ir.program import Op, Port, Program, Signature, SolvedSize, Tensor
 from opkiln.ir.statements import Define, Source
 from opkiln.spec.diagnostics import Location

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from opkiln.autodiff.sweep import converted
 from opkiln.graph.model import Call, Graph, Node, Value
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.construct import call, constant, whole_axis
+from opkiln.ir.conversion import cast_number
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Reduce, Reducer, Var
-from opkiln.ir.frontend.conversion import cast_number
-from opkiln.ir.gradient.sweep import converted
 from opkiln.ir.program import Signature, Tensor
 from opkiln.ir.statements import Define, Source
 from opkiln.spec.diagnostics import Location
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 
 @dataclass(frozen=True)

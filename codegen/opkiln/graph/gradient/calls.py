@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from opkiln.autodiff import NoGradient, gradient_name, reverse
+from opkiln.autodiff.draft import made_by
+from opkiln.autodiff.ops import ONLY_PASSTHROUGH
+from opkiln.autodiff.signatures import gradient_op_name
 from opkiln.graph.gradient.keys import counterparts, written_for
 from opkiln.graph.model import Call
 from opkiln.graph.synthetic import port_of
-from opkiln.ir.gradient import NoGradient, gradient_name, reverse
-from opkiln.ir.gradient.draft import made_by
-from opkiln.ir.gradient.ops import ONLY_PASSTHROUGH
-from opkiln.ir.gradient.signatures import gradient_op_name
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import loads, substitute, tensors_read

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from opkiln.autodiff import NoGradient, gradient_name
+from opkiln.autodiff.signatures import float_ports, gradient_signature, is_variant_of
 from opkiln.graph.gradient.builder import Builder, Origin, reshaped
 from opkiln.graph.gradient.calls import Backward, derived_backward, written_backward
 from opkiln.graph.inline import shape_in_graph, whole_program
 from opkiln.graph.model import Graph, GraphOp, Node, Value
 from opkiln.ir.expressions import ONE
-from opkiln.ir.gradient import NoGradient, gradient_name
-from opkiln.ir.gradient.signatures import float_ports, gradient_signature, is_variant_of
 from opkiln.ir.program import Op, Requirement, Signature
 from opkiln.ir.traverse import substitute
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from opkiln.autodiff import NoGradient, gradient_name
+from opkiln.autodiff.signatures import float_ports, gradient_signature, is_variant_of
+from opkiln.autodiff.subscripts import exact_quotient
 from opkiln.graph.model import GraphOp
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import canonical, constant, floor_divide, minus
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.frontend.conversion import convert
-from opkiln.ir.gradient import NoGradient, gradient_name
-from opkiln.ir.gradient.signatures import float_ports, gradient_signature, is_variant_of
-from opkiln.ir.gradient.subscripts import exact_quotient
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Attr, DerivedSize, Op, Port, Program, Signature, SolvedSize
 from opkiln.ir.traverse import substitute

@@ -3,7 +3,7 @@
 from opkiln.emit.sources import Sources
 from opkiln.graph.parallel.division import check, divide
 from opkiln.graph.plan import Launch
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.isa import InstructionSet
 
 __all__ = ["check", "divide", "kernel_sources"]
 

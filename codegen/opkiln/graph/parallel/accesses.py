@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 
-from opkiln.ir.construct import spelling
 from opkiln.ir.expressions import ONE, ZERO, Expr, Let, Load, Range, Reduce, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import (

@@ -6,13 +6,13 @@ from itertools import chain, count
 
 from opkiln.graph.parallel.accesses import Statement, plain_statements, targets, variables_of
 from opkiln.graph.synthetic import port_of
-from opkiln.ir.bounds import BoundsChecker
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import spelling
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.facts import Facts
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Port, Program, Requirement, Tensor
 from opkiln.ir.traverse import loads, statement_expressions, tensors_read
+from opkiln.passes.bounds import BoundsChecker
 
 
 def unused_name(stem: str, program: Program, taken: Iterable[str] = ()) -> str:

@@ -15,8 +15,9 @@ from opkiln.graph.parallel.accesses import (
     what_links_iterations,
 )
 from opkiln.graph.parallel.model import Obstacle
-from opkiln.ir.construct import plus, spelling
+from opkiln.ir.construct import plus
 from opkiln.ir.expressions import FALSE, Apply, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Requirement, Tensor
 from opkiln.ir.statements import Define, For, Loop, Step, Store
 from opkiln.ir.traverse import map_statement, reductions, substitute, transform, walk_steps

@@ -13,9 +13,10 @@ from opkiln.graph.parallel.model import LengthSplit, Obstacle
 from opkiln.graph.parallel.offsets import LENGTH, START, Offsets
 from opkiln.graph.parallel.rows import Rows
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import integer, minus, plus, spelling
+from opkiln.ir.construct import integer, minus, plus
 from opkiln.ir.expressions import COMPARISONS, ZERO, Apply, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import Facts
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Requirement
 from opkiln.ir.statements import Assign, Define, For, If, Step, Store
 from opkiln.ir.traverse import free_vars, map_children, map_range, walk

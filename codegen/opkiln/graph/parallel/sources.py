@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from opkiln.backends.cpu.sources import program_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.printer import scalar_c
 from opkiln.emit.sources import Sources
@@ -15,8 +16,7 @@ from opkiln.graph.plan import Launch
 from opkiln.ir.expressions import Var
 from opkiln.ir.program import Port, Program
 from opkiln.resources import TEMPLATES
-from opkiln.targets.cpu.sources import program_sources
-from opkiln.targets.isa import InstructionSet
+from opkiln.target.isa import InstructionSet
 
 
 @dataclass(frozen=True)

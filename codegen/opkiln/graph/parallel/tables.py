@@ -7,8 +7,9 @@ from opkiln.graph.parallel.accesses import Access, Statement, accesses, map_subs
 from opkiln.graph.parallel.derived import resized, tested_tensors, unused_name
 from opkiln.graph.parallel.model import Obstacle, ShardSizes
 from opkiln.ir.checks import checked
-from opkiln.ir.construct import all_of, call, less, spelling
+from opkiln.ir.construct import all_of, call, less
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Select, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Loop, Store
 

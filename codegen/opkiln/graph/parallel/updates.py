@@ -16,8 +16,8 @@ from opkiln.graph.parallel.derived import checked_statements, derived
 from opkiln.graph.parallel.model import Obstacle, RowUpdate
 from opkiln.graph.parallel.tables import Tables
 from opkiln.ir.checks import Checked
-from opkiln.ir.construct import spelling
 from opkiln.ir.expressions import TRUE, Expr
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Assign, For, If, Loop, Step
 from opkiln.ir.traverse import free_vars, reductions, step_expressions, walk, walk_steps

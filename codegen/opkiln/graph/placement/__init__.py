@@ -6,7 +6,7 @@ from opkiln.graph.placement.overrides import check_place
 from opkiln.graph.placement.wishes import candidates, has_body
 from opkiln.graph.plan import Options
 from opkiln.spec.diagnostics import Diagnostic, SpecError
-from opkiln.targets.devices import HOST, Device
+from opkiln.target.devices import HOST, Device
 
 __all__ = ["check_place", "has_body", "place"]
 

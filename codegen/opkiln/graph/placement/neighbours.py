@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opkiln.graph.model import Graph, Node
 from opkiln.graph.placement.wishes import has_body
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 _MOST_ROUNDS = 4
 

@@ -7,7 +7,7 @@ from opkiln.graph.plan import Options
 from opkiln.ir.program import Op
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
 from opkiln.spec.suggest import listing, spelling_fix
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 _MOST_NAMES_LISTED = 12
 

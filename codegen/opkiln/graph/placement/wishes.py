@@ -9,7 +9,7 @@ from opkiln.graph.plan import Options
 from opkiln.ir.program import Program
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.spec.suggest import listing
-from opkiln.targets.devices import HOST, Device, DeviceKind
+from opkiln.target.devices import HOST, Device, DeviceKind
 
 
 def has_body(program: Program, kind: DeviceKind) -> bool:

@@ -21,7 +21,7 @@ from opkiln.graph.planning.scales import fold_scales
 from opkiln.graph.planning.winograd import use_winograd
 from opkiln.graph.simplify import simplify
 from opkiln.spec.diagnostics import SpecError
-from opkiln.targets.devices import HOST, Device, DeviceKind
+from opkiln.target.devices import HOST, Device, DeviceKind
 
 __all__ = ["plan_graph", "plans_by_preference"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from opkiln.graph.plan import Buffer, Home, Launch, Slot, Transfer
 from opkiln.ir.algebra import Polynomial
-from opkiln.targets.devices import Device
+from opkiln.target.devices import Device
 
 _GUESSED_SIZE = 64  # for comparing buffers whose sizes are known only at run time
 

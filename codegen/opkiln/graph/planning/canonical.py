@@ -10,8 +10,8 @@ from opkiln.graph.model import Call
 from opkiln.graph.planning.groups import Group
 from opkiln.graph.planning.region import Region
 from opkiln.graph.synthetic import synthetic_call
-from opkiln.ir.construct import spelling
 from opkiln.ir.expressions import BATCH_INDEX, Expr, Var
+from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Opaque

@@ -8,9 +8,9 @@ from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.checks import has_checks
 from opkiln.ir.expressions import Const, Expr
 from opkiln.ir.program import Tensor
-from opkiln.ir.reference import compute
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, reductions, tensors_read
+from opkiln.reference import compute
 
 
 def fold_workspaces(region: Region) -> None:

@@ -8,22 +8,23 @@ from opkiln.graph.counts import capacities
 from opkiln.graph.inline import Inlined, inline_call
 from opkiln.graph.model import Graph, Node, Role
 from opkiln.graph.planning.region import Region, Statement, Test
-from opkiln.ir.bounds import BoundsChecker
 from opkiln.ir.checks import Checked
-from opkiln.ir.construct import Fresh, constant
+from opkiln.ir.construct import constant
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import ONE, TRUE, ZERO, Expr, Load, Range, Reduce, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.folding import fold_constants
-from opkiln.ir.frontend.conversion import convert
 from opkiln.ir.guards import counted_sizes
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Attr, Program, Requirement, Signature, Tensor
 from opkiln.ir.renaming import Renaming
-from opkiln.ir.simplify import simplify, simplify_expr
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import map_statement, statement_expressions, tensors_written, walk
+from opkiln.passes.bounds import BoundsChecker
+from opkiln.passes.context import Context
+from opkiln.passes.folding import fold_constants
 from opkiln.passes.pipeline import normalise
-from opkiln.schedule.context import Context
-from opkiln.targets.devices import Device
+from opkiln.passes.simplify import simplify, simplify_expr
+from opkiln.target.devices import Device
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Gatherer:
     """Subscripts are checked in each op's own terms, so proofs and messages are those of a plain call."""
 
     graph: Graph
-    fresh: Fresh = field(default_factory=Fresh)
+    fresh: NameSupply = field(default_factory=NameSupply)
     _checked: dict[int, Program] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

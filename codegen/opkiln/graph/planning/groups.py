@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from opkiln.backends.cpu.schedule.producer_tiles import band_depth, completes, follows
 from opkiln.graph.planning.region import Region, Statement, Test
 from opkiln.ir.checks import Guard
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import loads, statement_expressions, tensors_read, tensors_written, walk
-from opkiln.schedule.bands import band_depth, completes, follows
-from opkiln.schedule.products import find_product
+from opkiln.passes.contractions import find_product
 
 _MAX_OPERATIONS = 400  # a longer pass gains nothing more from the memory it saves, and is slow to compile
 _MAX_TENSORS = 48

@@ -10,9 +10,9 @@ from opkiln.ir.expressions import Expr, Load, Range
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import tensors_read, tensors_written
 from opkiln.passes.choose import why_store, why_store_edge
+from opkiln.passes.context import Context
 from opkiln.passes.indices import with_simple_indices
-from opkiln.schedule.context import Context
-from opkiln.schedule.inline import inline_workspaces
+from opkiln.passes.inline import inline_workspaces
 
 
 def join_nodes(region: Region, edges: Set[str]) -> None:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy
 
+from opkiln.backends.cpu.schedule.panels import PANEL, PANELS_AT_ONCE, is_addressable, panel_subscripts
 from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.region import Region
 from opkiln.graph.planning.windows import find_windows, padded_copy
 from opkiln.ir.expressions import Expr, Load, Range
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars
-from opkiln.schedule.panels import PANEL, PANELS_AT_ONCE, is_addressable, panel_subscripts
-from opkiln.schedule.products import RESIDENT_BYTES
+from opkiln.passes.contractions import RESIDENT_BYTES
 
 
 def pack_weights(layer: Layer, region: Region) -> list[Define] | None:

@@ -10,7 +10,7 @@ from opkiln.ir.expressions import Expr
 from opkiln.ir.program import Requirement, Tensor
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import loads, tensors_read, tensors_written
-from opkiln.schedule.context import Context
+from opkiln.passes.context import Context
 from opkiln.spec.dtypes import DType
 
 Statement = Define | Loop

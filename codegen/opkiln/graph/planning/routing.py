@@ -16,9 +16,9 @@ from opkiln.graph.planning.groups import Group
 from opkiln.graph.planning.region import Region
 from opkiln.ir.expressions import Cast, Const
 from opkiln.ir.program import Tensor
-from opkiln.ir.reference import storage_dtype
 from opkiln.ir.statements import Source
-from opkiln.targets.devices import HOST, Device
+from opkiln.reference import storage_dtype
+from opkiln.target.devices import HOST, Device
 
 _MAX_OPS_IN_NAME = 4
 

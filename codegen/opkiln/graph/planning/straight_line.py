@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from opkiln.ir.construct import Fresh
 from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, Step
 
 
 @dataclass
 class StraightLine:
-    fresh: Fresh
+    fresh: NameSupply
     steps: list[Step] = field(default_factory=list)
 
     def named(self, value: Expr) -> Expr:

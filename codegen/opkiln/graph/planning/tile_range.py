@@ -14,8 +14,9 @@ import numpy
 from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.straight_line import StraightLine
 from opkiln.graph.planning.toom_cook import TAPS, Transforms
-from opkiln.ir.construct import Fresh, all_of, call, constant, whole_axis
+from opkiln.ir.construct import all_of, call, constant, whole_axis
 from opkiln.ir.expressions import Cast, Expr, Load, Reduce, Reducer, Select
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Tensor
 from opkiln.spec.dtypes import DType
 
@@ -23,7 +24,7 @@ _LEAST_PART = 2.0**-8  # of the total of a tile's peaks, that each window and mo
 _LEAST_SHARE = 2.0**-20
 
 
-def peak_of(layer: Layer, pixel: Sequence[Expr], influence: Tensor, fresh: Fresh) -> Reduce:
+def peak_of(layer: Layer, pixel: Sequence[Expr], influence: Tensor, fresh: NameSupply) -> Reduce:
     """The data has its channels last."""
     channel = fresh.var("c")
     size = call("abs", Load(layer.data.tensor, (*pixel, channel), DType.FLOAT32))

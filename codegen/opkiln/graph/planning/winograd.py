@@ -33,10 +33,10 @@ from opkiln.ir.construct import (
     whole_axis,
 )
 from opkiln.ir.expressions import ONE, Expr, Load, Range, Reduce, Reducer, Var
-from opkiln.ir.folding import fold_indices
-from opkiln.ir.simplify import copy_of
 from opkiln.ir.statements import Carried, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import reductions, replace_all, substitute
+from opkiln.passes.folding import fold_indices
+from opkiln.passes.simplify import copy_of
 from opkiln.spec.dtypes import DType
 
 _GUESSED_LENGTH = 56  # of an axis whose length is known only at run time

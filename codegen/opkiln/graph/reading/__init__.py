@@ -8,7 +8,7 @@ into a `Draft` (`nodes`, `views`, `nesting`), and the drafts give the signature 
 import os
 from collections.abc import Iterable
 
-from opkiln.ir.frontend import lower_ops, raise_mistakes
+from opkiln.frontend import lower_ops, raise_mistakes
 from opkiln.ir.program import Op
 from opkiln.spec import read_specs
 

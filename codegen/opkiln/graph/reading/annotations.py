@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from opkiln.frontend.mistakes import Reporter, attempt, each
 from opkiln.graph.model import Node, Parallel, Role, Scheme
 from opkiln.graph.placement import has_body
-from opkiln.ir.frontend.mistakes import Reporter, attempt, each
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.graph_model import NodeSpec, ParallelSpec
 from opkiln.spec.model import Text
 from opkiln.spec.suggest import listing
-from opkiln.targets.devices import MAX_ORDINAL, Device, DeviceKind
+from opkiln.target.devices import MAX_ORDINAL, Device, DeviceKind
 
 _ANY = "any"
 _INHERITED_SCHEMES = (Scheme.NONE, Scheme.SPLIT_BY_BATCH)

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.frontend.declarations import Declarations, lower_size
+from opkiln.frontend.lowering import Lowerer
+from opkiln.frontend.mistakes import Abandoned, Mistake, Reporter, attempt, counted, each
+from opkiln.frontend.ports import parse_type, resolve_dtype
 from opkiln.graph.formats import BLOCKED_FORMATS
 from opkiln.graph.model import Constant
 from opkiln.graph.reading.draft import Draft, Shape, new_value
 from opkiln.graph.reading.weights import WeightsFile, open_weights
 from opkiln.ir.algebra import Polynomial
+from opkiln.ir.conversion import fits
 from opkiln.ir.expressions import Const
-from opkiln.ir.frontend.conversion import fits
-from opkiln.ir.frontend.declarations import Declarations, lower_size
-from opkiln.ir.frontend.lowering import Lowerer
-from opkiln.ir.frontend.mistakes import Abandoned, Mistake, Reporter, attempt, counted, each
-from opkiln.ir.frontend.ports import parse_type, resolve_dtype
-from opkiln.ir.reference import Array, storage_dtype
 from opkiln.ir.text import spell
+from opkiln.reference import Array, storage_dtype
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec

@@ -7,7 +7,7 @@ from opkiln.ir.algebra import Monomial, Polynomial
 from opkiln.ir.construct import call, product
 from opkiln.ir.expressions import Apply, Const, Expr
 from opkiln.ir.facts import ATTR_LIMIT
-from opkiln.ir.folding import split_multiples
+from opkiln.passes.folding import split_multiples
 
 
 def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from opkiln.frontend.mistakes import Abandoned, Reporter, TooLarge
 from opkiln.graph.counts import counts_in, counts_made
 from opkiln.graph.formats import BLOCKED_FORMATS, conversion, stored_shape
 from opkiln.graph.inline import shape_in_graph
@@ -12,7 +13,6 @@ from opkiln.graph.reading.sizes import Sizes
 from opkiln.graph.reading.wiring import Wire, WiredNode
 from opkiln.graph.synthetic import requiring_call
 from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.frontend.mistakes import Abandoned, Reporter, TooLarge
 from opkiln.ir.program import Choice, Tensor
 from opkiln.ir.text import spell, spell_shape
 from opkiln.spec.diagnostics import Location, SpecError

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from opkiln.graph.reading.division import divided, floor_by_constant, remainder_by_constant
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, integer, negation
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import COMPARISONS, FALSE, TRUE, Apply, Cast, Const, Expr, Select, Var
 from opkiln.ir.facts import Facts, slacks
-from opkiln.ir.frontend.conversion import convert
-from opkiln.ir.reference import scalar
 from opkiln.ir.traverse import map_children
+from opkiln.reference import scalar
 from opkiln.spec.dtypes import DType
 
 

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opkiln.frontend.examples import lower_example
+from opkiln.frontend.mistakes import Abandoned, Reporter, TooLarge, attempt
+from opkiln.frontend.syntax import SPLIT_IT
+from opkiln.frontend.variants import Variant, variants
 from opkiln.graph.inline import whole_program
 from opkiln.graph.model import Graph, GraphOp, Value
 from opkiln.graph.reading.annotations import check_devices
@@ -22,10 +26,6 @@ from opkiln.graph.reading.views import add_view
 from opkiln.graph.reading.wiring import WiredNode, wire
 from opkiln.graph.simplify.dead import remove_dead
 from opkiln.ir.expressions import Var
-from opkiln.ir.frontend.examples import lower_example
-from opkiln.ir.frontend.mistakes import Abandoned, Reporter, TooLarge, attempt
-from opkiln.ir.frontend.syntax import SPLIT_IT
-from opkiln.ir.frontend.variants import Variant, variants
 from opkiln.ir.program import Op, Requirement
 from opkiln.spec.diagnostics import SpecError
 from opkiln.spec.graph_model import GraphSpec

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opkiln.ir.frontend.blocked import size_requirements
-from opkiln.ir.frontend.declarations import Declarations, declare
-from opkiln.ir.frontend.lowering import Session
-from opkiln.ir.frontend.mistakes import Reporter, attempt
-from opkiln.ir.frontend.requirements import kernel_requirement, needs_kernel, signature_requirement
-from opkiln.ir.frontend.scope import BROKEN, Binding, Refused
-from opkiln.ir.frontend.stored import in_stored_layouts
-from opkiln.ir.frontend.syntax import Expression, parse_expression
-from opkiln.ir.frontend.variants import Variant
-from opkiln.ir.names import Fresh
+from opkiln.frontend.blocked import size_requirements
+from opkiln.frontend.declarations import Declarations, declare
+from opkiln.frontend.lowering import Session
+from opkiln.frontend.mistakes import Reporter, attempt
+from opkiln.frontend.requirements import kernel_requirement, needs_kernel, signature_requirement
+from opkiln.frontend.scope import BROKEN, Binding, Refused
+from opkiln.frontend.stored import in_stored_layouts
+from opkiln.frontend.syntax import Expression, parse_expression
+from opkiln.frontend.variants import Variant
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Program, Requirement
 from opkiln.spec.graph_model import GraphSpec
 
@@ -38,7 +38,7 @@ class Interface:
             for each in self.spec.outputs
         }
         variant = replace(variant, names={**variant.names, **outputs})
-        session = Session(reporter, Fresh(variant.names), set(self.declared.session.doubtful))
+        session = Session(reporter, NameSupply(variant.names), set(self.declared.session.doubtful))
         lowered = (attempt(kernel_requirement, condition, variant, session) for condition in self.on_values)
         signature, requirements = self.declared.signature, tuple(filter(None, lowered))
         program = Program(signature, variant.types, variant.choices, variant.tensors, requirements, (), ())

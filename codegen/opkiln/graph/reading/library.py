@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from opkiln.errors import compiling
-from opkiln.ir.frontend.mistakes import Abandoned, Reporter
-from opkiln.ir.frontend.ops import lower_op
+from opkiln.frontend.mistakes import Abandoned, Reporter
+from opkiln.frontend.ops import lower_op
 from opkiln.ir.program import Op
 from opkiln.resources import STANDARD_LIBRARY
 from opkiln.spec import read_specs

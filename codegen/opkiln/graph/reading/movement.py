@@ -10,7 +10,7 @@ from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, floor_divide, less, minus, plus, product
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Select, Var
-from opkiln.ir.names import Fresh
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Define, Source
 from opkiln.ir.text import spell_shape
@@ -136,7 +136,7 @@ class Mover:
                     f"`{op}` takes at most {MAX_CORE_RANK} axes, but the shape here is {spell_shape(each)}"
                 )
                 draft.reporter.fail(location, message, "merge some axes that stay together")
-        namer = Fresh([*signature.sizes, *(attr.var.name for attr in signature.attrs), *ports, "y"])
+        namer = NameSupply([*signature.sizes, *(attr.var.name for attr in signature.attrs), *ports, "y"])
         letters = iter("ijklmnpq")
         at = tuple(BATCH_INDEX if size == BATCH_SIZE else Var(namer.written(next(letters))) for size in shape)
         statement = Define("y", at, element(at), Source(f"y = {op}({', '.join(ports)})", location))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from opkiln.frontend.mistakes import Reporter
 from opkiln.graph.reading.wiring import WiredNode
-from opkiln.ir.frontend.mistakes import Reporter
 
 Edges = Mapping[str, Sequence[str]]
 

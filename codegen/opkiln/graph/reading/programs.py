@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from opkiln.frontend.mistakes import each
 from opkiln.graph.reading.draft import Draft, Operand
 from opkiln.graph.reading.settings import Settings
 from opkiln.ir.expressions import Const
-from opkiln.ir.frontend.mistakes import each
 from opkiln.ir.program import Choice, ChoiceAttr, Port, Signature
 from opkiln.ir.text import spell
 from opkiln.spec.dtypes import DType

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from opkiln.frontend.declarations import Declarations
+from opkiln.frontend.functions import DTYPES
+from opkiln.frontend.lowering import Lowerer
+from opkiln.frontend.mistakes import Abandoned, each
+from opkiln.frontend.promotion import literal
+from opkiln.frontend.scope import BROKEN, Binding, ChoiceName, Refused
+from opkiln.frontend.syntax import identifiers, parse_expression
+from opkiln.ir.conversion import convert, fits
 from opkiln.ir.expressions import Expr
-from opkiln.ir.frontend.conversion import convert, fits
-from opkiln.ir.frontend.declarations import Declarations
-from opkiln.ir.frontend.functions import DTYPES
-from opkiln.ir.frontend.lowering import Lowerer
-from opkiln.ir.frontend.mistakes import Abandoned, each
-from opkiln.ir.frontend.promotion import literal
-from opkiln.ir.frontend.scope import BROKEN, Binding, ChoiceName, Refused
-from opkiln.ir.frontend.syntax import identifiers, parse_expression
 from opkiln.ir.program import Choice, ChoiceAttr, Signature
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from itertools import islice
 
+from opkiln.frontend.mistakes import counted
 from opkiln.graph.reading.draft import Draft, Operand, Shape
 from opkiln.ir.expressions import BATCH_SIZE, ONE, Const, Expr
-from opkiln.ir.frontend.mistakes import counted
 from opkiln.ir.text import spell
 from opkiln.ir.traverse import walk
 from opkiln.spec.diagnostics import Location

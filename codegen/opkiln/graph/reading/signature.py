@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import NoReturn
 
+from opkiln.frontend.declarations import Declarations
+from opkiln.frontend.mistakes import each
+from opkiln.frontend.scope import ChoiceName
 from opkiln.graph.formats import stored_shape
 from opkiln.graph.model import Value
 from opkiln.graph.reading.draft import Draft, declared_shape
 from opkiln.graph.reading.shapes import is_batched, named_axes
 from opkiln.ir.construct import call
 from opkiln.ir.expressions import TRUE, ZERO, Expr, Select
-from opkiln.ir.frontend.declarations import Declarations
-from opkiln.ir.frontend.mistakes import each
-from opkiln.ir.frontend.scope import ChoiceName
 from opkiln.ir.program import ChoiceAttr, DerivedSize, Port, Requirement, Signature
 from opkiln.ir.text import spell, spell_shape
 from opkiln.ir.traverse import free_vars

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import count, islice
 
+from opkiln.frontend.mistakes import TooLarge
 from opkiln.graph.counts import counts_in, grows_with
 from opkiln.graph.reading.division import cancelled, divided
 from opkiln.graph.reading.folding import Folder
@@ -11,7 +12,6 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Select, Var
 from opkiln.ir.facts import Facts, slacks
-from opkiln.ir.frontend.mistakes import TooLarge
 from opkiln.ir.program import DerivedSize, Requirement, Signature, SolvedSize
 from opkiln.ir.statements import Source
 from opkiln.ir.text import spell

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
+from opkiln.frontend.blocked import declared_signature
+from opkiln.frontend.mistakes import counted, each
+from opkiln.frontend.scope import ChoiceName
 from opkiln.graph.reading.draft import Draft, Operand, Shape, Site
 from opkiln.graph.reading.settings import Settings
 from opkiln.graph.reading.shapes import broadcast, how_to_match, is_batched, named_axes
 from opkiln.ir.construct import call
 from opkiln.ir.expressions import ONE, ZERO, Const, Expr, Var
-from opkiln.ir.frontend.blocked import declared_signature
-from opkiln.ir.frontend.mistakes import counted, each
-from opkiln.ir.frontend.scope import ChoiceName
 from opkiln.ir.program import Attr, DerivedSize, Port, Program, Requirement, SolvedSize
 from opkiln.ir.text import spell, spell_shape
 from opkiln.ir.traverse import free_vars, substitute

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from opkiln.frontend.mistakes import Reporter
 from opkiln.graph.reading.wiring import Wire, WiredNode, Wiring, output_key
-from opkiln.ir.frontend.mistakes import Reporter
 from opkiln.spec.graph_model import GraphSpec
 
 Access = tuple[WiredNode, Wire]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NoReturn
 
+from opkiln.frontend.mistakes import each
 from opkiln.graph.formats import BLOCKED_FORMATS
 from opkiln.graph.model import Value
 from opkiln.graph.reading.draft import Draft, Operand, Shape, Site
@@ -12,7 +13,6 @@ from opkiln.graph.reading.shapes import fixed_integer, how_to_match, is_batched,
 from opkiln.graph.reading.wiring import WiredNode, output_key
 from opkiln.ir.construct import call, ceil_divide, integer, maximum, minimum, minus, plus, product
 from opkiln.ir.expressions import BATCH_SIZE, ONE, ZERO, Const, Expr, Select
-from opkiln.ir.frontend.mistakes import each
 from opkiln.ir.text import spell, spell_shape
 from opkiln.spec.diagnostics import Location
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.ir.frontend.mistakes import Mistake
-from opkiln.ir.reference import Array, storage_dtype
+from opkiln.frontend.mistakes import Mistake
+from opkiln.reference import Array, storage_dtype
 from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import did_you_mean
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from opkiln.frontend.blocked import carried_names
+from opkiln.frontend.declarations import Declarations
+from opkiln.frontend.mistakes import Abandoned, attempt
 from opkiln.graph.model import GraphOp
 from opkiln.graph.reading.annotations import Annotations, read_annotations
 from opkiln.graph.reading.library import Library
 from opkiln.graph.reading.settings import Settings, SettingsReader
-from opkiln.ir.frontend.blocked import carried_names
-from opkiln.ir.frontend.declarations import Declarations
-from opkiln.ir.frontend.mistakes import Abandoned, attempt
 from opkiln.ir.program import Op
 from opkiln.spec.graph_model import GraphSpec, NodeSpec
 from opkiln.spec.model import Entry, Text

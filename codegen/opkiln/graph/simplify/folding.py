@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from opkiln.graph.model import Call, Constant, Graph, Node, Role
 from opkiln.graph.simplify.editor import Editor
 from opkiln.ir.expressions import Expr
-from opkiln.ir.reference import Array, Budget, OverBudget, Scalar, compute, scalar
 from opkiln.ir.traverse import free_vars
+from opkiln.reference import Array, Budget, OverBudget, Scalar, compute, scalar
 
 # A result with more elements than both of these allow is cheaper to compute than to store and read.
 _SMALL_RESULT = 1 << 16

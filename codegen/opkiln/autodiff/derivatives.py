@@ -1,0 +1,145 @@
+"""The derivative of each primitive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from opkiln.ir.construct import call
+from opkiln.ir.conversion import cast_number
+from opkiln.ir.expressions import Const, Expr, Select
+
+
+@dataclass(frozen=True)
+class Term:
+    """An expression with Python's operators, so that the table reads as mathematics."""
+
+    expr: Expr
+
+    def like(self, other: Term | float) -> Expr:
+        dtype = self.expr.dtype
+        return other.expr if isinstance(other, Term) else Const(cast_number(float(other), dtype), dtype)
+
+    def apply(self, function: str, *others: Term | float) -> Term:
+        return Term(call(function, self.expr, *map(self.like, others)))
+
+    def unless(self, condition: Term, otherwise: Term | float = 0) -> Term:
+        return Term(Select(condition.expr, self.like(otherwise), self.expr))
+
+    def __neg__(self) -> Term:
+        return self.apply("neg")
+
+    def __add__(self, other: Term | float) -> Term:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self.apply("sub", other)
+
+    def __rsub__(self, other: float) -> Term:
+        return Term(self.like(other)) - self
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self.apply("mul", other)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self.apply("div", other)
+
+    def times(self, slope: Term | float) -> Term:
+        """For a gradient: zero if either is, even where the other is infinite or NaN."""
+        return Term(chain_product(self.expr, self.like(slope)))
+
+    def over(self, divisor: Term) -> Term:
+        return self.apply("div" if _is_regular(divisor.expr) else "chain_div", divisor)
+
+
+def chain_product(a: Expr, b: Expr) -> Expr:
+    return call("mul" if _is_regular(a) or _is_regular(b) else "chain_mul", a, b)
+
+
+def _is_regular(factor: Expr) -> bool:
+    return isinstance(factor, Const) and 0 < abs(factor.value) < math.inf
+
+
+def _pow(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+    # 0 ** b is flat for b >= 0, where the formula would give NaN.
+    is_flat = a.apply("eq", 0).apply("and", b.apply("ge", 0))
+    for_exponent = g.times(y * a.apply("log")).unless(is_flat)
+    if isinstance(b.expr, Const) and b.expr.value != 0:
+        lower = a if b.expr.value == 2 else a.apply("pow", b.expr.value - 1)
+        return (g * b).times(lower), for_exponent
+    return g.times(b.times(a.apply("pow", b - 1))), for_exponent
+
+
+def _atan2(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+    # Scaled by the larger, so that the squares neither overflow nor vanish.
+    size = a.apply("abs").apply("max", b.apply("abs"))
+    a, b = a.over(size), b.over(size)
+    scaled = g.over((a * a + b * b) * size)
+    return scaled.times(b), -scaled.times(a)
+
+
+def _root_of_square(a: Term, shift: float) -> Term:
+    """`sqrt(a * a + shift)` for a shift of 1 or -1, also where the square overflows."""
+    square = a * a + 1 if shift > 0 else (a - 1) * (a + 1)
+    return square.apply("sqrt").unless(square.apply("isinf"), a.apply("abs"))
+
+
+def _gaussian(a: Term) -> Term:
+    return (-(a * a)).apply("exp") * (2 / math.sqrt(math.pi))
+
+
+def _shared(g: Term, a: Term, b: Term, loses: str) -> Term:
+    return g.unless(a.apply(loses, b)).unless(a.apply("eq", b), g * 0.5)
+
+
+# From the result's gradient `g`, the result `y` and the operands, to each operand's gradient.
+DERIVATIVES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
+    "add": lambda g, y, a, b: (g, g),
+    "sub": lambda g, y, a, b: (g, -g),
+    "neg": lambda g, y, a: (-g,),
+    "mul": lambda g, y, a, b: (g.times(b), g.times(a)),
+    "div": lambda g, y, a, b: (g.over(b), -g.over(b).times(y)),
+    "fma": lambda g, y, a, b, c: (g.times(b), g.times(a), g),
+    "mod": lambda g, y, a, b: (g, -g.times(a.apply("floordiv", b))),
+    "fmod": lambda g, y, a, b: (g, -g.times((a / b).apply("trunc"))),
+    "pow": _pow,
+    "abs": lambda g, y, a: (g.times(a.apply("sign")),),
+    "copysign": lambda g, y, a, b: (g.times(a.apply("sign") * y.apply("sign")), None),
+    "max": lambda g, y, a, b: (_shared(g, a, b, "lt"), _shared(g, b, a, "lt")),
+    "min": lambda g, y, a, b: (_shared(g, a, b, "gt"), _shared(g, b, a, "gt")),
+    "sqrt": lambda g, y, a: (g.over(y + y),),
+    "rsqrt": lambda g, y, a: (g.times(y).times(y * y) * -0.5,),
+    "exp": lambda g, y, a: (g.times(y),),
+    "expm1": lambda g, y, a: (g.times(a.apply("exp")),),
+    "exp2": lambda g, y, a: (g.times(y) * math.log(2),),
+    "log": lambda g, y, a: (g.over(a),),
+    "log1p": lambda g, y, a: (g.over(a + 1),),
+    "log2": lambda g, y, a: (g.over(a * math.log(2)),),
+    "log10": lambda g, y, a: (g.over(a) / math.log(10),),
+    "erf": lambda g, y, a: (g.times(_gaussian(a)),),
+    "erfc": lambda g, y, a: (-g.times(_gaussian(a)),),
+    "sigmoid": lambda g, y, a: (g.times(y * (1 - y)),),
+    "sin": lambda g, y, a: (g.times(a.apply("cos")),),
+    "cos": lambda g, y, a: (-g.times(a.apply("sin")),),
+    "tan": lambda g, y, a: (g.times(y * y + 1),),
+    "asin": lambda g, y, a: (g.times(((1 - a) * (a + 1)).apply("rsqrt")),),
+    "acos": lambda g, y, a: (-g.times(((1 - a) * (a + 1)).apply("rsqrt")),),
+    "atan": lambda g, y, a: (g.over(a * a + 1),),
+    "atan2": _atan2,
+    "sinh": lambda g, y, a: (g.times(a.apply("cosh")),),
+    "cosh": lambda g, y, a: (g.times(a.apply("sinh")),),
+    "tanh": lambda g, y, a: (g.times(1 - y * y),),
+    "asinh": lambda g, y, a: (g.over(_root_of_square(a, 1)),),
+    "acosh": lambda g, y, a: (g.over(_root_of_square(a, -1)),),
+    "atanh": lambda g, y, a: (g.over((1 - a) * (a + 1)),),
+}
+
+# Where the other operand has no gradient, it is a threshold, and it wins a tie: relu has slope 0 at 0.
+THRESHOLDS: dict[str, Callable[..., tuple[Term | None, ...]]] = {
+    "max": lambda g, y, a, b: (g.unless(a.apply("le", b)), g.unless(b.apply("le", a))),
+    "min": lambda g, y, a, b: (g.unless(a.apply("ge", b)), g.unless(b.apply("ge", a))),
+}
+
+# Flat between their jumps.
+STEPS = frozenset({"floor", "ceil", "trunc", "round", "sign", "floordiv"})

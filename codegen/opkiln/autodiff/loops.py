@@ -1,0 +1,77 @@
+"""The gradient of a `Loop`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from opkiln.autodiff import flow
+from opkiln.autodiff.draft import Draft, Gradient
+from opkiln.autodiff.gathers import add_contributions, keep_values
+from opkiln.autodiff.rewind import rewind
+from opkiln.autodiff.sweep import Share, Sweep, converted
+from opkiln.autodiff.tape import Scope, Tape
+from opkiln.ir import dependence
+from opkiln.ir.construct import negation
+from opkiln.ir.expressions import Expr, Load, Var
+from opkiln.ir.statements import Assign, Break, Carried, For, If, Loop, Store
+from opkiln.ir.traverse import walk_steps
+
+
+def reverse_loop(loop: Loop, draft: Draft) -> None:
+    finished = {
+        carried.tensor: draft.finish(carried.tensor, loop.source.location) for carried in loop.carried
+    }
+    gradients = {name: gradient for name, gradient in finished.items() if gradient}
+    if not gradients:
+        return
+    if _only_adds(loop):
+        _reverse_additions(loop, gradients, draft)
+    else:
+        gradients = rewind(loop, gradients, draft)
+    for carried in loop.carried:
+        if carried.initial in draft.active and carried.tensor in gradients:
+            _pass_to_initial(carried, gradients[carried.tensor], draft)
+
+
+def _only_adds(loop: Loop) -> bool:
+    has_break = any(isinstance(step, Break) for step in walk_steps(loop.body))
+    return not has_break and dependence.writes(loop.body) <= {
+        *flow.added_to(loop.body),
+        *dependence.temporaries(loop.body),
+    }
+
+
+def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> None:
+    """The gradient of a scatter-add is a gather. It needs no order, and none of the running totals."""
+    tape = Tape(draft.names)
+
+    def recorded(
+        steps: dependence.Block, scope: Scope, values: dict[Var, Expr]
+    ) -> Iterator[tuple[Expr, Share]]:
+        for step in steps:
+            match step:
+                case Assign(var, value):
+                    values[var] = tape.record(value, scope, values)
+                case Store(tensor, indices, value) if tensor in gradients:
+                    seed = tape.record(gradients[tensor].at(indices), scope, values)
+                    yield tape.record(value, scope, values), Share(seed, scope)
+                case For(span, body):
+                    yield from recorded(body, (*scope, tape.clause(span, scope, values)), values)
+                case If(condition, then, otherwise):
+                    test = tape.record(condition, scope, values)
+                    yield from recorded(then, (*scope, test), values)
+                    yield from recorded(otherwise, (*scope, negation(test)), values)
+
+    results = list(recorded(loop.body, (), {}))
+    sweep = Sweep(tape, draft.active - {carried.tensor for carried in loop.carried})
+    for result, share in results:
+        sweep.send(result, share)
+    contributions = sweep.contributions()
+    source = replace(loop.source, text=f"for the gradient of {loop.source.text}")
+    add_contributions(draft, tape, keep_values(draft, tape, contributions, source), contributions)
+
+
+def _pass_to_initial(carried: Carried, gradient: Gradient, draft: Draft) -> None:
+    assert carried.initial is not None
+    initial = draft.tensors[carried.initial]
+    element: Load = draft.element(initial.name, gradient.tensor)
+    draft.add_term(initial.name, converted(element, initial.dtype.computed_as))

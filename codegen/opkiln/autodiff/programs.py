@@ -1,0 +1,124 @@
+"""Reverse mode, from a program's statements to those of its gradient."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from opkiln.autodiff.defines import reverse_define
+from opkiln.autodiff.draft import Draft, made_by
+from opkiln.autodiff.errors import NoGradient
+from opkiln.autodiff.loops import reverse_loop
+from opkiln.autodiff.names import Copy
+from opkiln.autodiff.shifts import idle_shifts
+from opkiln.autodiff.sweep import converted
+from opkiln.autodiff.tape_to_expr import TOO_LARGE
+from opkiln.ir.construct import constant
+from opkiln.ir.expressions import Expr, Load
+from opkiln.ir.names import spelling
+from opkiln.ir.program import Program, Tensor
+from opkiln.ir.statements import Define, Loop, Opaque, Source
+from opkiln.ir.traverse import bound_vars, children, statement_expressions, tensors_read
+
+_MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
+
+
+@dataclass(frozen=True)
+class Body:
+    tensors: Mapping[str, Tensor]
+    statements: tuple[Define | Loop, ...]
+
+
+def reverse(
+    program: Program, seeds: Mapping[str, str], results: Mapping[str, str], given: Collection[str] = ()
+) -> Body:
+    """The statements that make the gradients `results` of inputs, from the gradients `seeds` of outputs.
+
+    Both map the program's ports to new names. Outputs that are `given` are read, and not computed again.
+    """
+    statements = [statement for statement in program.statements if not isinstance(statement, Opaque)]
+    draft = Draft(program)
+    for name, gradient in (*seeds.items(), *results.items()):
+        draft.tensors[gradient] = Tensor(gradient, program.tensors[name].dtype, program.tensors[name].shape)
+    try:
+        _differentiate(program, statements, seeds, results, draft)
+        body = _needed(draft, list(results.values()), given)
+    except RecursionError:
+        raise NoGradient(TOO_LARGE) from None
+    if any(_depth(expr) > _MAX_DEPTH for statement in body for expr in statement_expressions(statement)):
+        raise NoGradient(TOO_LARGE)
+
+    signature = program.signature
+    declared = [port.name for port in (*signature.inputs, *signature.workspaces)]
+    used = {name for statement in body for name in (*made_by(statement), *tensors_read(statement))}
+    used.update(declared, seeds.values())
+    return Body({name: tensor for name, tensor in draft.tensors.items() if name in used}, body)
+
+
+def _differentiate(
+    program: Program,
+    statements: Sequence[Define | Loop],
+    seeds: Mapping[str, str],
+    results: Mapping[str, str],
+    draft: Draft,
+) -> None:
+    idle = idle_shifts(statements, seeds)
+    draft.active.update(results)
+    for statement in statements:
+        draft.add(statement)
+        if tensors_read(statement) & draft.active:
+            made = (name for name in made_by(statement) if draft.tensors[name].dtype.is_float)
+            draft.active.update(set(made) - idle)
+
+    for name, seed in seeds.items():
+        if name in draft.active:
+            element = draft.element(name, draft.tensors[seed])
+            draft.add_term(name, converted(element, element.dtype.computed_as))
+    for statement in reversed(statements):
+        if isinstance(statement, Define):
+            reverse_define(statement, draft)
+        else:
+            reverse_loop(statement, draft)
+
+    locations = {port.name: port.location for port in program.signature.inputs}
+    for name, result in results.items():
+        dtype, indices = draft.tensors[name].dtype, tuple(axis.var for axis in draft.axes(name))
+        gradient = draft.finish(name, locations[name])
+        value = gradient.at(indices) if gradient else constant(0, dtype.computed_as)
+        source = Source(f"the gradient of {spelling(name)}", locations[name])
+        draft.add(Define(result, indices, converted(value, dtype), source))
+
+
+def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tuple[Define | Loop, ...]:
+    """The statements that `results` depend on, each after those that it reads."""
+    makers = {name: maker for name, maker in draft.makers.items() if name not in given}
+    # A result that only copies a workspace takes that workspace's place.
+    renamed: dict[str, str] = {}
+    for result in results:
+        match makers[result]:
+            case Define(value=Load(tensor)) if tensor in makers and tensor not in renamed:
+                renamed[tensor] = result
+    roots = [next((old for old, new in renamed.items() if new == result), result) for result in results]
+
+    ordered: list[Define | Loop] = []
+    seen: set[str] = set()
+    pending: list[str | Define | Loop] = [*reversed(roots)]
+    ranks = {name: rank for rank, name in enumerate(makers)}
+    while pending:
+        if not isinstance(item := pending.pop(), str):
+            ordered.append(item)
+        elif item not in seen:
+            seen.update(made_by(maker := makers[item]))
+            pending += (
+                maker,
+                *sorted(tensors_read(maker) & makers.keys(), key=ranks.__getitem__, reverse=True),
+            )
+    return tuple(
+        Copy(draft.names, renamed).binding(dict.fromkeys(bound_vars(each))).statement(each)
+        for each in ordered
+    )
+
+
+def _depth(expr: Expr) -> int:
+    level, depth = [expr], 0
+    while level:
+        level, depth = [child for node in level for child in children(node)], depth + 1
+    return depth

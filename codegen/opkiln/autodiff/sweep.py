@@ -1,0 +1,165 @@
+"""Reverse mode over a tape: from the gradients of results to those of the elements that were read."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import takewhile
+
+from opkiln.autodiff.derivatives import DERIVATIVES, STEPS, THRESHOLDS, Term, chain_product
+from opkiln.autodiff.errors import NoGradient
+from opkiln.autodiff.tape import Scope, Tape
+from opkiln.ir.construct import all_of, call, constant, negation
+from opkiln.ir.expressions import Apply, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.spec.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Share:
+    """A part of a gradient: `value` at each point of `scope`."""
+
+    value: Expr
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """What is to be added to the gradient of an element or a local."""
+
+    place: Load | Var
+    share: Share
+
+
+class Sweep:
+    """`active` has the tensors and locals whose gradients are wanted."""
+
+    def __init__(self, tape: Tape, active: Container[str | Var]) -> None:
+        self._tape = tape
+        self._shares: dict[Var, list[Share]] = defaultdict(list)
+        self._active: set[Expr] = set()
+        for var, entry in tape.entries.items():
+            if var.dtype.is_float and self._depends_on(entry.value, active):
+                self._active.add(var)
+
+    def send(self, result: Expr, share: Share) -> None:
+        if isinstance(result, Var) and result in self._active:
+            self._shares[result].append(share)
+
+    def contributions(self) -> list[Contribution]:
+        found = []
+        for var, entry in reversed(list(self._tape.entries.items())):
+            if var not in self._shares:
+                continue
+            total = self._total(self._shares[var], entry.scope)
+            match entry.value:
+                case Load() | Var():
+                    found.append(Contribution(entry.value, total))
+                case Cast(operand):
+                    self._pass(operand, converted(total.value, operand.dtype.computed_as), total.scope)
+                case Select(condition, then, otherwise):
+                    self.send(then, Share(total.value, (*entry.scope, condition)))
+                    self.send(otherwise, Share(total.value, (*entry.scope, negation(condition))))
+                case Apply():
+                    self._apply(var, entry.value, total)
+                case Reduce():
+                    self._reduce(entry.value, total)
+        return found[::-1]
+
+    def _depends_on(self, value: Expr, active: Container[str | Var]) -> bool:
+        match value:
+            case Load(tensor):
+                return tensor in active
+            case Var():
+                return value in active
+            case Apply(function, operands):
+                return function not in STEPS and not self._active.isdisjoint(operands)
+            case Select(_, then, otherwise):
+                return then in self._active or otherwise in self._active
+            case Cast(operand) | Reduce(_, _, operand):
+                return operand in self._active
+        return False
+
+    def _pass(self, operand: Expr, value: Expr, scope: Scope) -> None:
+        self.send(operand, Share(self._tape.record(value, scope), scope))
+
+    def _total(self, shares: Sequence[Share], scope: Scope) -> Share:
+        """The sum of shares from `scope` and from the branches and reductions inside it."""
+        parts = [share for share in shares if len(share.scope) == len(scope)]
+        inner: dict[Range | Expr, list[Share]] = defaultdict(list)
+        for share in shares:
+            if len(share.scope) > len(scope):
+                inner[share.scope[len(scope)]].append(share)
+        while inner:
+            clause = next(iter(inner))
+            group = inner.pop(clause)
+            if isinstance(clause, Range):
+                parts.append(self._summed(group, scope))
+                continue
+            then = self._total(group, (*scope, clause))
+            otherwise = Share(constant(0, then.value.dtype), scope)
+            if (opposite := negation(clause)) in inner:
+                otherwise = self._total(inner.pop(opposite), (*scope, opposite))
+            chosen = self._tape.add(Select(clause, then.value, otherwise.value), scope)
+            parts.append(Share(chosen, scope))
+        value = reduce(lambda a, b: self._tape.add(call("add", a, b), scope), (part.value for part in parts))
+        return Share(value, scope)
+
+    def _summed(self, shares: Sequence[Share], scope: Scope) -> Share:
+        columns = zip(*(share.scope for share in shares), strict=False)
+        common = tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
+        term = self._total(shares, common)
+        total = Reduce(Reducer.SUM, common[len(scope) :], term.value)
+        return Share(self._tape.add(total, scope), scope)
+
+    def _apply(self, result: Var, operation: Apply, total: Share) -> None:
+        function, operands = operation.function, operation.operands
+        is_threshold = function in THRESHOLDS and not self._active.issuperset(operands)
+        if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
+            raise NoGradient(f"`{function}` has no derivative")
+        partials = rule(Term(total.value), Term(result), *map(Term, operands))
+        for operand, partial in zip(operands, partials, strict=True):
+            if partial is not None and operand in self._active:
+                self._pass(operand, partial.expr, total.scope)
+
+    def _reduce(self, reduction: Reduce, total: Share) -> None:
+        inner = total.scope + reduction.clauses
+        if reduction.reducer is Reducer.SUM:
+            self.send(reduction.value, Share(total.value, inner))
+        elif reduction.reducer is Reducer.PROD:
+            others = self._product_of_others(reduction, total.scope)
+            self._pass(reduction.value, chain_product(total.value, others), inner)
+        else:
+            has_won = self._tape.record(all_of(self._winners(reduction, total.scope)), inner)
+            self.send(reduction.value, Share(total.value, (*inner, has_won)))
+
+    def _product_of_others(self, reduction: Reduce, scope: Scope) -> Expr:
+        """Zeros are counted and left out, since the product cannot be divided by them."""
+        tape, term, inner = self._tape, Term(reduction.value), scope + reduction.clauses
+        is_zero = Term(tape.record(term.apply("eq", 0).expr, inner))
+        factor = tape.record(term.unless(is_zero, 1).expr, inner)
+        count = tape.add(Cast(is_zero.expr, DType.INT64), inner)
+        rest = Term(tape.add(Reduce(Reducer.PROD, reduction.clauses, factor), scope))
+        zeros = Term(tape.add(Reduce(Reducer.SUM, reduction.clauses, count), scope))
+        return (rest / Term(factor)).unless(zeros.apply("gt", Term(count))).expr
+
+    def _winners(self, reduction: Reduce, scope: Scope) -> Iterator[Expr]:
+        """For each range, the condition that its index is that of the first extreme term."""
+        tape, clauses = self._tape, reduction.clauses
+        finder = Reducer.ARGMAX if reduction.reducer is Reducer.MAX else Reducer.ARGMIN
+        starts = [position for position, clause in enumerate(clauses) if isinstance(clause, Range)]
+        found: list[Expr] = []
+        for span, start, stop in zip(reduction.ranges, starts, [*starts[1:], len(clauses)], strict=True):
+            best = reduction.value
+            if clauses[stop:]:
+                best = tape.add(Reduce(reduction.reducer, clauses[stop:], best), scope + clauses[:stop])
+            winner = tape.add(Reduce(finder, clauses[start:stop], best), scope + clauses[:start])
+            if found:
+                winner = tape.add(Reduce(Reducer.MAX, (*clauses[:start], *found), winner), scope)
+            found.append(call("eq", span.var, winner))
+            yield found[-1]
+
+
+def converted(value: Expr, dtype: DType) -> Expr:
+    if value.dtype.is_half and dtype is not value.dtype:
+        value = Cast(value, DType.FLOAT32)
+    return value if value.dtype is dtype else Cast(value, dtype)

@@ -1,0 +1,1 @@
+"""The back ends. Each chooses a schedule, applies it, and emits code."""

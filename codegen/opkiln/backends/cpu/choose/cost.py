@@ -1,0 +1,162 @@
+"""Rough costs, in cycles: enough to rank ways of vectorising, and to know when threads pay."""
+
+from collections.abc import Mapping
+
+from opkiln.backends.cpu.schedule.lanes import Access, Lanes, Pattern
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
+from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.facts import Facts
+from opkiln.ir.traverse import children, free_vars, loads
+from opkiln.loops.steps import (
+    Block,
+    If,
+    Loop,
+    Step,
+    Store,
+    known_length,
+    loops_in,
+    own_expressions,
+    own_loads,
+    walk_block,
+)
+from opkiln.spec.dtypes import DType
+
+LONG_TRIP = 64.0
+SHORT_TRIP = 3.0
+_RAGGED_TRIP = 32.0
+_LONG_LATENCY = 20
+
+_WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(
+    TRANSCENDENTAL, 22
+)
+_DIVISIONS = frozenset({"floordiv", "mod", "fmod"})
+
+
+def trips(loop: Loop, known: Mapping[Var, float]) -> float:
+    """A guess at how often a loop runs."""
+    if loop.var in known:
+        return known[loop.var]
+    length = known_length(loop)
+    return LONG_TRIP if length is None else float(max(length, 1))
+
+
+def window_trips(block: Block) -> dict[Var, float]:
+    """A loop whose index is added to an outer one in a subscript slides a window, and windows are short."""
+    loops = {step.var: step for step in walk_block(block) if isinstance(step, Loop)}
+    short = {}
+    for step in walk_block(block):
+        for index in (index for load in own_loads(step) for index in load.indices):
+            summands = _summands(index)
+            used = [var for var in loops if var in summands]
+            if len(used) > 1 and _may_be_window(loops[used[-1]]):
+                short[used[-1]] = SHORT_TRIP
+    return short
+
+
+def _summands(index: Expr) -> set[Expr]:
+    """With those under a division, as in the inverse of a strided window."""
+    atoms = set(Polynomial.of(index).atoms)
+    dividends = [
+        atom.operands[0] for atom in atoms if isinstance(atom, Apply) and atom.function == "floordiv"
+    ]
+    return atoms.union(*map(_summands, dividends))
+
+
+def _may_be_window(loop: Loop) -> bool:
+    is_reduction = not any(isinstance(step, Store) for step in walk_block(loop.body))
+    return is_reduction and bool(free_vars(loop.stop)) and not loop.is_long
+
+
+def scalar_cost(step: Step) -> float:
+    """Of the step's own expressions."""
+    if isinstance(step, If) and all(
+        node.dtype in (DType.INT64, DType.BOOL) for node in _computed(step.condition)
+    ):
+        return 1  # well predicted, or known on a vector loop's fast path
+    return 1 + sum(_weight(node) for expr in own_expressions(step) for node in _computed(expr))
+
+
+def is_long_chain(loop: Loop) -> bool:
+    """Whether an innermost loop's body waits on its own results for longer than a CPU can look ahead."""
+    nodes = (
+        node for step in walk_block(loop.body) for expr in own_expressions(step) for node in _computed(expr)
+    )
+    return not loops_in(loop.body) and any(_weight(node) > _LONG_LATENCY for node in nodes)
+
+
+def _computed(expr: Expr) -> list[Expr]:
+    """Without subscript arithmetic, which compilers turn into pointer steps."""
+    if isinstance(expr, Load):
+        return [expr, *(load for index in expr.indices for load in loads(index))]
+    return [expr, *(node for child in children(expr) for node in _computed(child))]
+
+
+def _weight(node: Expr) -> float:
+    if isinstance(node, Apply):
+        return 12 if node.function in _DIVISIONS else _WEIGHTS.get(node.function, 1)
+    return 1 if isinstance(node, Load | Cast | Select) else 0
+
+
+def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float]) -> float:
+    """Of the step's own expressions, for one vector. `amortised` loads are gathered once for many uses."""
+    if isinstance(step, If) and all(map(lanes.compares_indices, conjuncts(step.condition))):
+        return 1
+    total = scalar_cost(step) + (3 if isinstance(step, If) and lanes.varies(step.condition) else 0)
+    if isinstance(step, Store):
+        total += _access_cost(lanes.access(step.buffer, step.indices), width)
+    for node in (node for expr in own_expressions(step) for node in _computed(expr)):
+        if isinstance(node, Load):
+            total += _access_cost(lanes.access(node.tensor, node.indices), width) / amortised.get(node, 1)
+        elif isinstance(node, Apply) and node.function in _DIVISIONS and lanes.varies(node):
+            total += _weight(node) * width
+    return total
+
+
+def _access_cost(access: Access, width: int) -> float:
+    by_lane = width * (3.0 if width <= 8 else 4.0)  # more lanes take more shuffles to reach
+    if access.pattern is not Pattern.STRIDED:
+        return by_lane + width + 4 if access.pattern is Pattern.SCATTERED else 0
+    # A step that an attr decides, such as a convolution's stride, is mostly 1 or 2.
+    is_along_row = not any(step.terms for step in access.steps[:-1])
+    return 3 if is_along_row and access.steps[-1].constant in (None, 2) else by_lane
+
+
+def work(block: Block, facts: Facts, once: set[Var], speedup: float) -> Expr:
+    """A float64 expression of the sizes. The loops of `once` count as one iteration."""
+    fixed = 0.0
+    terms: list[Expr] = []
+    for step in block:
+        fixed += scalar_cost(step) / speedup
+        if isinstance(step, If) and not step.is_rare:
+            terms.append(work(step.then + step.otherwise, facts, once, speedup))
+        elif isinstance(step, Loop) and step.var in once:
+            fixed -= scalar_cost(step) / speedup
+            terms.append(work(step.body, facts, once, speedup))
+        elif isinstance(step, Loop):
+            terms.append(_times(_length(step, facts), work(step.body, facts, once, speedup)))
+    fixed += sum(float(term.value) for term in terms if isinstance(term, Const))
+    total: Expr = constant(round(fixed, 2), DType.FLOAT64)
+    for term in terms:
+        if not isinstance(term, Const):
+            total = term if total == constant(0, DType.FLOAT64) else call("add", total, term)
+    return total
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    if isinstance(a, Const) and isinstance(b, Const):
+        return constant(a.value * b.value, DType.FLOAT64)
+    return call("mul", a, b)
+
+
+def _length(loop: Loop, facts: Facts) -> Expr:
+    """Of the ways in which a `min` can come out, one that sizes decide."""
+    stops = [
+        loop.stop,
+        *(children(loop.stop) if isinstance(loop.stop, Apply) and loop.stop.function == "min" else ()),
+    ]
+    lengths = [minus(stop, loop.start) for stop in stops]
+    length = next(filter(facts.is_symbolic, lengths), None)
+    if length is None:
+        return constant(_RAGGED_TRIP, DType.FLOAT64)
+    return Cast(length if isinstance(length, Var) else maximum(length, 0), DType.FLOAT64)

@@ -1,0 +1,1 @@
+"""Loop nests as lines of C."""

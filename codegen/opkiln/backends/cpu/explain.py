@@ -1,0 +1,128 @@
+"""A plan as data, and as text for people."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opkiln.backends.cpu.bodies import passthrough_for
+from opkiln.backends.cpu.emit.prologue import Prologue
+from opkiln.backends.cpu.schedule.pipeline import schedule
+from opkiln.backends.cpu.schedule.plan import Nest, Plan
+from opkiln.backends.ports import described_ports, in_registers
+from opkiln.emit.jinja import render
+from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.names import spelling
+from opkiln.ir.program import Op, Program
+from opkiln.loops.buffers import Buffer, Home
+from opkiln.loops.effects import effects
+from opkiln.loops.reasons import why_scalar_loops, why_stored
+from opkiln.loops.stage import source_lines
+from opkiln.loops.steps import Block, Check, If, Loop, Multiply, walk_block
+from opkiln.target.isa import InstructionSet
+
+_PLAN_USES = (
+    "always, unless a later plan applies",
+    "when a heavy reduction has fewer than 8 rows to share out",
+)
+
+
+def explain(op: Op, isa: InstructionSet) -> dict[str, Any]:
+    signature = op.signature
+    ports = described_ports(signature)
+    kernels = [explain_program(program, isa) for program in op.programs]
+    return {"op": signature.name, "device": "cpu", "isa": isa.name, "ports": ports, "kernels": kernels}
+
+
+def explain_text(op: Op, isa: InstructionSet) -> str:
+    return render("explain.txt.j2", **explain(op, isa))
+
+
+def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
+    if body := passthrough_for(program, isa):
+        described = {"language": body.language, "isa": body.isa, "logical_type": body.logical_type}
+        return {"variant": program.label, "passthrough": described, "plans": []}
+    scheduled = schedule(program, isa)
+    program, plans = scheduled.program, scheduled.plans
+    uses = _PLAN_USES if plans[1:] else ("always",)
+    described_plans = [
+        {"when": use, **_plan(program, plan, reasons), "schedule": dict(own.choices)}
+        for plan, reasons, own, use in zip(
+            plans, scheduled.reasons, scheduled.schedules.values(), uses, strict=False
+        )
+    ]
+    return {"variant": program.label, "passthrough": None, "plans": described_plans}
+
+
+def _plan(program: Program, plan: Plan, reasons: Mapping[str | Var, str]) -> dict[str, Any]:
+    scratch = [buffer for buffer in plan.buffers.values() if buffer.home is not Home.PORT]
+    owners = {name: nest for nest in plan.nests for name in effects(nest.block).buffers}
+    memory = [_memory(buffer, _speller(program, plan, owners[buffer.name])) for buffer in scratch]
+    memory += in_registers(program, stored={entry["name"] for entry in memory})
+    nests = [_nest(nest, _speller(program, plan, nest), reasons) for nest in plan.nests]
+    return {"nests": nests, "memory": memory, "why": list(map(str, why_stored(scratch, program, reasons)))}
+
+
+def _speller(program: Program, plan: Plan, nest: Nest) -> Callable[[Expr], str]:
+    symbols = Prologue(program, plan, nest)
+    return lambda size: re.sub(r"\b((ok_)?product\d*\.|i64_)", "", symbols.value(size).text)
+
+
+def _memory(buffer: Buffer, spelt: Callable[[Expr], str]) -> dict[str, Any]:
+    storage = "per thread" if buffer.home is Home.PRIVATE else "full"
+    return {
+        "name": spelling(buffer.name),
+        "storage": storage,
+        "dtype": str(buffer.dtype),
+        "shape": list(map(spelt, buffer.shape)),
+    }
+
+
+def _nest(nest: Nest, spelt: Callable[[Expr], str], reasons: Mapping[str | Var, str]) -> dict[str, Any]:
+    narrow = nest.short_form
+    steps = list(walk_block(nest.block))
+    notes = []
+    if nest.products[1:]:
+        notes.append(
+            "a band of rows at a time goes through all of these, so what lies between is never whole"
+        )
+    if nest.products:
+        notes.append(
+            "a tiled product: packed operands, register tiles, and the rest of the statement on each tile"
+        )
+        notes.append("the factors of each term are grouped by operand, and terms are added in blocks")
+    if nest.products and any(isinstance(step, If) and step.is_rare for step in steps):
+        notes.append("an element that comes out NaN is summed again, without the terms that count as zero")
+    checks = dict.fromkeys(
+        step.failure.message.format(*["<n>"] * len(step.failure.values))
+        for step in steps
+        if isinstance(step, Check)
+    )
+    scalar = why_scalar_loops(narrow.otherwise if narrow else nest.block, reasons)
+    return {
+        "statements": source_lines(nest.sources),
+        "threads_over": [spelling(axis.var.name) for axis in nest.grid],
+        "loops": _loops(narrow.otherwise if narrow else nest.block),
+        "short_rows": {"when": spelt(narrow.condition), "loops": _loops(narrow.then)} if narrow else None,
+        "checks": list(checks),
+        "notes": notes,
+        "why": list(dict.fromkeys(str(reason) for reason in (nest.serial_loop, *scalar) if reason)),
+    }
+
+
+def _loops(block: Block) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for step in block:
+        if isinstance(step, If) and not step.is_rare:
+            found += _loops(step.then + step.otherwise)
+        elif isinstance(step, Loop):
+            found.append(
+                {
+                    "index": spelling(step.var.name),
+                    "lanes": step.vector.lanes if step.vector else 1,
+                    "copies": step.copies,
+                    "is_in_cache": step.is_in_cache,
+                    "multiplies": any(isinstance(inner, Multiply) for inner in step.body),
+                    "loops": _loops(step.body),
+                }
+            )
+    return found

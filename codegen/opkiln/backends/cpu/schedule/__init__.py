@@ -1,0 +1,1 @@
+"""The CPU's passes over the loop IR."""

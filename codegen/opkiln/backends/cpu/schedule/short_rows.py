@@ -1,0 +1,65 @@
+"""A second form of a nest, for calls whose rows turn out too short to fill a vector."""
+
+from dataclasses import dataclass, replace
+
+from opkiln.backends.cpu.choose.cost import SHORT_TRIP
+from opkiln.ir.construct import integer, less, minus
+from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.traverse import free_vars
+from opkiln.loops.context import PlanContext
+from opkiln.loops.effects import effects
+from opkiln.loops.scatter import GridAxis
+from opkiln.loops.steps import Block, Loop, Step, loops_in, rename_buffers, transform_block
+
+# Below these lengths, a masked vector and a reduction across its lanes cost more than lanes across rows.
+_SHORT_REDUCTION = 12
+_SHORT_WIDE_REDUCTION = 24  # on more than 8 lanes
+_SHORT_MAP = 5
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    """`trips` are the loops along a row, with a guess at their length where `condition` holds."""
+
+    length: Expr
+    limit: int
+    trips: dict[Var, float]
+
+    @property
+    def condition(self) -> Expr:
+        return less(self.length, self.limit)
+
+
+def find_short_rows(vectorised: Block, axes: list[GridAxis], context: PlanContext) -> ShortRows | None:
+    extents = {axis.var: axis.extent for axis in axes}
+    lengths = {loop.var: extents.get(loop.var, minus(loop.stop, loop.start)) for loop in loops_in(vectorised)}
+    rows = [loop for loop in loops_in(vectorised) if loop.vector]
+    if not rows or any(loops_in(loop.body) for loop in rows):
+        return None
+    length = lengths[rows[-1].var]
+    is_open = context.facts.is_symbolic(length) and free_vars(length)
+    if not is_open or all(axis.extent == length for axis in axes):
+        return None
+    limit = _SHORT_MAP
+    if effects(rows).accumulated:
+        is_wide = any(loop.vector and loop.vector.lanes > 8 for loop in rows)
+        limit = _SHORT_WIDE_REDUCTION if is_wide else _SHORT_REDUCTION
+    return ShortRows(length, limit, {var: SHORT_TRIP for var in lengths if lengths[var] == length})
+
+
+def with_own_buffers(block: Block, short: ShortRows, context: PlanContext) -> Block:
+    """Vectorising reshapes private buffers, so the two forms cannot share them."""
+    buffers = [context.buffers[name] for name in sorted(effects(block).private)]
+    names = {}
+    for old in buffers:
+        shape = tuple(integer(short.limit) if size == short.length else size for size in old.shape)
+        names[old.name] = context.new_private(old.name, old.dtype, shape).name
+
+    def rename(step: Step) -> list[Step]:
+        return [
+            replace(step, private=tuple(map(names.__getitem__, step.private)))
+            if isinstance(step, Loop)
+            else step
+        ]
+
+    return transform_block(rename_buffers(block, names), rename)

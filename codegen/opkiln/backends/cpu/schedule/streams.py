@@ -1,0 +1,107 @@
+"""Overlaps waiting with working: for memory across the passes over a row, and for results within a map."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
+from opkiln.ir.construct import integer, negation, plus
+from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.names import spelling
+from opkiln.ir.traverse import free_vars, loads, substitute
+from opkiln.loops.buffers import Home
+from opkiln.loops.context import PlanContext
+from opkiln.loops.effects import Subscripts, effects
+from opkiln.loops.steps import (
+    MAY_STREAM,
+    Block,
+    Declare,
+    If,
+    Loop,
+    Prefetch,
+    Step,
+    Store,
+    loops_in,
+    transform_block,
+    walk_block,
+)
+
+_READ_AHEAD_BYTES = 2048
+
+
+def prefetch_next_rows(block: Block, context: PlanContext) -> Block:
+    """The first pass over a row waits for memory while the others leave it idle. So the longest of those
+    asks for the next row as it goes."""
+
+    def visit(step: Step) -> list[Step]:
+        return [_with_prefetches(step, context) if isinstance(step, Loop) and not step.vector else step]
+
+    return transform_block(block, visit)
+
+
+def _with_prefetches(rows: Loop, context: PlanContext) -> Loop:
+    passes = [s for s in rows.body if isinstance(s, Loop) and s.vector and not loops_in(s.body)]
+    if not passes:
+        return rows
+    first = passes[0]
+    later = [other for other in passes[1:] if (other.start, other.stop) == (first.start, first.stop)]
+    reading = effects(first.body)
+    sources = _rows_of(reading.loads, first, rows, context)
+    fetches: list[Step] = []
+    if later:
+        host = max(later, key=lambda loop: sum(map(cost.scalar_cost, walk_block(loop.body))))
+        fetches += dict.fromkeys(
+            _moved(row, {rows.var: plus(rows.var, 1), reader.var: host.var})
+            for reader in (first, *later[: later.index(host) + 1])
+            for row in _rows_of(effects(reader.body).loads, reader, rows, context)
+        )
+        # The last pass is as quick to outrun memory, unless it streams.
+        results = _rows_of(effects(later[-1].body).stores, later[-1], rows, context)
+        if results and host is not later[-1]:
+            fetches.append(
+                If(negation(MAY_STREAM), tuple(_moved(r, {later[-1].var: host.var}) for r in results))
+            )
+    else:
+        # A lone reduction only reads, and does so faster than the hardware's prefetcher follows.
+        host = first
+        for row in sources if not reading.stores and not cost.is_long_chain(first) else ():
+            distance = _READ_AHEAD_BYTES // context.buffers[row.buffer].dtype.bytes
+            fetches.append(_moved(row, {first.var: plus(first.var, distance)}))
+    fetching = replace(host, body=(*fetches, *host.body))
+    return replace(rows, body=tuple(fetching if step is host else step for step in rows.body))
+
+
+def _rows_of(
+    accesses: Mapping[str, list[Subscripts]], along: Loop, rows: Loop, context: PlanContext
+) -> list[Prefetch]:
+    """Where `along` walks a row that is new in each iteration of `rows`."""
+    lanes, changing = Lanes(along), effects([rows]).written - {rows.var, along.var}
+    found = []
+    for name, (indices, *_) in accesses.items():
+        used = {var for index in indices for var in free_vars(index)}
+        is_new = rows.var in used | free_vars(along.start) and context.buffers[name].home is not Home.PRIVATE
+        is_plain = not used & changing and not any(load for index in indices for load in loads(index))
+        if is_new and is_plain and lanes.access(name, indices).pattern is Pattern.CONTIGUOUS:
+            found.append(Prefetch(name, indices))
+    return found
+
+
+def _moved(prefetch: Prefetch, values: Mapping[Var, Expr]) -> Prefetch:
+    return replace(prefetch, indices=tuple(integer(substitute(index, values)) for index in prefetch.indices))
+
+
+def delay_stores(block: Block, context: PlanContext) -> Block:
+    """If all copies compute before any stores, the compiler can interleave their arithmetic."""
+
+    def named(step: Step) -> list[Step]:
+        if not isinstance(step, Store) or isinstance(step.value, Var):
+            return [step]
+        result = context.fresh.var(f"{spelling(step.buffer)}_lanes", step.value.dtype)
+        return [Declare(result, step.value), replace(step, value=result)]
+
+    def visit(step: Step) -> list[Step]:
+        if not (isinstance(step, Loop) and step.vector and step.copies > 1 and cost.is_long_chain(step)):
+            return [step]
+        return [replace(step, body=tuple(new for old in step.body for new in named(old)))]
+
+    return transform_block(block, visit)

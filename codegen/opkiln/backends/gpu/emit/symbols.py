@@ -1,0 +1,52 @@
+"""What a host function knows of its call: sizes, attrs, strides and addresses."""
+
+from opkiln.backends.gpu.emit.names import PortableNames
+from opkiln.backends.gpu.emit.printer import jumps
+from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, BATCH_RUNS, MOST_TEAM, Plan
+from opkiln.emit.lines import Line, Variable
+from opkiln.emit.printer import C, ScalarPrinter, value_type
+from opkiln.emit.symbols import port_numbers
+from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.program import Program
+from opkiln.ir.traverse import walk
+from opkiln.loops.buffers import Home
+
+
+class HostSymbols:
+    """Declares each symbol in `lines` when it is first asked for, after those that it needs."""
+
+    def __init__(self, program: Program, plan: Plan) -> None:
+        self.names = PortableNames()
+        self.lines: list[Line] = []
+        self._printer = ScalarPrinter(self.names, {})
+        self._derived = plan.derived
+        self._declared: set[Var] = set()
+        self._fields = _fields(program)
+        for name, number in port_numbers(program).items():
+            self.names[name] = f"job->views[{number}].data"
+            if (buffer := plan.buffers.get(name)) and buffer.home is Home.PORT:
+                for field, variables in (("strides", buffer.port_strides), ("jumps", jumps(buffer))):
+                    for slot, var in enumerate(variables):
+                        self.names[var] = f"job->views[{number}].{field}[{slot}]"
+
+    def value(self, expr: Expr) -> C:
+        for var in (node for node in walk(expr) if isinstance(node, Var)):
+            if var not in self._declared and (var in self._fields or var in self._derived):
+                self._declared.add(var)
+                value = self._fields.get(var) or self.value(self._derived[var])
+                self.lines.append(Variable(value_type(var.dtype), self.names.declare(var, var.name), value))
+        return self._printer.scalar(expr)
+
+
+def _fields(program: Program) -> dict[Var, str]:
+    signature = program.signature
+    fields = {Var(name): f"job->call->sizes[{slot}]" for slot, name in enumerate(signature.sizes)}
+    for slot, attr in enumerate(signature.attrs):
+        fields[attr.var] = f"job->call->attrs[{slot}].{'real' if attr.var.dtype.is_float else 'integer'}"
+    return fields | {
+        BATCH: "job->call->sizes[0]",
+        BATCH_RUN: "job->batch_run",
+        BATCH_RUNS: "job->batch_runs",
+        BATCH_PLANE: "job->batch_plane",
+        MOST_TEAM: "job->most_team",
+    }

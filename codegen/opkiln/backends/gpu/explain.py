@@ -1,0 +1,114 @@
+"""A GPU plan as data, and as text for people."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opkiln.backends.gpu.emit.cublas import plain_product
+from opkiln.backends.gpu.emit.passthrough import passthrough_for
+from opkiln.backends.gpu.emit.symbols import HostSymbols
+from opkiln.backends.gpu.schedule.model import Atomic, Launch, Plan, Scan, Space, Teams, Tiles
+from opkiln.backends.gpu.schedule.pipeline import schedule
+from opkiln.backends.gpu.schedule.teams import distributed_loops
+from opkiln.backends.gpu.schedule.workspaces import private_buffers, shared_buffers
+from opkiln.backends.ports import described_ports, in_registers
+from opkiln.emit.jinja import render
+from opkiln.ir.checks import Failure
+from opkiln.ir.expressions import FALSE, Expr
+from opkiln.ir.names import spelling
+from opkiln.ir.program import Op, Program
+from opkiln.loops.buffers import Buffer
+from opkiln.loops.reasons import why_stored
+from opkiln.loops.stage import source_lines
+from opkiln.loops.steps import Check, walk_block
+from opkiln.target.devices import DeviceKind
+from opkiln.target.dialects import DIALECTS
+
+_SPREAD = "when rows are too few to fill the device, or too long for registers"
+
+
+def explain(op: Op, kind: DeviceKind) -> dict[str, Any]:
+    signature = op.signature
+    ports = described_ports(signature)
+    kernels = [explain_program(program, kind) for program in op.programs]
+    return {"op": signature.name, "device": kind.value, "ports": ports, "kernels": kernels}
+
+
+def explain_text(op: Op, kind: DeviceKind) -> str:
+    return render("gpu/explain.txt.j2", **explain(op, kind))
+
+
+def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
+    if body := passthrough_for(program, kind):
+        described = {"language": body.language, "isa": None, "logical_type": body.logical_type}
+        return {"variant": program.label, "passthrough": described, "plans": []}
+    kernel = schedule(program)
+    plans = [
+        {
+            **_plan(kernel.program, plan, kind, number),
+            "why": list(map(str, why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]))),
+            "schedule": dict(own.choices),
+        }
+        for number, (plan, own) in enumerate(zip(kernel.plans, kernel.schedules.values(), strict=True))
+    ]
+    return {"variant": program.label, "passthrough": None, "plans": plans}
+
+
+def _plan(program: Program, plan: Plan, kind: DeviceKind, number: int) -> dict[str, Any]:
+    symbols = HostSymbols(program, plan)
+
+    def spelt(size: Expr) -> str:
+        return symbols.value(size).text.replace("i64_", "").replace("batch_size", "Batch")
+
+    memory = [_memory(buffer, "full", spelt) for buffer in shared_buffers(plan)]
+    private = (buffer for launch in plan.launches for buffer in private_buffers(launch, plan))
+    memory += (_memory(buffer, "per point", spelt) for buffer in private)
+    memory += in_registers(program, stored={entry["name"] for entry in memory})
+    return {
+        "when": _SPREAD
+        if number
+        else "always"
+        if plan.unfit == FALSE
+        else "always, unless a later plan applies",
+        "checks": [_message(guard.failure) for guard in plan.guards],
+        "launches": [_launch(launch, plan, kind) for launch in plan.launches],
+        "memory": memory,
+    }
+
+
+def _memory(buffer: Buffer, storage: str, spelt: Callable[[Expr], str]) -> dict[str, Any]:
+    shape = list(map(spelt, buffer.shape))
+    return {"name": spelling(buffer.name), "storage": storage, "dtype": str(buffer.dtype), "shape": shape}
+
+
+def _launch(launch: Launch, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
+    form, steps = launch.form, list(walk_block(launch.block))
+    shared: list[Space] = []
+    notes = []
+    if isinstance(form, Teams):
+        shared = [distributed.space for distributed in distributed_loops(form.phases)]
+        if form.registers:
+            notes.append(f"rows held in registers: {', '.join(map(spelling, form.registers))}")
+    elif isinstance(form, Scan):
+        shared = [form.along]
+        notes.append("a parallel prefix scan, which groups the terms differently from a sequential loop")
+    elif isinstance(form, Tiles):
+        shared = [form.rows.space, form.columns.space]
+        notes.append("a tiled contraction: slices of both operands in shared memory, and register tiles")
+        if DIALECTS[kind].has_cublas and plain_product(form, dict(plan.buffers)):
+            notes.append("cuBLAS makes the sums of a large call, if it is installed")
+    if any(isinstance(step, Atomic) for step in steps):
+        notes.append("atomic updates, in an order that may vary from call to call")
+    return {
+        "statements": source_lines(launch.sources),
+        "form": type(form).__name__.lower(),
+        "grid": [spelling(axis.var.name) for axis in launch.grid.axes],
+        "shared_out": list(dict.fromkeys(spelling(axis.var.name) for space in shared for axis in space.axes)),
+        "lanes": max(space.width for space in (launch.grid, *shared)),
+        "checks": list(dict.fromkeys(_message(step.failure) for step in steps if isinstance(step, Check))),
+        "notes": notes,
+        "why": [str(launch.serial_loop)] if launch.serial_loop else [],
+    }
+
+
+def _message(failure: Failure) -> str:
+    return failure.message.format(*["<n>"] * len(failure.values))

@@ -1,0 +1,92 @@
+"""Calls: of helpers, casts and built-in functions."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from typing import TYPE_CHECKING, NoReturn
+
+from opkiln.frontend.functions import (
+    BUILT_INS,
+    DTYPES,
+    REDUCERS,
+    SCALAR_FUNCTIONS,
+    call_function,
+    check_count,
+)
+from opkiln.frontend.helpers import inline
+from opkiln.frontend.limits import MAX_OPERANDS
+from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
+from opkiln.frontend.promotion import Value, converted
+from opkiln.frontend.reductions import lower_reduction
+from opkiln.frontend.scope import Broken, Helper, TensorName, TypeName
+from opkiln.frontend.syntax import is_ellipsis
+from opkiln.frontend.unsupported import FOREIGN_FUNCTIONS, unsupported_expression
+from opkiln.ir.expressions import RANDOM, Apply
+from opkiln.spec.suggest import spelling_fix
+
+if TYPE_CHECKING:
+    from opkiln.frontend.lowering import Lowerer
+
+
+def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
+    if not isinstance(node.func, ast.Name):
+        if isinstance(node.func, ast.Attribute):
+            raise unsupported_expression(node.func)
+        raise Mistake("only a function can be called", "to multiply, write `*`")
+    if node.keywords:
+        lowerer.fail(node.keywords[0], "arguments cannot be passed by name", "pass them by position")
+    if len(node.args) > MAX_OPERANDS:
+        raise Mistake(f"this call has more than {MAX_OPERANDS} arguments", "split it into several calls")
+
+    name = node.func.id
+    if isinstance(helper := lowerer.helpers.get(name), Helper):
+        return inline(lowerer, helper, each(lowerer.value, node.args))
+    binding = lowerer.outer.get(name)
+    if helper is not None or not (name in BUILT_INS or isinstance(binding, TypeName)):
+        _refuse(lowerer, node, node.func)
+
+    if dtype := binding.dtype if isinstance(binding, TypeName) else DTYPES.get(name):
+        arguments = each(replace(lowerer, in_subscript=False).value, node.args)
+        check_count(name, 1, len(arguments))
+        return Value(converted(arguments[0], dtype))
+    if isinstance(binding, TypeName):
+        raise Mistake(f"sizes and defaults cannot depend on the type `{name}`", "cast with `int64(...)`")
+
+    has_generator = any(isinstance(argument, ast.GeneratorExp | ast.ListComp) for argument in node.args)
+    if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
+        return call_function(name, each(lowerer.value, node.args), lowerer.typing)
+    if lowerer.session.in_signature and (has_generator or name in (RANDOM, "index")):
+        raise Mistake(
+            f"`{name}` cannot be used outside `compute` and `requires`", "use arithmetic on sizes and attrs"
+        )
+    if name in REDUCERS:
+        return lower_reduction(lowerer, REDUCERS[name], node)
+    if name == RANDOM:
+        if len(node.args) != 2:
+            raise Mistake("`random` takes a seed and a counter", "write `random(seed, index(...))`")
+        operands = each(lambda argument: lowerer.integer(argument, "an argument of `random`"), node.args)
+        return Value(Apply(RANDOM, tuple(operands)))
+    if name == "index":
+        if len(node.args) != 1 or not is_ellipsis(node.args[0]):
+            raise Mistake("`index` takes only `...`", "write `index(...)`; a named index is a value already")
+        return Value(lowerer.batch_index(node), weak=True)
+    raise Mistake("`range` is not a value", "use it after `in`: `for k in range(K)`")
+
+
+def _refuse(lowerer: Lowerer, call: ast.Call, function: ast.Name) -> NoReturn:
+    name = function.id
+    binding = lowerer.find(name)
+    for argument in call.args:
+        # A generator or `...` is right for some functions, and so is a whole tensor in other libraries.
+        if not isinstance(argument, ast.GeneratorExp | ast.Name) and not is_ellipsis(argument):
+            attempt(lowerer.value, argument)
+    if name in lowerer.helpers or name in lowerer.session.doubtful or isinstance(binding, Broken):
+        raise Abandoned
+    if isinstance(binding, TensorName):
+        lowerer.fail(function, f"`{name}` is a tensor, not a function", f"write `{binding.element}`")
+    if binding is not None:
+        lowerer.fail(function, f"`{name}` is not a function", "to multiply, write `*`")
+    advice = "define it with `def` before it is used; a helper cannot call itself"
+    fix = FOREIGN_FUNCTIONS.get(name) or spelling_fix(name, [*BUILT_INS, *lowerer.helpers], advice)
+    lowerer.fail(function, f"unknown function `{name}`", fix)

@@ -1,0 +1,66 @@
+"""The built-in scalar functions and constants, and their typing rules."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from opkiln.frontend.mistakes import Mistake, counted
+from opkiln.frontend.operators import ON_BOOLS, apply, binary
+from opkiln.frontend.promotion import Typing, Value
+from opkiln.ir.expressions import (
+    FLOAT_ARITHMETIC,
+    FLOAT_TESTS,
+    RANDOM,
+    TRANSCENDENTAL,
+    Const,
+    Reducer,
+)
+from opkiln.spec.dtypes import DType
+
+CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
+DTYPES = {dtype.value: dtype for dtype in DType}
+REDUCERS = {reducer.value: reducer for reducer in Reducer}
+
+_ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
+_ARGUMENT_COUNTS = {"atan2": 2, "copysign": 2, "fmod": 2, "fma": 3}
+
+SCALAR_FUNCTIONS = (
+    TRANSCENDENTAL | FLOAT_TESTS | FLOAT_ARITHMETIC - {"div"} | {"abs", "sign", "fmod", "min", "max"}
+)
+BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, RANDOM, "index", "range"})
+
+
+def call_function(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
+    if name in ("min", "max"):
+        return _extreme(name, arguments, typing)
+    check_count(name, _ARGUMENT_COUNTS.get(name, 1), len(arguments))
+    if name == "fmod":
+        return binary(name, arguments[0], arguments[1], typing)
+
+    kind = typing.common(arguments)
+    if name in ("abs", "sign"):
+        return arguments[0] if kind.dtype == DType.BOOL else apply(name, arguments, kind)
+    if name in _ROUNDINGS and not kind.dtype.is_float:
+        return arguments[0]
+    if name in FLOAT_TESTS and not kind.dtype.is_float:
+        return Value(Const(name == "isfinite", DType.BOOL), kind.weak)
+    return apply(name, arguments, typing.common(arguments, needs_float=True))
+
+
+def check_count(name: str, expected: int, given: int) -> None:
+    if given != expected:
+        raise Mistake(
+            f"`{name}` takes {counted(expected, 'argument')}, but this call gives {given}",
+            f"write `{name}({', '.join('abcdefgh'[:expected])})`",
+        )
+
+
+def _extreme(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
+    if len(arguments) < 2:
+        raise Mistake(
+            f"`{name}` takes two or more values, or a generator",
+            f"write `{name}(a, b)` or `{name}(x[k] for k in range(K))`",
+        )
+    kind = typing.common(arguments)
+    function = ON_BOOLS[name] if kind.dtype is DType.BOOL else name
+    return reduce(lambda left, right: apply(function, (left, right), kind), arguments)

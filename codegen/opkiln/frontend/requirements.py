@@ -1,0 +1,46 @@
+"""`requires`: conditions that the signature can check alone, and those that need a kernel."""
+
+import ast
+
+from opkiln.frontend.declarations import Declarations
+from opkiln.frontend.lowering import Lowerer, Session
+from opkiln.frontend.scope import Refused, TypeName
+from opkiln.frontend.syntax import Expression, is_ellipsis, value_names
+from opkiln.frontend.variants import Variant
+from opkiln.frontend.versions import EVERY_POSITION
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, RANDOM, Reduce, Reducer
+from opkiln.ir.program import Requirement
+from opkiln.ir.statements import Source
+from opkiln.ir.traverse import free_vars
+
+
+def needs_kernel(expression: Expression, declared: Declarations) -> bool:
+    for node in ast.walk(expression.node):
+        if is_ellipsis(node) or isinstance(node, ast.GeneratorExp | ast.ListComp):
+            return True
+        match node:
+            case ast.Call(func=ast.Name(id=name)):
+                if name == RANDOM or isinstance(declared.names.get(name), TypeName):
+                    return True
+    names = [node.id for node in value_names(expression.node)]
+    return BATCH_SIZE.name in names or any(isinstance(declared.names.get(name), Refused) for name in names)
+
+
+def signature_requirement(expression: Expression, declared: Declarations) -> Requirement:
+    return _requirement(declared.lowerer(expression), expression)
+
+
+def kernel_requirement(expression: Expression, variant: Variant, session: Session) -> Requirement:
+    fix = "state the condition on inputs, sizes and attrs"
+    unwritten = {
+        name: Refused(f"`requires` is checked before `{name}` is written", fix) for name in variant.writable
+    }
+    return _requirement(Lowerer(session, expression.snippet, {**variant.names, **unwritten}), expression)
+
+
+def _requirement(lowerer: Lowerer, expression: Expression) -> Requirement:
+    condition = lowerer.bounded(lowerer.condition(expression.node), expression.node)
+    if BATCH_INDEX in free_vars(condition):
+        condition = Reduce(Reducer.ALL, (EVERY_POSITION,), condition)
+    text = expression.snippet.text
+    return Requirement(condition, Source(" ".join(text.value.split()), text.location))

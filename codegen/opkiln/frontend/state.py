@@ -1,0 +1,115 @@
+"""What the names of a body stand for, as its statements take effect."""
+
+import ast
+from collections import ChainMap
+from collections.abc import Iterable
+
+from opkiln.frontend.functions import CONSTANTS
+from opkiln.frontend.locals import Locals, LocalTypes
+from opkiln.frontend.lowering import Lowerer, Session
+from opkiln.frontend.mistakes import Abandoned
+from opkiln.frontend.promotion import Value, operand
+from opkiln.frontend.scope import BROKEN, Binding, Broken, Helper, Refused, TensorName, TypeName
+from opkiln.frontend.syntax import Snippet
+from opkiln.frontend.targets import Target
+from opkiln.frontend.variants import Variant
+from opkiln.ir.expressions import ZERO, Var
+from opkiln.ir.intervals import Interval
+from opkiln.ir.statements import Assign
+from opkiln.spec.suggest import spelling_fix
+
+# So that `(q[i] - zero) * scale` is as cheap as with a literal. Only the choice of a float rests on it.
+_USUAL_ATTR = Interval(-(2**15), 2**15)
+
+
+class BodyState:
+    def __init__(self, variant: Variant, session: Session, snippet: Snippet, types: LocalTypes) -> None:
+        self.variant = variant
+        self.locals: Locals = {}
+        self.helpers: dict[str, Helper | Broken] = {}
+        self.written: set[str] = set()
+        self.in_subscripts: set[str] = set()  # the names that stand alone as a subscript in some loop
+        self._types = types
+        session.intervals.known |= dict.fromkeys(variant.integer_attrs, _USUAL_ATTR)
+        self.local_names: dict[str, str] = {}
+        self._declared = dict(variant.names)
+        for name, tensor in variant.writable.items():
+            self._declared[name] = Value(ZERO, weak=True) if tensor.weak else self._unwritten(name)
+        self.lowerer = Lowerer(session, snippet, ChainMap(self.locals, self._declared), helpers=self.helpers)
+
+    def lowerer_for(self, lowerer: Lowerer, target: Target) -> Lowerer:
+        """For the value that is assigned to `target`."""
+        base = target.value if isinstance(target, ast.Subscript) else target
+        name = base.id if isinstance(base, ast.Name) else ""
+        tensor = self.variant.writable.get(name)
+        return lowerer.writing(tensor.tensor.dtype if tensor else self._types.target_float(name))
+
+    def restore(self, locals_: Locals) -> None:
+        self.locals.clear()
+        self.locals.update(locals_)
+
+    def mark_written(self, names: Iterable[str]) -> None:
+        for name in self.variant.writable.keys() & names:
+            self.written.add(name)
+            self._declared[name] = self.variant.writable[name]
+
+    def give_up_on(self, names: Iterable[str]) -> None:
+        """After a statement with a mistake, which may have been meant to set `names`."""
+        self.lowerer.session.skipped = True
+        for name in names:
+            self.mark_written([name])
+            if name not in self.variant.names and name not in CONSTANTS:
+                self.locals[name] = BROKEN
+
+    def assign(self, lowerer: Lowerer, name: str, value: Value) -> Assign:
+        dtype, weak, origin = self._types.admit(name, value)
+        if name not in self.local_names:
+            self.local_names[name] = lowerer.session.namer.written(name)
+        var = Var(self.local_names[name], dtype)
+        self.locals[name] = Value(var, weak, origin)
+        assignment = Assign(var, operand(value, dtype))
+        if self._types.assignments[name] == 1:
+            lowerer.session.intervals.define(var, assignment.value)
+        return assignment
+
+    def target(self, lowerer: Lowerer, name: ast.Name, target: Target) -> TensorName | None:
+        """The tensor that `target` writes, or None for a local."""
+        if name.id in lowerer.inner:
+            lowerer.fail(
+                name, f"`{name.id}` is a loop's variable, so it cannot be assigned", "use a new local"
+            )
+        if tensor := self.variant.writable.get(name.id):
+            if target is name and tensor.tensor.shape:
+                message = f"`{name.id}` is a tensor, and a statement assigns to one element"
+                lowerer.fail(name, message, f"subscript it: `{tensor.element} = ...`")
+            return tensor
+
+        declared = self.variant.names.get(name.id)
+        if declared is None and target is name and name.id not in CONSTANTS:
+            return None
+        if isinstance(declared, TensorName) or (declared is None and target is not name):
+            self.mark_written(self.variant.writable)  # Any of them may have been meant.
+        in_doubt = declared is None and name.id in lowerer.session.doubtful
+        if not in_doubt and lowerer.find(name.id) != BROKEN:
+            lowerer.session.reporter.report(
+                lowerer.snippet.locate(name), *self._why_not_writable(name.id, declared)
+            )
+        raise Abandoned
+
+    def _why_not_writable(self, name: str, declared: Binding | None) -> tuple[str, str]:
+        if isinstance(declared, TensorName):
+            outputs = (output for output, updated in self.variant.updates.items() if updated == name)
+            fix = f"declare an output `new_{name}: {{updates: {name}}}`, and assign to that"
+            fix = next((f"assign to `{output}`, which updates it" for output in outputs), fix)
+            return f"`{name}` is an input, so it cannot be written", fix
+        if declared is None and name not in CONSTANTS:
+            fix = spelling_fix(name, self.variant.writable, "declare it under `workspaces` or `outputs`")
+            return f"`{name}` is not an output or a workspace", fix
+        what = "a constant" if declared is None else "a type" if isinstance(declared, TypeName) else None
+        return f"`{name}` is {what or 'a size or an attr'}, so it cannot be assigned", "use a new local"
+
+    def _unwritten(self, name: str) -> Refused:
+        fix = f"define `{name}` in an earlier statement"
+        if updated := self.variant.updates.get(name):
+            fix = f"read `{updated}` for the old values"
+        return Refused(f"`{name}` is read before anything writes it", fix)

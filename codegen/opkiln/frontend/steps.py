@@ -1,0 +1,233 @@
+"""Sequential code: `for`, `if`, `break` and assignments."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opkiln.frontend.choices import decide
+from opkiln.frontend.elements import lower_indices, tensor_name
+from opkiln.frontend.functions import CONSTANTS
+from opkiln.frontend.locals import loop_variable_outside, merged
+from opkiln.frontend.lowering import Lowerer, is_repeatable
+from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
+from opkiln.frontend.promotion import Value, converted
+from opkiln.frontend.reductions import bound_names, loop_variable, lower_range
+from opkiln.frontend.scope import BROKEN, Binding, TensorName
+from opkiln.frontend.state import BodyState
+from opkiln.frontend.syntax import is_inert, subscripts
+from opkiln.frontend.targets import Target, assigned_names, paired
+from opkiln.frontend.unsupported import unsupported_statement
+from opkiln.ir.conversion import widened
+from opkiln.ir.expressions import Const, Expr, Load
+from opkiln.ir.statements import Assign, Break, For, If, Step, Store
+from opkiln.spec.suggest import did_you_mean
+
+
+def falls_through(steps: Sequence[Step]) -> bool:
+    """Whether some path reaches the end. A block holds nothing after a step that never does."""
+    match steps[-1:]:
+        case [Break()]:
+            return False
+        case [If(_, then, otherwise)]:
+            return falls_through(then) or falls_through(otherwise)
+    return True
+
+
+def check_stored(tensor: TensorName, value: Value) -> None:
+    if tensor.weak and value.dtype.is_float:
+        message = f"`{tensor.tensor.name}` is a size, so it must be an integer, not {value.dtype}"
+        raise Mistake(message, "divide with `//`, or cast with `int64(...)`")
+
+
+def _value(lowerer: Lowerer, node: ast.expr) -> Value:
+    value = lowerer.value(node)
+    lowerer.bounded(value.expr, node)
+    return value
+
+
+@dataclass(frozen=True)
+class StepLowerer:
+    """A statement with a mistake gives no steps, and those around it are still checked."""
+
+    state: BodyState
+    lowerer: Lowerer
+    in_loop: bool = False
+
+    def block(self, statements: Sequence[ast.stmt]) -> tuple[Step, ...]:
+        steps: list[Step] = []
+        for statement in statements:
+            try:
+                with self.lowerer.blaming(statement):
+                    steps.extend(self._statement(statement))
+            except Abandoned:
+                self.state.give_up_on(assigned_names(statement))
+                if isinstance(statement, ast.FunctionDef):
+                    self.state.helpers[statement.name] = BROKEN
+            if not falls_through(steps):
+                break
+        return tuple(steps)
+
+    def _statement(self, statement: ast.stmt) -> Sequence[Step]:
+        match statement:
+            case ast.Assign():
+                return self._assignment(statement)
+            case ast.AugAssign():
+                return self._augmented(statement)
+            case ast.For():
+                return self._loop(statement)
+            case ast.If():
+                return self._branch(statement)
+            case ast.Break() if self.in_loop:
+                return [Break()]
+        if is_inert(statement):
+            return []
+        raise unsupported_statement(statement)
+
+    def _loop(self, node: ast.For) -> list[Step]:
+        state, lowerer = self.state, self.lowerer
+        name = attempt(self._new_loop_variable, node.target)
+        span = attempt(lower_range, lowerer, lowerer.fresh(name or ""), node.iter)
+        variables: dict[str, Binding] = dict.fromkeys(bound_names(node.target), BROKEN)
+        if name and span:
+            variables[name] = Value(span.var, weak=True)
+
+        # A local that shares its name with a loop here would not keep its value, as in Python.
+        for loop in ast.walk(node):
+            for bound in bound_names(loop.target) if isinstance(loop, ast.For) else ():
+                if bound not in state.variant.names and bound not in CONSTANTS:
+                    state.locals[bound] = loop_variable_outside(bound)
+        before = dict(state.locals)
+        body = replace(self, lowerer=lowerer.within(variables), in_loop=True).block(node.body)
+        state.restore(merged([(dict(state.locals), True), (before, True)]))
+
+        if node.orelse:
+            message = "a `for` loop cannot have an `else`"
+            lowerer.fail(node.orelse[0], message, "set a local before `break`, and test it after the loop")
+        if not span:
+            state.give_up_on(())
+            return []
+        for bound_expr in (span.start, span.stop, span.step):
+            lowerer.bounded(bound_expr, node.iter)
+        return [For(span, body, location=lowerer.snippet.locate(node.target))]
+
+    def _new_loop_variable(self, target: ast.expr) -> str:
+        name = loop_variable(self.lowerer, target).id
+        if name in self.state.variant.names or name in CONSTANTS:
+            self.lowerer.fail(
+                target, f"`{name}` already has a meaning in this op", "rename the loop's variable"
+            )
+        if name in self.lowerer.inner and name != "_":
+            self.lowerer.fail(target, f"`{name}` is the variable of an enclosing loop", "rename one of them")
+        return name
+
+    def _branch(self, node: ast.If) -> Sequence[Step]:
+        if (taken := attempt(decide, self.lowerer, node.test)) is not None:
+            return self.block(node.body if taken else node.orelse)
+        condition = attempt(self.lowerer.condition, node.test)
+        before = dict(self.state.locals)
+        sides, paths = [], []
+        for side in (node.body, node.orelse):
+            self.state.restore(before)
+            sides.append(self.block(side))
+            paths.append((dict(self.state.locals), falls_through(sides[-1])))
+        self.state.restore(merged(paths))
+        if condition is None:
+            self.state.give_up_on(())
+            return []
+        return [If(self.lowerer.bounded(condition, node.test), *sides)]
+
+    def _assignment(self, node: ast.Assign) -> list[Step]:
+        pairs = paired(self.lowerer, node)
+        sources = list(dict.fromkeys(source for _, source in pairs))
+        self._refuse_free_indices([target for target, _ in pairs])
+        lowerers = [(source, self.state.lowerer_for(self.lowerer, target)) for target, source in pairs]
+        widest = dict(sorted(lowerers, key=lambda pair: pair[1].target_float.bits))  # for `a = b = value`
+        values = attempt(lambda: each(lambda source: _value(widest[source], source), sources))
+        if values is None:
+            each(self._place, [target for target, _ in pairs])
+            raise Abandoned
+
+        steps: list[Step] = []
+        if len(pairs) > 1:  # Every value is worked out before any target changes.
+            names = {
+                source: target.id if isinstance(target, ast.Name) else "value" for target, source in pairs
+            }
+            values = [self._held(f"next_{names[s]}", v, steps) for s, v in zip(sources, values, strict=True)]
+        by_source = dict(zip(sources, values, strict=True))
+        steps += each(lambda pair: self._write(pair[0], self._place(pair[0]), by_source[pair[1]]), pairs)
+        return steps
+
+    def _augmented(self, node: ast.AugAssign) -> list[Step]:
+        [(target, _)] = paired(self.lowerer, node)
+        self._refuse_free_indices([target])
+        lowerer = self.state.lowerer_for(self.lowerer, target)
+        change = attempt(_value, lowerer, node.value)
+        place = self._place(target)
+        steps: list[Step] = []
+        if place is None:
+            old = self._local(target)
+        else:
+            tensor, indices = place
+            indices = tuple(
+                i if is_repeatable(i) else self._held("at", Value(i), steps).expr for i in indices
+            )
+            place = tensor, indices
+            location = self.lowerer.snippet.locate(target)
+            old = Value(Load(tensor.tensor.name, indices, tensor.tensor.dtype, location), tensor.weak)
+        if change is None:
+            raise Abandoned
+        return [*steps, self._write(target, place, lowerer.operate(node.op, old, change, node.value))]
+
+    def _local(self, target: Target) -> Value:
+        assert isinstance(target, ast.Name)
+        name = target.id
+        if self.lowerer.find(name) is None and name not in self.lowerer.session.doubtful:
+            close = did_you_mean(name, {*self.state.locals, *self.state.variant.writable})
+            fix = f"did you mean `{close}`?" if close else f"give it a first value earlier: `{name} = 0`"
+            self.lowerer.fail(target, f"`{name}` has no value to update", fix)
+        return self.lowerer.value(target)
+
+    def _held(self, name: str, value: Value, steps: list[Step]) -> Value:
+        if isinstance(value.expr, Const):
+            return value
+        var = self.lowerer.fresh(name, value.dtype.computed_as)
+        steps.append(Assign(var, widened(value.expr)))
+        self.lowerer.session.intervals.define(var, widened(value.expr))
+        is_copyable = value.real and is_repeatable(value.real)
+        real = self._held(name, Value(value.real), steps).expr if value.real and is_copyable else None
+        return Value(var, value.weak, value.origin, real)
+
+    def _refuse_free_indices(self, targets: list[Target]) -> None:
+        """Explains a definition's form used where it does not apply, once instead of at every use."""
+        lowerer = self.lowerer
+        assigned = {target.id for target in targets if isinstance(target, ast.Name)}
+        known = {*assigned, *lowerer.session.doubtful, *CONSTANTS}
+        for target in targets:
+            for index in subscripts(target) if isinstance(target, ast.Subscript) else ():
+                if isinstance(index, ast.Name) and not lowerer.find(index.id) and index.id not in known:
+                    close = did_you_mean(index.id, {*lowerer.inner, *lowerer.outer})
+                    fix = (
+                        f"add `for {index.id} in range(...):`; an index runs over its axis by itself "
+                        "only at the top level, where every subscript is a new name"
+                    )
+                    fix = f"did you mean `{close}`?" if close and len(index.id) > 1 else fix
+                    lowerer.fail(index, f"unknown name `{index.id}`", fix)
+
+    def _place(self, target: Target) -> tuple[TensorName, tuple[Expr, ...]] | None:
+        """The element that `target` names, or None for a local."""
+        if isinstance(target, ast.Name):
+            tensor = self.state.target(self.lowerer, target, target)
+            return None if tensor is None else (tensor, ())
+        tensor = attempt(self.state.target, self.lowerer, tensor_name(self.lowerer, target), target)
+        indices = lower_indices(self.lowerer, target, tensor)
+        assert tensor is not None
+        return tensor, tuple(self.lowerer.bounded(index, target) for index in indices)
+
+    def _write(self, target: Target, place: tuple[TensorName, tuple[Expr, ...]] | None, value: Value) -> Step:
+        if place is None:
+            assert isinstance(target, ast.Name)
+            return self.state.assign(self.lowerer, target.id, value)
+        tensor, indices = place
+        check_stored(tensor, value)
+        stored = converted(value, tensor.tensor.dtype)
+        return Store(tensor.tensor.name, indices, stored, self.lowerer.snippet.locate(target))

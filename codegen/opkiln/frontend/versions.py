@@ -1,0 +1,139 @@
+"""From drafts to statements that each make tensors of their own.
+
+A tensor that is written again gets a new version. A local whose value leaves a statement does so in a
+tensor. A loop that sets such a local copies it into a variable first and stores it last, so that its
+iterations touch no memory for it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from opkiln.frontend.definitions import BATCH_FIX
+from opkiln.frontend.flow import Crossing, live_statements, reads
+from opkiln.frontend.lowering import Session
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Range, Var
+from opkiln.ir.program import Tensor
+from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Source, Step, Store
+from opkiln.ir.traverse import free_vars, map_children, map_range, walk_steps
+
+EVERY_POSITION = Range(BATCH_INDEX, ZERO, BATCH_SIZE, ONE)
+
+
+def single_assignment(
+    drafts: Sequence[Define | Loop], declared: Mapping[str, Tensor], session: Session
+) -> tuple[tuple[Define | Loop, ...], dict[str, Tensor]]:
+    versions = _Versions(drafts, declared, session)
+    statements = tuple(
+        versions.define(draft, crossing) if isinstance(draft, Define) else versions.loop(draft, crossing)
+        for draft, crossing in live_statements(drafts)
+    )
+    return statements, versions.tensors
+
+
+def _in_order(variables: frozenset[Var]) -> list[Var]:
+    return sorted(variables, key=lambda var: var.name)
+
+
+class _Versions:
+    def __init__(
+        self, drafts: Sequence[Define | Loop], declared: Mapping[str, Tensor], session: Session
+    ) -> None:
+        self.tensors = dict(declared)
+        self._session = session
+        self._writes_left = Counter(
+            name
+            for draft in drafts
+            for name in ([draft.target] if isinstance(draft, Define) else [c.tensor for c in draft.carried])
+        )
+        self._current: dict[str, str] = {}
+        self._stored: dict[Var, Load] = {}
+        self._claimed: set[Var] = set()
+
+    def define(self, draft: Define, crossing: Crossing) -> Define:
+        for var in _in_order(crossing.incoming):
+            if self._stored[var].indices and BATCH_INDEX not in draft.indices:
+                message = (
+                    f"`{draft.target}` has no `...`, but `{var.name}` differs from one position to the next"
+                )
+                self._session.reporter.report(draft.source.location, message, BATCH_FIX)
+        # A redefinition reads the earlier version, and a recurrence the one that it makes.
+        earlier = self._current.get(draft.target)
+        target = self._next_version(draft.target)
+        value = self._expr(draft.value, self._stored, {**self._current, draft.target: earlier or target})
+        return replace(draft, target=target, value=value)
+
+    def loop(self, draft: Loop, crossing: Crossing) -> Define | Loop:
+        match draft.body:
+            case (Assign(var, value),) if not draft.carried:
+                return self._define_local(var, self._expr(value, self._stored, self._current), draft.source)
+
+        carried = []
+        for entry in draft.carried:
+            initial = self._current.get(entry.tensor, entry.initial)
+            carried.append(Carried(self._next_version(entry.tensor), initial))
+        own = {var: Var(self._claim(var), var.dtype) for var in _in_order(crossing.assigned)}
+        body: list[Step] = [
+            Assign(own[var], self._stored[var]) for var in _in_order(crossing.incoming & crossing.assigned)
+        ]
+        body += (self._step(step, own) for step in draft.body)
+
+        batched = any(BATCH_INDEX in reads(step) for step in walk_steps(body))
+        for var in _in_order(crossing.outgoing):
+            element = self._store_local(var, batched=batched)
+            carried.append(Carried(element.tensor, None))
+            body.append(Store(element.tensor, element.indices, own[var], draft.source.location))
+        return Loop(
+            tuple(carried), (For(EVERY_POSITION, tuple(body)),) if batched else tuple(body), draft.source
+        )
+
+    def _define_local(self, var: Var, value: Expr, source: Source) -> Define:
+        batched = BATCH_INDEX in free_vars(value)
+        return Define(self._store_local(var, batched=batched).tensor, (BATCH_INDEX,) * batched, value, source)
+
+    def _store_local(self, var: Var, *, batched: bool) -> Load:
+        name = self._claim(var)
+        self.tensors[name] = Tensor(name, var.dtype, (BATCH_SIZE,) * batched)
+        self._stored[var] = Load(name, (BATCH_INDEX,) * batched, var.dtype)
+        return self._stored[var]
+
+    def _claim(self, var: Var) -> str:
+        """The local's own name the first time, and a new one after that."""
+        if var in self._claimed:
+            return self._session.namer.written(var.name)
+        self._claimed.add(var)
+        return var.name
+
+    def _next_version(self, tensor: str) -> str:
+        self._writes_left[tensor] -= 1
+        name = self._session.namer.version(tensor) if self._writes_left[tensor] else tensor
+        self.tensors[name] = replace(self.tensors[tensor], name=name)
+        self._current[tensor] = name
+        return name
+
+    def _step(self, step: Step, own: Mapping[Var, Var]) -> Step:
+        def rewrite(expr: Expr) -> Expr:
+            return self._expr(expr, {**self._stored, **own}, self._current)
+
+        def block(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+            return tuple(self._step(inner, own) for inner in steps)
+
+        match step:
+            case Assign():
+                return Assign(own[step.var], rewrite(step.value))
+            case Store():
+                indices = tuple(map(rewrite, step.indices))
+                return Store(self._current[step.tensor], indices, rewrite(step.value), step.location)
+            case For():
+                return replace(step, range=map_range(step.range, rewrite), body=block(step.body))
+            case If():
+                return If(rewrite(step.condition), block(step.then), block(step.otherwise))
+        return step
+
+    def _expr(self, expr: Expr, locals_: Mapping[Var, Expr], versions: Mapping[str, str]) -> Expr:
+        if isinstance(expr, Var):
+            return locals_.get(expr, expr)
+        expr = map_children(expr, lambda child: self._expr(child, locals_, versions))
+        return (
+            replace(expr, tensor=versions.get(expr.tensor, expr.tensor)) if isinstance(expr, Load) else expr
+        )

@@ -1,0 +1,171 @@
+"""The view of a graph's plan that `graph/runner.c.j2` lays out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from opkiln.emit.names import Names
+from opkiln.emit.printer import ScalarPrinter, value_type
+from opkiln.emit.symbols import call_fields, scalar_member
+from opkiln.emit.text import c_comment, c_string
+from opkiln.frontend.scope import ChoiceName
+from opkiln.graph.counts import capacities, counts_made
+from opkiln.graph.emit.stand_ins import stand_ins
+from opkiln.graph.emit.weights import WeightFiles
+from opkiln.graph.plan import Buffer, GraphPlan, Home, Launch, Transfer
+from opkiln.ir.construct import product
+from opkiln.ir.expressions import BATCH_SIZE, ONE, Expr, Var
+from opkiln.ir.traverse import free_vars, substitute
+from opkiln.spec.diagnostics import Diagnostic, SpecError
+from opkiln.target.devices import HOST, Device
+
+_MAX_PLACES = 8  # OK_MAX_PLACES
+_MAX_NAMED_NODES = 4
+
+
+@dataclass(frozen=True)
+class BufferView:
+    name: str
+    home: Home
+    number: int
+    place: int
+    element_bytes: int
+    shape: list[int]
+    fields: dict[str, int | bool]
+    is_uploaded: bool
+
+
+@dataclass(frozen=True)
+class StepView:
+    nodes: str
+    place: int
+    buffers: list[int]
+    kernel: str | None = None
+    flags: list[str] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    attrs: list[int] = field(default_factory=list)
+    batch: list[int] = field(default_factory=list)
+    counts: list[tuple[int, int, int]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RouteView:
+    """`symbols` declares the sizes and attrs that `terms` use."""
+
+    places: list[Device]
+    buffers: list[BufferView]
+    steps: list[StepView]
+    slot_count: int
+    symbols: list[tuple[str, str, str]]
+    terms: list[tuple[str, str]]
+
+    @property
+    def has_devices(self) -> bool:
+        return self.places != [HOST]
+
+    @property
+    def has_counts(self) -> bool:
+        return any(step.counts for step in self.steps)
+
+
+def route_view(plan: GraphPlan, symbol_of: Callable[[Launch], str], weights: WeightFiles) -> RouteView:
+    return _Tables(plan, symbol_of, weights).view()
+
+
+class _Tables:
+    def __init__(self, plan: GraphPlan, symbol_of: Callable[[Launch], str], weights: WeightFiles) -> None:
+        self.plan, self.symbol_of, self.weights = plan, symbol_of, weights
+        self.signature = plan.graph.signature
+        launches = (step.device for step in plan.steps if isinstance(step, Launch))
+        self.places = list(
+            dict.fromkeys([plan.home, *(each.device for each in plan.buffers.values()), *launches])
+        )
+        self.numbers = {name: number for number, name in enumerate(plan.buffers)}
+        self.stand_ins = stand_ins(plan)
+        self.terms: dict[Expr, int] = {}
+
+    def view(self) -> RouteView:
+        if len(self.places) > _MAX_PLACES:
+            message = f"this graph uses {len(self.places)} devices, and the limit is {_MAX_PLACES}"
+            raise SpecError([Diagnostic(self.signature.location, message, "place its nodes on fewer")])
+        buffers = [self._buffer(buffer) for buffer in self.plan.buffers.values()]
+        steps = [self._launch(s) if isinstance(s, Launch) else self._transfer(s) for s in self.plan.steps]
+
+        names, used = Names(), {var for term in self.terms for var in free_vars(term)}
+        for taken in ("call", "terms", "overflow"):
+            names.unused(taken)
+        fields = call_fields(self.signature, "call")
+        symbols = [
+            (value_type(var.dtype), names.declare(var, var.name), value)
+            for var, value in fields.items()
+            if var in used
+        ]
+        printer = ScalarPrinter(names, {}, overflow="&overflow")
+        terms = [(scalar_member(term), printer.scalar(term).text) for term in self.terms]
+        return RouteView(self.places, buffers, steps, len(self.plan.slots), symbols, terms)
+
+    def _terms(self, values: Iterable[Expr]) -> list[int]:
+        return [self.terms.setdefault(value, len(self.terms)) for value in values]
+
+    def _buffer(self, buffer: Buffer) -> BufferView:
+        is_batched, is_weights = buffer.shape[:1] == (BATCH_SIZE,), buffer.home is Home.WEIGHTS
+        shape = buffer.shape[is_batched:]
+        number, offset = self.weights.add(self.plan.weights[buffer.name]) if is_weights else (buffer.place, 0)
+        assert number is not None
+        return BufferView(
+            c_comment(buffer.name),
+            buffer.home,
+            number,
+            self.places.index(buffer.device),
+            buffer.dtype.bytes,
+            self._terms(shape),
+            {
+                "is_batched": is_batched,
+                "is_splat": buffer.is_splat,
+                "unit_axes": sum(1 << axis for axis, size in enumerate(shape) if size == ONE),
+                "offset": offset,
+                "is_stand_in": buffer.name in self.stand_ins,
+                "port": self.stand_ins.get(buffer.name, 0),
+            },
+            is_uploaded=is_weights and buffer.device != HOST,
+        )
+
+    def _transfer(self, step: Transfer) -> StepView:
+        target = self.plan.buffers[step.target]
+        return StepView(
+            c_string(f"copying '{step.source}' to {target.device}"),
+            self.places.index(target.device),
+            [self.numbers[step.source], self.numbers[step.target]],
+        )
+
+    def _launch(self, launch: Launch) -> StepView:
+        call, signature = launch.call, launch.call.program.signature
+        buffers = {**call.inputs, **call.outputs}
+        has_batch = call.batch[:1] == (BATCH_SIZE,)
+        counts = [
+            (signature.sizes.index(name), self.signature.sizes.index(count.name), self._capacity(count))
+            for name, count in counts_made(call).items()
+        ]
+        is_staging = not self.stand_ins.keys().isdisjoint(buffers.values())
+        flags = {"is_fused": launch.is_fused, "is_staging": is_staging, "has_batch": has_batch}
+        return StepView(
+            c_string(_nodes_text(launch.nodes)),
+            self.places.index(launch.device),
+            [self.numbers[buffers[port.name]] for port in (*signature.inputs, *signature.outputs)],
+            self.symbol_of(launch),
+            [flag for flag, is_set in flags.items() if is_set],
+            self._terms([product(call.batch), *(call.arguments[Var(name)] for name in signature.sizes[1:])]),
+            self._terms(call.arguments[attr.var] for attr in signature.attrs),
+            self._terms(call.batch[has_batch:]),
+            counts,
+        )
+
+    def _capacity(self, count: Var) -> int:
+        choices = (ChoiceName(attr) for attr in self.signature.choices)
+        chosen = {each.var: each.encode(self.plan.graph.choices[each.attr.name]) for each in choices}
+        return self._terms([substitute(capacities(self.signature)[count], chosen)])[0]
+
+
+def _nodes_text(nodes: tuple[str, ...]) -> str:
+    named = ", ".join(f"'{node}'" for node in nodes[:_MAX_NAMED_NODES])
+    more = f" and {len(nodes) - _MAX_NAMED_NODES} more" if nodes[_MAX_NAMED_NODES:] else ""
+    return f"node{'s' if nodes[1:] else ''} {named}{more}" if nodes else ""

@@ -1,0 +1,1 @@
+"""Cuts a graph into the pieces that a cluster's workers run."""

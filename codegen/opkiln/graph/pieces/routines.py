@@ -1,0 +1,130 @@
+"""Signatures for the ops that workers call. Those are given whatever their own inputs do not show."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count
+
+from opkiln.graph.pieces.manifest import Routine
+from opkiln.graph.synthetic import port_of
+from opkiln.ir.construct import constant
+from opkiln.ir.expressions import BATCH_SIZE, ONE, ZERO, Expr, Var
+from opkiln.ir.names import spelling
+from opkiln.ir.program import Attr, Choice, DerivedSize, Op, Port, Program, Signature, SolvedSize, Tensor
+from opkiln.ir.traverse import substitute
+from opkiln.spec.dtypes import DType
+
+_MAX_ATTRS = 32  # OK_MAX_ATTRS
+_MAX_PORTS = 64  # OK_MAX_PORTS
+
+
+class Uncuttable(Exception):
+    """The graph runs on one machine, but its pieces could not."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`ruler` is the tensor of the routine's ruler, if it has one."""
+
+    signature: Signature
+    routine: Routine
+    ruler: Tensor | None
+
+
+def unused(stem: str, taken: set[str]) -> str:
+    name = next(name for name in chain([stem], (f"{stem}_{n}" for n in count(2))) if name not in taken)
+    taken.add(name)
+    return name
+
+
+def names_in(signature: Signature) -> set[str]:
+    ports = (*signature.inputs, *signature.workspaces, *signature.outputs)
+    settings = (*(attr.var.name for attr in signature.attrs), *(choice.name for choice in signature.choices))
+    return {*signature.sizes, *signature.types, *settings, *(port.name for port in ports)}
+
+
+def interface(
+    name: str, label: str, signature: Signature, choices: Mapping[str, Choice], taken: set[str]
+) -> Interface:
+    """For one variant of `signature`, whose ports have their dtypes and choices filled in."""
+    chosen = _numbers(choices)
+    derived = {size.name: size for size in signature.bindings if isinstance(size, DerivedSize)}
+    attrs = [Attr(attr.var, None) for attr in signature.attrs]
+    keywords = {attr.var.name: attr.var.name for attr in attrs}
+    bindings: list[SolvedSize | DerivedSize | Attr] = []
+    for size in signature.sizes[1:]:
+        if size in derived:
+            continue
+        if solved := _solved(size, signature.inputs):
+            bindings.append(solved)
+            continue
+        keyword = unused(f"{spelling(size)}_size", taken)
+        keywords[keyword] = size
+        attrs.append(Attr(Var(keyword), None))
+        bindings.append(DerivedSize(size, Var(keyword), keyword))
+    bindings += (replace(size, value=substitute(size.value, chosen)) for size in derived.values())
+
+    ports = (*signature.inputs, *signature.outputs)
+    ruler = (
+        Tensor(unused("batch", taken), DType.BOOL, (BATCH_SIZE,)) if any(p.batched for p in ports) else None
+    )
+    if len(attrs) > _MAX_ATTRS or len(ports) + bool(ruler) > _MAX_PORTS:
+        raise Uncuttable(f"a piece would need more than {_MAX_PORTS} ports or {_MAX_ATTRS} sizes and attrs")
+    routine = Routine(
+        name,
+        label,
+        tuple(port.name for port in signature.inputs),
+        tuple(port.name for port in signature.outputs),
+        {port.name: port.updates for port in signature.outputs if port.updates},
+        keywords,
+        ruler.name if ruler else None,
+    )
+    callable_signature = Signature(
+        name,
+        "",
+        signature.location,
+        {},
+        tuple(attrs),
+        (),
+        (*signature.inputs, *([port_of(ruler, signature.location)] if ruler else [])),
+        signature.workspaces,
+        signature.outputs,
+        tuple(bindings),
+        tuple(replace(each, condition=substitute(each.condition, chosen)) for each in signature.requirements),
+    )
+    return Interface(callable_signature, routine, ruler)
+
+
+def op_of(name: str, label: str, program: Program) -> tuple[Op, Routine]:
+    def concrete(ports: Iterable[Port]) -> tuple[Port, ...]:
+        return tuple(_concrete(port, program) for port in ports)
+
+    signature = program.signature
+    signature = replace(
+        signature,
+        inputs=concrete(signature.inputs),
+        workspaces=concrete(signature.workspaces),
+        outputs=concrete(signature.outputs),
+    )
+    made = interface(name, label, signature, program.choices, names_in(signature) | program.tensors.keys())
+    tensors = {**program.tensors, **({made.ruler.name: made.ruler} if made.ruler else {})}
+    callable_program = replace(program, signature=made.signature, tensors=tensors)
+    return Op(made.signature, (callable_program,), (), is_internal=True), made.routine
+
+
+def _concrete(port: Port, program: Program) -> Port:
+    dtype = port.dtype if isinstance(port.dtype, DType) else program.types[port.dtype]
+    shape = program.tensors[port.name].shape[port.batched :]
+    return replace(port, dtype=dtype, shape=shape, format="ND", logical_shape=None, logical_text=())
+
+
+def _solved(size: str, inputs: Sequence[Port]) -> SolvedSize | None:
+    for port in inputs:
+        if port.default is None and Var(size) in port.shape:
+            return SolvedSize(size, port.name, port.shape.index(Var(size)), ONE, ZERO)
+    return None
+
+
+def _numbers(choices: Mapping[str, Choice]) -> dict[Var, Expr]:
+    numbers = {name: value for name, value in choices.items() if not isinstance(value, str)}
+    dtypes = (DType.INT64, DType.FLOAT64)
+    return {Var(name, dtype): constant(value, dtype) for name, value in numbers.items() for dtype in dtypes}

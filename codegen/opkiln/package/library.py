@@ -1,0 +1,191 @@
+"""The C that turns kernels into a library: each op's plan, and the table that the library exports."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opkiln.emit.devices import device_sources
+from opkiln.emit.jinja import render
+from opkiln.emit.simd import simd_sources
+from opkiln.emit.sources import Sources
+from opkiln.emit.text import c_string
+from opkiln.ir.expressions import BATCH_SIZE
+from opkiln.ir.program import DerivedSize, Op, Port, Signature, SolvedSize
+from opkiln.package.interface import declaration, has_axis, kernel_strides, keyword_types, results
+from opkiln.package.plan import Step, plan_steps, uses_c
+from opkiln.resources import TEMPLATES
+from opkiln.spec.dtypes import DType
+from opkiln.target.devices import DeviceKind, kernel_symbol
+from opkiln.target.isa import InstructionSet
+
+_RUNTIME = ("runtime/opkiln.h", "runtime/plan.h", "runtime/plan_text.h", "runtime/plan.c")
+_NONE = "OK_NONE"
+
+
+# The rows of the tables in `runtime/plan.h`. Their strings are C.
+@dataclass(frozen=True)
+class PortRow:
+    name: str
+    declaration: str
+    type: int | str
+    dtype: DType
+    rank: int
+    batched: bool
+    partner: int | str
+    defaults: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TypeRow:
+    name: str
+    stride: int
+    is_keyword: bool
+    dtypes: tuple[DType, ...]
+
+
+@dataclass(frozen=True)
+class ChoiceRow:
+    name: str
+    stride: int
+    spellings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AttrRow:
+    name: str
+    dtype: DType
+    has_default: bool
+
+
+@dataclass(frozen=True)
+class SizeRow:
+    name: str
+    text: str = '""'
+    uses: str = '""'
+    at_most: bool = False
+    port: int | str = _NONE
+
+
+@dataclass(frozen=True)
+class OpTables:
+    name: str
+    input_count: int
+    output_count: int
+    result_count: int
+    kernel_count: int
+    has_axis: bool
+    ports: tuple[PortRow, ...]
+    types: tuple[TypeRow, ...]
+    choices: tuple[ChoiceRow, ...]
+    attrs: tuple[AttrRow, ...]
+    sizes: tuple[SizeRow, ...]
+    kernels: tuple[str | None, ...]
+    steps: tuple[Step, ...]
+
+    @property
+    def has_final_sizes(self) -> bool:
+        return any(size.at_most for size in self.sizes)
+
+
+def library_sources(
+    ops: Sequence[Op], isa: InstructionSet, kinds: Sequence[DeviceKind] = (DeviceKind.CPU,)
+) -> Sources:
+    """What to link with the ops' kernels. The result exports `ok_exported_library` and nothing else."""
+    files = {path: (TEMPLATES / path).read_text(encoding="utf-8") for path in _RUNTIME}
+    devices = device_sources(kinds)
+    tables = [_tables(op, kinds) for op in ops]
+    files["plans.c"] = render(
+        "runtime/plans.c.j2", ops=tables, has_cpu=DeviceKind.CPU in kinds, has_devices=bool(devices.files)
+    )
+    return simd_sources(isa, ["simd/scalar.h"]) | Sources(files) | devices
+
+
+def _tables(op: Op, kinds: Sequence[DeviceKind]) -> OpTables:
+    signature = op.signature
+    strides = kernel_strides(signature)
+    keywords = keyword_types(signature)
+    ports = signature.inputs + signature.outputs + signature.workspaces
+    return OpTables(
+        name=signature.name,
+        input_count=len(signature.inputs),
+        output_count=len(signature.outputs),
+        result_count=len(results(signature)),
+        kernel_count=len(op.programs),
+        has_axis=has_axis(signature),
+        ports=tuple(_port_row(signature, port) for port in ports),
+        types=tuple(
+            TypeRow(c_string(name), strides[name], name in keywords, dtypes)
+            for name, dtypes in signature.types.items()
+        ),
+        choices=tuple(
+            ChoiceRow(c_string(c.name), strides[c.name], tuple(c_string(repr(value)) for value in c.choices))
+            for c in signature.choices
+        ),
+        attrs=tuple(
+            AttrRow(c_string(attr.var.name), attr.var.dtype, attr.default is not None)
+            for attr in signature.attrs
+        ),
+        sizes=_size_rows(signature),
+        kernels=tuple(
+            kernel_symbol(signature.name, number, kind) if kind in kinds else None
+            for kind in DeviceKind
+            for number in range(len(op.programs))
+        ),
+        steps=plan_steps(signature),
+    )
+
+
+def _port_row(signature: Signature, port: Port) -> PortRow:
+    dtypes = (port.dtype,) if isinstance(port.dtype, DType) else signature.types[port.dtype]
+    partners = (
+        position
+        for position, other in enumerate(signature.inputs + signature.outputs)
+        if other.updates == port.name or other.name == port.updates
+    )
+    return PortRow(
+        name=c_string(port.name),
+        declaration=c_string(declaration(port)),
+        type=_NONE if isinstance(port.dtype, DType) else list(signature.types).index(port.dtype),
+        dtype=dtypes[0],
+        rank=len(port.shape),
+        batched=port.batched,
+        partner=next(partners, _NONE),
+        defaults=() if port.default is None else tuple(_element(port.default, dtype) for dtype in dtypes),
+    )
+
+
+def _size_rows(signature: Signature) -> tuple[SizeRow, ...]:
+    inputs = [port.name for port in signature.inputs]
+    rows = [SizeRow(c_string(BATCH_SIZE.name))]
+    for size in signature.bindings:
+        if isinstance(size, SolvedSize):
+            rows.append(SizeRow(c_string(size.name), port=inputs.index(size.input)))
+        elif isinstance(size, DerivedSize):
+            rows.append(SizeRow(c_string(size.name), c_string(size.text), uses_c(size.value), size.at_most))
+    return tuple(rows)
+
+
+def _element(value: bool | int | float, dtype: DType) -> str:
+    """An `ok_element` that holds `value`, cast as an assignment in a body would cast it."""
+    if dtype.is_float:
+        bits = _float_bits(value, dtype)
+    elif dtype is DType.BOOL:
+        bits = int(value != 0)
+    elif isinstance(value, float):
+        bits = 0 if math.isnan(value) else int(min(max(value, dtype.lowest), dtype.highest))
+    else:
+        bits = value
+    return f"{{.bits{dtype.bits} = {bits % (1 << dtype.bits):#x}}}"
+
+
+def _float_bits(value: float, dtype: DType) -> int:
+    if dtype is DType.BFLOAT16:
+        wide = _float_bits(value, DType.FLOAT32)
+        return (wide + 0x7FFF + (wide >> 16 & 1)) >> 16  # to the nearest, and ties to even
+    layout = {16: ">e", 32: ">f", 64: ">d"}[dtype.bits]
+    try:
+        packed = struct.pack(layout, float(value))
+    except OverflowError:
+        packed = struct.pack(layout, math.inf if value > 0 else -math.inf)
+    return int.from_bytes(packed)

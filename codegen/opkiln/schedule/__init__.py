@@ -1,1 +1,0 @@
-"""From statements to loop nests: fusion, loop order, vectors, tiles and memory."""

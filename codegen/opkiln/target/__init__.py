@@ -1,0 +1,1 @@
+"""Descriptions of devices, instruction sets and dialects."""

@@ -1,1 +1,0 @@
-"""What the generator knows about each device and its toolchain."""

@@ -1,6 +1,0 @@
-"""The CPU back end."""
-
-from opkiln.targets.cpu.explain import explain, explain_program, explain_text
-from opkiln.targets.cpu.sources import kernel_sources, program_sources
-
-__all__ = ["explain", "explain_program", "explain_text", "kernel_sources", "program_sources"]

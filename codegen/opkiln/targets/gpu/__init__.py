@@ -1,6 +1,0 @@
-"""The GPU back end: one schedule and one set of templates, with CUDA and OpenCL as dialects."""
-
-from opkiln.targets.gpu.explain import explain, explain_program, explain_text
-from opkiln.targets.gpu.sources import fault_sources, module_sources
-
-__all__ = ["explain", "explain_program", "explain_text", "fault_sources", "module_sources"]
