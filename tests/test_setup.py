@@ -19,7 +19,7 @@ def imported_names(path):
 
 def test_nothing_in_tests_has_the_name_of_a_package():
     """`tests/` is on the import path, where a folder stands in for a package that is not installed."""
-    folders = ("codegen/opkiln/onnx", "codegen/opkiln/cluster", "templates/package", "benchmarks", "examples")
+    folders = ("codegen/opkiln/onnx", "codegen/opkiln/cluster", "templates/runtime", "benchmarks", "examples")
     used = {
         name for folder in folders for path in (ROOT / folder).rglob("*.py") for name in imported_names(path)
     }

@@ -24,7 +24,7 @@ from benchmarks.models.zoo import MODELS, Model
 from benchmarks.processes import Failure, Process, environment
 from benchmarks.report import duration, times
 from benchmarks.rows import ROOT
-from opkiln.resources import TEMPLATES
+from opkiln.resources import RUNTIME
 
 OURS, THEIRS = "benchmarks.models.with_opkiln", "benchmarks.models.with_onnxruntime"
 TOLERANCE = 1e-4
@@ -68,7 +68,7 @@ def _build(model: Model, folder: Path, is_cold: bool) -> tuple[Task, float]:
     _python("opkiln", "import-onnx", file, "-o", specs, "--name", model.name)
     _python("opkiln", "build", specs, "-o", package, **cache)
     seconds = time.perf_counter() - start
-    threads = runpy.run_path(str(TEMPLATES / "package/runtime/threads.py"))["thread_limit"]()
+    threads = runpy.run_path(str(RUNTIME / "python/threads.py"))["thread_limit"]()
     return Task(model.name, file, package, threads), seconds
 
 

@@ -7,4 +7,5 @@ _PACKAGE = Path(__file__).resolve().parent
 _ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]
 
 TEMPLATES = _ROOT / "templates"
+RUNTIME = TEMPLATES / "runtime"  # files that are copied as they are; the other templates are Jinja
 STANDARD_LIBRARY = _ROOT / "specs"

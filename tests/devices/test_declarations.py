@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from opkiln.build.toolchain import Toolchain
-from opkiln.resources import TEMPLATES
+from opkiln.resources import RUNTIME, TEMPLATES
 from support import missing, require_module, require_tool
 
 
@@ -31,7 +31,7 @@ def assertions(header, functions):
 
     A function whose name is a macro there has a later version, and dlsym would find the one that it replaced.
     """
-    text = (TEMPLATES / header).read_text()
+    text = (RUNTIME / header).read_text()
     types = re.findall(r"(?m)^typedef (.+?) ?(\w+);", text)
     constants = re.findall(r"(?m)^#define (C[LU]\w+) (.+)", text)
     symbols = re.findall(r"(?m)^ +F\([^,]+, (\w+)", text)
@@ -104,12 +104,12 @@ def test_dlpack():
         for names in (member.split("=") for member in members.split()):
             facts.append(f"offsetof({ours}, {names[0]}) == offsetof({theirs}, {names[-1]})")
     lines += [f'_Static_assert({fact}, "{fact}");' for fact in facts]
-    check_c("\n".join(lines), TEMPLATES, Path(require_module("torch").origin).with_name("include"))
+    check_c("\n".join(lines), RUNTIME, TEMPLATES, Path(require_module("torch").origin).with_name("include"))
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_the_drivers_compile_without_warnings(compiler):
-    files = sorted((TEMPLATES / "devices").glob("*.c"))
-    flags = ["-std=gnu11", "-fsyntax-only", "-Wall", "-Wextra", f"-I{TEMPLATES}"]
+    files = sorted((RUNTIME / "devices").glob("*.c"))
+    flags = ["-std=gnu11", "-fsyntax-only", "-Wall", "-Wextra", f"-I{RUNTIME}", f"-I{TEMPLATES}"]
     result = subprocess.run([require_tool(compiler), *flags, *files], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

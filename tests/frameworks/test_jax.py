@@ -136,7 +136,7 @@ def test_builds_coexist(load_spec, without_gradients, jax):
 
 
 def test_our_declarations_match_jaxlibs_header(jax):
-    folders = [jax.ffi.include_dir(), ROOT / "templates"]
+    folders = [jax.ffi.include_dir(), ROOT / "templates/runtime"]
     source = ROOT / "tests/frameworks/xla_layout.c"
     command = [require_tool("cc"), "-fsyntax-only", *(f"-I{folder}" for folder in folders), source]
     result = subprocess.run(command, capture_output=True, text=True)

@@ -98,7 +98,7 @@ def test_no_schedule_races_or_strays_outside_its_memory():
 
 def test_the_cuda_dialect_runs_on_an_emulator(tmp_path):
     here = SPEC.parent / "emulator"
-    flags = ["-O1", "-shared", "-fPIC", f"-I{ROOT / 'templates'}"]
+    flags = ["-O1", "-shared", "-fPIC", f"-I{ROOT / 'templates/runtime'}"]
     for source, library in (("driver.cpp", "libcuda.so.1"), ("cublas.cpp", "libcublas.so.13")):
         subprocess.run([require_tool("g++"), *flags, here / source, "-o", tmp_path / library], check=True)
     nvcc = tmp_path / "nvcc"

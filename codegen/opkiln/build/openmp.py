@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 from opkiln.build.compiler import Compiler, CompilerError
 from opkiln.build.toolchain import OPENMP_FLAGS
-from opkiln.emit.sources import Sources
-from opkiln.resources import TEMPLATES
+from opkiln.emit.sources import runtime_sources
 
 
 def start_probe(compiler: Compiler) -> Callable[[], bool]:
     """Returns a function that waits for the answer. Only a yes is cached, so a later install is noticed."""
     batch = compiler.batch(("-fPIC", *OPENMP_FLAGS))
-    batch.add(Sources({"openmp.c": (TEMPLATES / "probes/openmp.c").read_text(encoding="utf-8")}))
+    batch.add(runtime_sources("probes", "openmp.c"))
     linked = batch.link((*compiler.toolchain.library_flags(), *OPENMP_FLAGS))
 
     def has_openmp() -> bool:

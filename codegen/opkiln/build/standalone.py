@@ -16,12 +16,9 @@ from opkiln.build.pipeline import read
 from opkiln.build.request import Request
 from opkiln.build.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 from opkiln.emit.jinja import render
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.errors import BuildError
 from opkiln.package import library_sources
-from opkiln.resources import TEMPLATES
-
-_SHARED = ("standalone/calls.h", "standalone/calls.c", "standalone/copies.c")
 
 
 @dataclass(frozen=True)
@@ -57,10 +54,9 @@ def make_sources(request: Request, cache: Cache) -> Record:
     devices = " or ".join([f'"{kinds[0]}" (also for NULL)', *(f'"{kind}"' for kind in kinds[1:])])
     view = {"ops": op_views(ops), "has_weights": bool(kernels.weights), "devices": devices}
     images = [Image(name) for name in sorted(sources.files) if name.endswith(IMAGE_SUFFIXES)]
-    sources |= Sources(
+    sources |= runtime_sources("standalone", "*.[ch]") | Sources(
         {
             "kernels.c": render("standalone/kernels.c.j2", **view),
-            **{name: (TEMPLATES / name).read_text(encoding="utf-8") for name in _SHARED},
             **{image.wrapper: embedding(image.source, image.path) for image in images},
         }
     )

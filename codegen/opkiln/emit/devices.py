@@ -2,20 +2,16 @@
 
 from collections.abc import Iterable
 
-from opkiln.emit.sources import Sources
-from opkiln.resources import TEMPLATES
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.target.devices import DeviceKind
-
-_NEEDED = ("runtime/opkiln.h", "runtime/plan.h", "gpu/fault.h", "gpu/fault.c")
-_PROBE = "probes/devices.c"
 
 
 def device_sources(kinds: Iterable[DeviceKind]) -> Sources:
     """Nothing for the CPU alone. Any other kind brings every driver, so the text never depends on `kinds`."""
     if set(kinds) <= {DeviceKind.CPU}:
         return Sources()
-    own = (f"devices/{path.name}" for path in sorted((TEMPLATES / "devices").glob("*.[ch]")))
-    return _read((*_NEEDED, *own))
+    abi = runtime_sources(".", "opkiln.h", "plan.h")
+    return abi | runtime_sources("gpu", "fault.[ch]") | runtime_sources("devices", "*.[ch]")
 
 
 def probe_sources() -> Sources:
@@ -24,8 +20,4 @@ def probe_sources() -> Sources:
     A device has its kind, ordinal, name, processors, bytes of memory, and `float64` or `no float64`.
     Where there is none, or it cannot be opened, the fields are the kind, `-` and the reason.
     """
-    return device_sources(DeviceKind) | _read([_PROBE])
-
-
-def _read(paths: Iterable[str]) -> Sources:
-    return Sources({path: (TEMPLATES / path).read_text(encoding="utf-8") for path in paths})
+    return device_sources(DeviceKind) | runtime_sources("probes", "devices.c")

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
+
+from opkiln.resources import RUNTIME
 
 
 @dataclass(frozen=True)
@@ -30,3 +33,11 @@ class Sources:
             self.interleaved + other.interleaved,
             {**self.weights, **other.weights},
         )
+
+
+@cache
+def runtime_sources(folder: str, *patterns: str) -> Sources:
+    """Files of `templates/runtime/<folder>`. Generated code has those of `.` and `cpu` in `runtime/`."""
+    target = "runtime" if folder in (".", "cpu") else folder
+    paths = (path for pattern in patterns for path in sorted((RUNTIME / folder).glob(pattern)))
+    return Sources({f"{target}/{path.name}": path.read_text(encoding="utf-8") for path in paths})

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from opkiln.emit.jinja import render
-from opkiln.emit.sources import Sources
-from opkiln.resources import TEMPLATES
+from opkiln.emit.sources import Sources, runtime_sources
+from opkiln.resources import RUNTIME
 
 
 @cache
@@ -14,11 +14,9 @@ def binding_sources() -> Sources:
     """One `.c` file, which exports `PyInit__binding`, and its headers."""
     import numpy
 
-    headers = [TEMPLATES / "runtime/opkiln.h", TEMPLATES / "runtime/plan.h"]
-    headers += sorted((TEMPLATES / "binding").glob("*.h"))
-    files = {path.relative_to(TEMPLATES).as_posix(): path.read_text(encoding="utf-8") for path in headers}
-    files["binding.c"] = render("binding/binding.c.j2", cffi_module=_cffi_module())
-    return Sources(files, include_dirs=(numpy.get_include(),))
+    headers = runtime_sources(".", "opkiln.h", "plan.h") | runtime_sources("binding", "*.h")
+    text = render("package/binding.c.j2", cffi_module=_cffi_module())
+    return headers | Sources({"binding.c": text}, include_dirs=(numpy.get_include(),))
 
 
 def _cffi_module() -> str:
@@ -26,7 +24,7 @@ def _cffi_module() -> str:
 
     ffi = cffi.FFI()
     for declarations in ("binding/exports.h", "binding/tables.cdef"):
-        ffi.cdef((TEMPLATES / declarations).read_text(encoding="utf-8"))
+        ffi.cdef((RUNTIME / declarations).read_text(encoding="utf-8"))
     ffi.set_source("_binding", '#include "binding/loader.h"', compiler_verbose=False)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "_binding.c")

@@ -14,7 +14,7 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _LOGIC = {"and": "and", "or": "or", "xor": "!="}
 _DIVISIONS = {"floordiv": "//", "mod": "%"}
-_FUNCTIONS = {"min", "max", "abs", "floor", "ceil", "trunc"}  # of `runtime/torch_sizes.py`
+_FUNCTIONS = {"min", "max", "abs", "floor", "ceil", "trunc"}  # of `runtime/python/torch_sizes.py`
 
 
 class _Unspellable(Exception):

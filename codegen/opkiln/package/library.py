@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from opkiln.emit.devices import device_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.simd import simd_sources
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_string
 from opkiln.ir.expressions import BATCH_SIZE
 from opkiln.ir.program import DerivedSize, Op, Port, Signature, SolvedSize
 from opkiln.package.interface import declaration, has_axis, kernel_strides, keyword_types, results
 from opkiln.package.plan import Step, plan_steps, uses_c
-from opkiln.resources import TEMPLATES
 from opkiln.spec.dtypes import DType
 from opkiln.target.devices import DeviceKind, kernel_symbol
 from opkiln.target.isa import InstructionSet
 
-_RUNTIME = ("runtime/opkiln.h", "runtime/plan.h", "runtime/plan_text.h", "runtime/plan.c")
 _NONE = "OK_NONE"
 
 
@@ -92,13 +90,17 @@ def library_sources(
     ops: Sequence[Op], isa: InstructionSet, kinds: Sequence[DeviceKind] = (DeviceKind.CPU,)
 ) -> Sources:
     """What to link with the ops' kernels. The result exports `ok_exported_library` and nothing else."""
-    files = {path: (TEMPLATES / path).read_text(encoding="utf-8") for path in _RUNTIME}
     devices = device_sources(kinds)
     tables = [_tables(op, kinds) for op in ops]
-    files["plans.c"] = render(
-        "runtime/plans.c.j2", ops=tables, has_cpu=DeviceKind.CPU in kinds, has_devices=bool(devices.files)
+    plans = render(
+        "package/plans.c.j2", ops=tables, has_cpu=DeviceKind.CPU in kinds, has_devices=bool(devices.files)
     )
-    return simd_sources(isa, ["simd/scalar.h"]) | Sources(files) | devices
+    return (
+        simd_sources(isa, ["simd/scalar.h"])
+        | runtime_sources(".", "*.[ch]")
+        | Sources({"plans.c": plans})
+        | devices
+    )
 
 
 def _tables(op: Op, kinds: Sequence[DeviceKind]) -> OpTables:

@@ -7,7 +7,7 @@ from opkiln.emit.jinja import render
 from opkiln.ir.program import Op
 from opkiln.package.op_module import op_module
 from opkiln.package.python_text import literal
-from opkiln.resources import TEMPLATES
+from opkiln.resources import RUNTIME
 from opkiln.target.devices import DeviceKind
 from opkiln.target.isa import InstructionSet
 
@@ -24,7 +24,7 @@ def python_files(
     Each module but `__init__.py` is named after its contents, so replacing that file switches builds at once.
     `no_gradient` says why an op has none, in a package that was built with gradients.
     """
-    sources = sorted((TEMPLATES / "package/runtime").glob("*.py"))
+    sources = sorted((RUNTIME / "python").glob("*.py"))
     runtime_files = {path.name: path.read_text(encoding="utf-8") for path in sources}
     runtime = f"_runtime_{_digest(repr(runtime_files))}"
     files = {f"{runtime}/{name}": text for name, text in runtime_files.items()}

@@ -10,16 +10,14 @@ from opkiln.emit.jinja import render
 from opkiln.emit.layout import lay_out
 from opkiln.emit.passthrough import packed_ports, passthrough_view
 from opkiln.emit.simd import simd_sources
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment, c_string
 from opkiln.ir.program import Op, Program
 from opkiln.passes.flat import FLAT_BATCH
-from opkiln.resources import TEMPLATES
 from opkiln.target.devices import DeviceKind, kernel_symbol
 from opkiln.target.isa import InstructionSet
 
 _DRIVER = (
-    "opkiln.h",
     "kernel.h",
     "loops.h",
     "walk.h",
@@ -47,7 +45,11 @@ def kernel_sources(op: Op, isa: InstructionSet) -> Sources:
 def program_sources(program: Program, symbol: str, isa: InstructionSet, stem: str = "") -> Sources:
     """One kernel, in a file that is named `stem`, or else after its symbol."""
     path = f"kernels/{stem or symbol.removeprefix('ok_').removeprefix('kernel_')}"
-    return _runtime(_DRIVER) | _kernel(program, symbol, path, isa)
+    return (
+        runtime_sources(".", "opkiln.h")
+        | runtime_sources("cpu", *_DRIVER)
+        | _kernel(program, symbol, path, isa)
+    )
 
 
 def _kernel(program: Program, symbol: str, path: str, isa: InstructionSet) -> Sources:
@@ -75,14 +77,18 @@ def _kernel(program: Program, symbol: str, path: str, isa: InstructionSet) -> So
         if FLAT_BATCH.name in sizes:
             rows = sizes.index(FLAT_BATCH.name)
             text = render("kernel/flat.c.j2", **common, ports=packed_ports(program), rows=rows)
-            runtime |= _runtime(_FLAT)
+            runtime |= runtime_sources("cpu", *_FLAT)
         else:
             text = render("kernel/compute.c.j2", **common)
         return Sources({f"{path}.c": text}, interleaved=(f"{path}.c",) * view.has_long_chains) | runtime
     wrapper = {**common, "body": passthrough_view(program, body), "path": c_string(f"{path}.c")}
     files = {f"{path}.c": render("kernel/passthrough.c.j2", **wrapper)}
     beside_spec = str(Path(signature.location.file).resolve().parent)
-    return Sources(files, body.libraries, (beside_spec,)) | _runtime(_PASSTHROUGH) | _support(view, isa)
+    return (
+        Sources(files, body.libraries, (beside_spec,))
+        | runtime_sources("cpu", *_PASSTHROUGH)
+        | _support(view, isa)
+    )
 
 
 def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
@@ -99,14 +105,7 @@ def _micro_kernels(library: str, element: str, isa: InstructionSet) -> Sources:
     # Two vectors of columns by as many rows as leave registers for the operands.
     rows = 6 if isa.registers == 16 else 12
     text = render(
-        f"runtime/{library}.c.j2", E=element, V=f"{element}x{lanes}", lanes=lanes, rows=rows, isa=isa
+        f"kernel/{library}.c.j2", E=element, V=f"{element}x{lanes}", lanes=lanes, rows=rows, isa=isa
     )
     own = Sources({f"runtime/{library}_{element}.c": text})
-    return own | _runtime(("product.h",)) | simd_sources(isa, [f"simd/{element}x{lanes}.h"])
-
-
-@cache
-def _runtime(names: tuple[str, ...]) -> Sources:
-    return Sources(
-        {f"runtime/{name}": (TEMPLATES / "runtime" / name).read_text(encoding="utf-8") for name in names}
-    )
+    return own | runtime_sources("cpu", "product.h") | simd_sources(isa, [f"simd/{element}x{lanes}.h"])

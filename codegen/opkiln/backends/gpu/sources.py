@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from opkiln.backends.gpu.emit.host import PlanView, PortView, plan_view, port_views
@@ -15,10 +14,9 @@ from opkiln.backends.gpu.schedule.pipeline import schedule, schedule_guards
 from opkiln.emit.devices import device_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.layout import lay_out
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment, c_string
 from opkiln.ir.program import Program
-from opkiln.resources import TEMPLATES
 from opkiln.target.devices import DeviceKind
 from opkiln.target.dialects import DIALECTS, HOST
 
@@ -78,12 +76,7 @@ def module_sources(name: str, programs: Mapping[str, Program], kind: DeviceKind)
         if passthrough_for(p, kind)
     )
     own = Sources(files, include_dirs=tuple(dict.fromkeys(map(str, folders))))
-    return own | _runtime(kind, _RUNTIME + _CUBLAS * uses_cublas)
-
-
-def fault_sources() -> Sources:
-    """`ok_read_fault`, for whoever reads a deferred record."""
-    return _read(_RUNTIME[:2])
+    return own | runtime_sources("gpu", *_RUNTIME, *_CUBLAS * uses_cublas) | device_sources([kind])
 
 
 def _kernel(
@@ -106,12 +99,3 @@ def _kernel(
         ],
         body_view(program, body, Module(body_name, module.dialect), symbols[0], banner) if body else None,
     )
-
-
-@cache
-def _runtime(kind: DeviceKind, names: tuple[str, ...]) -> Sources:
-    return _read(names) | device_sources([kind])
-
-
-def _read(names: tuple[str, ...]) -> Sources:
-    return Sources({f"gpu/{name}": (TEMPLATES / "gpu" / name).read_text(encoding="utf-8") for name in names})

@@ -8,14 +8,13 @@ from pathlib import Path
 from opkiln.backends import cpu
 from opkiln.emit.jinja import render
 from opkiln.emit.simd import simd_sources
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment
 from opkiln.graph.emit.tables import route_view
 from opkiln.graph.emit.weights import WeightFiles
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Launch, Options
 from opkiln.graph.planning import plans_by_preference
-from opkiln.resources import TEMPLATES
 from opkiln.target.devices import Device, DeviceKind, kernel_symbol
 from opkiln.target.isa import InstructionSet
 
@@ -49,8 +48,9 @@ def graph_sources(op: GraphOp, kind: DeviceKind, isa: InstructionSet, options: O
         has_devices=has_devices,
     )
     runtime = ["runner.h", "runner.c", *["weights.c"] * bool(files), *["devices.c"] * has_devices]
-    texts = {f"graph/{file}": (TEMPLATES / "graph" / file).read_text(encoding="utf-8") for file in runtime}
-    own = Sources({f"graphs/{name}.{kind}.c": tables, **texts}, weights=dict(files))
+    own = Sources({f"graphs/{name}.{kind}.c": tables}, weights=dict(files)) | runtime_sources(
+        "graph", *runtime
+    )
     return reduce(or_, _kernels(f"{name}_{kind}", launches, isa), own | simd_sources(isa, ["simd/scalar.h"]))
 
 

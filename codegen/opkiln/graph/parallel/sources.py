@@ -6,7 +6,7 @@ from pathlib import Path
 from opkiln.backends.cpu.sources import program_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.printer import scalar_c
-from opkiln.emit.sources import Sources
+from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment, c_string
 from opkiln.graph.model import Scheme
 from opkiln.graph.parallel.derived import can_fail
@@ -15,7 +15,6 @@ from opkiln.graph.parallel.model import BatchSplit, Cut, LengthSplit, Lookup, Po
 from opkiln.graph.plan import Launch
 from opkiln.ir.expressions import Var
 from opkiln.ir.program import Port, Program
-from opkiln.resources import TEMPLATES
 from opkiln.target.isa import InstructionSet
 
 
@@ -78,9 +77,9 @@ def kernel_sources(launch: Launch, symbol: str, isa: InstructionSet) -> Sources:
         output_count=len(signature.outputs),
         **view,
     )
-    runtime = ["graph/parts.h", "graph/parts.c", f"graph/parts_{kind}.c"] if kind != "alone" else []
-    files = {path: (TEMPLATES / path).read_text(encoding="utf-8") for path in runtime}
-    sources = Sources({f"kernels/{symbol.removeprefix('ok_').removeprefix('kernel_')}.c": text, **files})
+    sources = Sources({f"kernels/{symbol.removeprefix('ok_').removeprefix('kernel_')}.c": text})
+    if kind != "alone":
+        sources |= runtime_sources("graph", "parts.[ch]", f"parts_{kind}.c")
     for name, kernel in kernels.items():
         sources |= program_sources(kernel, f"{symbol}_{name}", isa)
     return sources

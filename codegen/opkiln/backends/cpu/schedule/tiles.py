@@ -85,7 +85,7 @@ class Band:
 class ProductShape:
     """`count` is how many such products each position of the outer axes of `...` has.
 
-    `library` names the micro-kernels, after their file in `runtime/`.
+    `library` names the micro-kernels, after their template in `kernel/`.
     """
 
     dtype: DType
