@@ -136,6 +136,8 @@ def test_specs_without_graphs_import_no_graph_code():
         ("(4 * H + 7) % 2", "1"),
         ("min(H, 2 * H) + max(N, 0)", "H + N"),
         ("3 * (D // 3)", "D"),
+        ("H // 4 * 4 + H % 4", "H"),
+        ("(8 * N + H % 4) // 16", "N // 2"),
         ("M", "2 * N"),
         ("Half + Half", "2 * (H // 2)"),
     ],

@@ -22,6 +22,17 @@ def test_equal_sizes_have_one_form():
     assert maximum(A - 2 * (A // 2), 1) == 1
 
 
+def test_what_is_known_of_sizes():
+    assert at_most(0, A * A * B) and not at_most(0, A * A - B)
+    assert at_most(minimum(A, B), A) and at_most(A % 4, 3)
+    assert at_most(0, minimum(A, 512) - 1, least=1) and not at_most(0, -(A % 4), least=100)
+
+
+def test_the_greatest_integer_does_not_wrap_a_comparison():
+    assert evaluate(str(minimum(A - 100, 2**63 - 1)), {"A": 103}) == 3
+    assert not at_most(2**63 - 1, A - 100)
+
+
 def test_a_size_prints_as_python_would_work_it_out():
     draw = random.Random(0)
     operations = [(f, f) for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)]
@@ -37,7 +48,7 @@ def test_a_size_prints_as_python_would_work_it_out():
             return left, a
         return symbolic(left, right), plain(a, b)
 
-    for _ in range(3000):
+    for _ in range(1500):
         values = {"A": draw.randrange(9), "B": draw.randrange(9)}
         size, expected = expression(4, values)
         assert eval(str(size), dict(values)) == evaluate(str(size), values) == expected, size

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 
 from opkiln.ir.expressions import ZERO, Apply, Const, Expr, Var
 from opkiln.ir.traverse import free_vars, remembered
@@ -47,6 +49,25 @@ class Polynomial:
             for right, b in Polynomial.of(other).terms
         )
 
+    def __divmod__(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """Long division: `(whole, rest)` with `self == whole * divisor + rest`. `rest` may be large."""
+        atoms = dict.fromkeys((*divisor.atoms, *self.atoms))
+
+        def degrees(term: tuple[Monomial, int]) -> list[int]:
+            return [term[0].count(atom) for atom in atoms]
+
+        whole, rest, left = Polynomial(), Polynomial(), self
+        lead, weight = max(divisor.terms, key=degrees, default=((), 0))
+        while left.terms:
+            monomial, factor = max(left.terms, key=degrees)
+            if weight and factor % weight == 0 and Counter(lead) <= Counter(monomial):
+                term = _term(Counter(monomial) - Counter(lead), factor // weight)
+                whole, left = whole + term, left - term * divisor
+            else:
+                term = Polynomial(((monomial, factor),))
+                rest, left = rest + term, left - term
+        return whole, rest
+
     @property
     def constant(self) -> int | None:
         """The value, if it depends on nothing."""
@@ -57,9 +78,18 @@ class Polynomial:
         return dict(self.terms).get((), 0)
 
     @property
+    def positive_terms(self) -> Polynomial:
+        return Polynomial(tuple(term for term in self.terms if term[1] > 0))
+
+    @property
+    def content(self) -> int:
+        """The common factor of its variable terms, or 1 if it has none."""
+        return math.gcd(*(factor for atoms, factor in self.terms if atoms)) or 1
+
+    @property
     def reduced(self) -> Polynomial:
-        """Divided by the common factor of its variable terms, rounding down. It is negative where it was."""
-        divisor = math.gcd(*(factor for atoms, factor in self.terms if atoms)) or 1
+        """Divided by its content, rounding down. It is negative where it was."""
+        divisor = self.content
         return _collect((atoms, factor // divisor) for atoms, factor in self.terms)
 
     @cached_property
@@ -101,6 +131,19 @@ class Polynomial:
             else:
                 total = Apply("sub" if factor < 0 else "add", (total, _product(atoms, _wrapped(abs(factor)))))
         return ZERO if total is None else total
+
+
+def cancelled(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """Both without the factor that all their terms share. They are not both 0."""
+    terms = (*dividend.terms, *divisor.terms)
+    shared = reduce(and_, (Counter(monomial) for monomial, _ in terms))
+    common = _term(shared, math.gcd(*(factor for _, factor in terms)))
+    return divmod(dividend, common)[0], divmod(divisor, common)[0]
+
+
+def _term(atoms: Counter[Expr], factor: int) -> Polynomial:
+    """`atoms` are in a monomial's order."""
+    return _collect([(tuple(atoms.elements()), factor)])
 
 
 def _product(atoms: Monomial, factor: int) -> Expr:

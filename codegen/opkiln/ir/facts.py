@@ -213,8 +213,11 @@ class _Search:
         claim = claim.reduced
         atom = max(claim.atoms, key=facts.rank)
         parts = claim.split(atom)
-        if parts is None or self._steps > _MAX_STEPS:
+        if self._steps > _MAX_STEPS:
             return None
+        if parts is None:  # a square
+            each_atom = [(facts, Polynomial.of(each)) for each in claim.atoms]
+            return self._prove_all(each_atom) if claim == claim.positive_terms else None
         used = frozenset(atom for atom in claim.atoms if isinstance(atom, Var))
         for obligations in self._routes(facts, claim, atom, factor=parts[0]):
             if (proof := self._prove_all(obligations)) is not None:

@@ -16,7 +16,7 @@ from opkiln.spec.dtypes import DType
 
 # A product with a float of many bits, such as 0.7, is rounded, and its floor may not be the fraction's.
 _FINEST_FRACTION = 256
-_FAR_BELOW_ANY_OFFSET = -(2**31)
+_LARGE_SIZE = 2**24
 _WIDE_ENOUGH = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
 
 
@@ -92,7 +92,7 @@ def _chosen(condition: _Ratio, a: _Ratio, b: _Ratio) -> _Ratio:
 
 def _grows(size: Dim) -> bool:
     """Whether only small sizes make it negative, as with `H - 1`."""
-    return at_most(_FAR_BELOW_ANY_OFFSET, size)
+    return at_most(0, size, least=_LARGE_SIZE)
 
 
 _PLAIN: dict[str, Callable[..., _Ratio]] = {

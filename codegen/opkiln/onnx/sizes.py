@@ -1,4 +1,4 @@
-"""Sizes that only a call decides, as polynomials that print in the spec language.
+"""Sizes that only a call decides: the IR's size algebra, behind Python's operators.
 
 Arithmetic returns a plain `int` wherever the names cancel, so that static and symbolic shapes share all code.
 """
@@ -6,46 +6,37 @@ Arithmetic returns a plain `int` wherever the names cancel, so that static and s
 import ast
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from opkiln.ir.algebra import Polynomial, cancelled
+from opkiln.ir.construct import call
+from opkiln.ir.expressions import TRUE, Expr, Var
+from opkiln.ir.facts import Facts
+from opkiln.ir.sizes import SizeRules
+from opkiln.ir.text import spell
 
 Dim: TypeAlias = "int | Size"
 Shape: TypeAlias = "tuple[int | Size, ...]"
 
 
-@dataclass(frozen=True, order=True)
-class _Atom:
-    """A name, or an operation that is no polynomial. A quotient needs brackets inside a product.
-
-    `parts` are the dividend and the divisor of a quotient by a positive number.
-    """
-
-    text: str
-    is_natural: bool = True
-    is_quotient: bool = False
-    parts: "tuple[Size, int] | None" = field(default=None, compare=False)
-
-
-_Monomial: TypeAlias = tuple[_Atom, ...]
-
-
 @dataclass(frozen=True)
 class Size:
-    """`==` compares the polynomials: sizes that differ may still be equal in some call."""
+    """`==` compares normal forms: sizes that differ may still be equal in some call."""
 
-    terms: tuple[tuple[_Monomial, int], ...]
+    value: Polynomial
 
     @staticmethod
     def named(name: str) -> "Size":
-        return _of_atom(_Atom(name))
+        """A size that is never negative."""
+        return Size(Polynomial.of(Var(name)))
 
     def __add__(self, other: Dim) -> Dim:
-        return _collected([*self.terms, *_terms(other)])
+        return _dim(self.value + _polynomial(other))
 
     def __mul__(self, other: Dim) -> Dim:
-        return _collected((tuple(sorted(a + b)), m * n) for a, m in self.terms for b, n in _terms(other))
+        return _dim(self.value * _polynomial(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -66,135 +57,62 @@ class Size:
         return _quotient(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return _remainder(self, other)
+        return _dim(_applied("mod", self, other))
 
     def __rmod__(self, other: Dim) -> Dim:
-        return _remainder(other, self)
+        return _dim(_applied("mod", other, self))
 
     def __str__(self) -> str:
-        text = ""
-        for atoms, factor in sorted(self.terms, key=lambda term: (term[1] < 0, not term[0])):
-            alone = len(atoms) == 1 and (factor == 1 or (factor == -1 and bool(text)))
-            parts = [f"({atom.text})" if atom.is_quotient and not alone else atom.text for atom in atoms]
-            if abs(factor) != 1 or not atoms:
-                parts.insert(0, str(abs(factor)))
-            sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
-            text += sign + " * ".join(parts)
-        return text
+        return spell(self.value.expr)
 
 
-def _of_atom(atom: _Atom) -> Size:
-    return Size((((atom,), 1),))
+def _polynomial(size: Dim) -> Polynomial:
+    return size.value if isinstance(size, Size) else Polynomial.of(int(size))
 
 
-def _terms(size: Dim) -> tuple[tuple[_Monomial, int], ...]:
-    if isinstance(size, Size):
-        return size.terms
-    return (((), int(size)),) if size else ()
+def _dim(value: Expr | Polynomial) -> Dim:
+    value = Polynomial.of(value)
+    return Size(value) if value.constant is None else value.constant
 
 
-def _collected(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
-    factors: Counter[_Monomial] = Counter()
-    for atoms, factor in terms:
-        factors[atoms] += factor
-    kept = tuple(sorted(term for term in factors.items() if term[1]))
-    return Size(kept) if any(atoms for atoms, _ in kept) else factors[()]
+def _applied(function: str, a: Dim, b: Dim, least: int = 0) -> Expr:
+    """In normal form, given that every name is at least `least`."""
+    left, right = _polynomial(a), _polynomial(b)
+    names = sorted(left.variables | right.variables, key=lambda var: var.name)
+    bounds = tuple(Polynomial.of(var) - least for var in names)
+    facts = Facts({}, frozenset(), frozenset(), bounds).with_symbols(*names)
+    return SizeRules(facts, cancels=True).normal_form(call(function, left.expr, right.expr))
 
 
-def _leading(size: Dim) -> tuple[_Monomial, int]:
-    """The greatest term, in an order that multiplication keeps."""
-    return max(_terms(size), key=lambda term: (len(term[0]), term[0][::-1]))
+def _quotient(a: Dim, b: Dim) -> Dim:
+    top, bottom = map(_dim, cancelled(_polynomial(a), _polynomial(b)))
+    return _dim(_applied("floordiv", top, bottom))
 
 
-def _exact_quotient(size: Dim, divisor: Dim) -> "Dim | None":
-    """Long division."""
-    if divisor == 0:
-        return None
-    divisor_atoms, divisor_factor = _leading(divisor)
-    quotient: Dim = 0
-    while (rest := size - quotient * divisor) != 0:
-        atoms, factor = _leading(rest)
-        if factor % divisor_factor or Counter(divisor_atoms) - Counter(atoms):
-            return None
-        kept = tuple((Counter(atoms) - Counter(divisor_atoms)).elements())
-        quotient += _collected([(kept, factor // divisor_factor)])
-    return quotient
+def at_most(small: Dim, large: Dim, *, least: int = 0) -> bool:
+    """Whether `small <= large` can be shown for every call in which no name is below `least`."""
+    if isinstance(small, Size) or isinstance(large, Size):
+        return _applied("le", small, large, least) == TRUE
+    return small <= large
 
 
-def _lone_quotients(size: Dim) -> Iterator[tuple[Dim, int, Size, int]]:
-    """Each way to see `size` as `rest + factor * (dividend // divisor)`."""
-    for atoms, factor in _terms(size):
-        if len(atoms) == 1 and atoms[0].parts:
-            yield size - factor * _of_atom(atoms[0]), factor, *atoms[0].parts
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _dim(_applied("min", a, b)) if isinstance(a, Size) or isinstance(b, Size) else min(a, b)
 
 
-def _quotient(size: Dim, divisor: Dim) -> Dim:
-    if (exact := _exact_quotient(size, divisor)) is not None:
-        return exact
-    if isinstance(divisor, int) and divisor > 0:
-        return _quotient_by_number(size, divisor)
-    for atom in _leading(divisor)[0] if divisor != 0 else ():
-        top, bottom = (_exact_quotient(each, _of_atom(atom)) for each in (size, divisor))
-        if top is not None and bottom is not None:
-            return top // bottom
-    is_natural = at_most(0, size) and at_most(0, divisor)
-    return _of_atom(_Atom(f"{bracketed(size)} // {bracketed(divisor)}", is_natural, True))
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _dim(_applied("max", a, b)) if isinstance(a, Size) or isinstance(b, Size) else max(a, b)
 
 
-def _quotient_by_number(size: Dim, divisor: int) -> Dim:
-    """In one form however it was reached: two halvings give what a division by 4 does."""
-    # Whole multiples leave the brackets, which keeps what stays in them from being negative.
-    whole = _collected((atoms, n // divisor) for atoms, n in _terms(size) if not atoms or n % divisor == 0)
-    rest = size - whole * divisor
-    if isinstance(rest, int):
-        return whole
-    if (common := math.gcd(divisor, *(n for atoms, n in rest.terms if atoms))) > 1:
-        return whole + _collected((atoms, n // common) for atoms, n in rest.terms) // (divisor // common)
-    for others, factor, dividend, inner in _lone_quotients(rest):
-        if factor == 1 and isinstance(others, int):
-            return whole + (dividend + others * inner) // (inner * divisor)
-    return whole + _of_atom(_Atom(f"{bracketed(rest)} // {divisor}", at_most(0, rest), True, (rest, divisor)))
-
-
-def _remainder(size: Dim, divisor: Dim) -> Dim:
-    if _exact_quotient(size, divisor) is not None:
-        return 0
-    return _of_atom(_Atom(f"{bracketed(size)} % {bracketed(divisor)}", at_most(0, divisor), True))
+def sides(difference: Dim) -> tuple[Dim, Dim]:
+    """What is added and what is subtracted."""
+    added = _dim(_polynomial(difference).positive_terms)
+    return added, added - difference
 
 
 def bracketed(size: Dim) -> str:
     text = str(size)
     return text if text.isidentifier() or text.isdigit() else f"({text})"
-
-
-def at_most(small: Dim, large: Dim) -> bool:
-    """Whether `small <= large` can be shown for every call."""
-    room = large - small
-    if all(n > 0 and all(atom.is_natural for atom in atoms) for atoms, n in _terms(room)):
-        return True
-    # A quotient lies within 1 of the fraction. Its worse end takes its place, the subtracted ones first.
-    for rest, factor, dividend, divisor in sorted(_lone_quotients(room), key=lambda each: each[1])[:1]:
-        least = rest * divisor + factor * (dividend if factor < 0 else dividend - (divisor - 1))
-        return at_most(1 - divisor, least)
-    return False
-
-
-def sides(difference: Dim) -> tuple[Dim, Dim]:
-    """What is added and what is subtracted."""
-    added = _collected(term for term in _terms(difference) if term[1] > 0)
-    return added, added - difference
-
-
-def minimum(a: Dim, b: Dim) -> Dim:
-    if at_most(a, b) or at_most(b, a):
-        return a if at_most(a, b) else b
-    return _of_atom(_Atom(f"min({a}, {b})", at_most(0, a) and at_most(0, b)))
-
-
-def maximum(a: Dim, b: Dim) -> Dim:
-    if at_most(a, b) or at_most(b, a):
-        return b if at_most(a, b) else a
-    return _of_atom(_Atom(f"max({a}, {b})", at_most(0, a) or at_most(0, b)))
 
 
 def ceil_div(size: Dim, divisor: Dim) -> Dim:

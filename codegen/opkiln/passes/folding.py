@@ -1,23 +1,40 @@
-"""Works out what has become known once a graph has filled in sizes and attrs.
+"""Constant folding, and the folding of subscripts and sizes by the rules of `ir/sizes.py`.
 
-Every rewrite is exact. Float arithmetic on constants is left to the C compiler.
+    y[i, j] = x[(4 * i + j) // 4] if j < 2 * 2 else 0     # y has 4 columns
+becomes
+    y[i, j] = x[i]
+
+Every rewrite is exact. In statements, float arithmetic on constants is left to the C compiler.
 """
 
-import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Checked
-from opkiln.ir.construct import integer, negation, whole_axis
+from opkiln.ir.construct import constant, integer, negation, whole_axis
 from opkiln.ir.conversion import convert
-from opkiln.ir.expressions import COMPARISONS, FALSE, TRUE, Apply, Cast, Const, Expr, Range, Reduce, Select
-from opkiln.ir.facts import Facts, slacks
+from opkiln.ir.expressions import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Apply,
+    Cast,
+    Const,
+    Expr,
+    Range,
+    Reduce,
+    Select,
+    Var,
+)
+from opkiln.ir.facts import Facts
 from opkiln.ir.program import Tensor
+from opkiln.ir.sizes import DIVISIONS, SizeRules
 from opkiln.ir.statements import Define, For, If, Loop, Step
 from opkiln.ir.traverse import map_children, map_range, map_steps, transform, walk
+from opkiln.reference import scalar
 from opkiln.spec.dtypes import DType
 
 _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
@@ -26,7 +43,6 @@ _ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
-_DIVISIONS = ("floordiv", "mod")
 
 
 def fold_constants(expr: Expr) -> Expr:
@@ -41,6 +57,46 @@ def fold_indices(statement: Define | Loop, tensors: Mapping[str, Tensor], facts:
         return statement
     axes = map(whole_axis, statement.indices, tensors[statement.target].shape)
     return replace(statement, value=_narrow(statement.value, facts.within(*axes)))
+
+
+@dataclass(frozen=True)
+class SizeFolder:
+    """Puts expressions of sizes and attrs in normal form, by which shapes are compared.
+
+    `known` are the variables that stand for something else.
+    """
+
+    rules: SizeRules
+    known: Mapping[Var, Expr]
+    _folded: dict[Expr, Expr] = field(default_factory=dict, init=False, repr=False)
+
+    def fold(self, expr: Expr) -> Expr:
+        if isinstance(expr, Var):
+            return self.known.get(expr, expr)
+        folded = self._folded.get(expr)
+        if folded is None:
+            folded = self._folded[expr] = self._rewrite(map_children(expr, self.fold))
+        return folded
+
+    def _rewrite(self, expr: Expr) -> Expr:
+        match expr := _fold(expr):
+            case Select(_, then, otherwise) if then == otherwise:
+                return then
+            case Select(condition, then, otherwise) if (then, otherwise) == (TRUE, FALSE):
+                return condition
+            case Apply(_, operands) if all(map(_is_wide_constant, operands)):
+                return constant(scalar(expr, {}), expr.dtype)
+            case Apply(_, (first, *_)) if first.dtype is DType.INT64:
+                return self.rules.normal_form(expr)
+            case Apply("not", (Apply(function, (first, _)) as test,)):
+                if function in COMPARISONS and first.dtype is DType.INT64:
+                    return self.fold(negation(test))
+        return expr
+
+
+def _is_wide_constant(expr: Expr) -> bool:
+    """Narrower types are left to the kernel, which rounds them."""
+    return isinstance(expr, Const) and expr.dtype in (DType.BOOL, DType.INT64, DType.FLOAT64)
 
 
 def _fold(expr: Expr) -> Expr:
@@ -90,7 +146,7 @@ def _fold_integer(expr: Apply) -> Expr:
 def _may_narrow(node: Expr) -> bool:
     if not isinstance(node, Apply) or node.operands[0].dtype is not DType.INT64:
         return False
-    return node.function in (*_DIVISIONS, "checked") or node.function in COMPARISONS
+    return node.function in (*DIVISIONS, "checked") or node.function in COMPARISONS
 
 
 def _narrow_steps(steps: tuple[Step, ...], facts: Facts) -> tuple[Step, ...]:
@@ -126,64 +182,11 @@ def _narrow(expr: Expr, facts: Facts) -> Expr:
         return expr
     if isinstance(expr, Checked):
         return expr.operands[0] if facts.proves_inside(*expr.operands) else expr
-    if expr.function in _DIVISIONS:
-        parts = _divide(sides[0], sides[1], facts)
+    rules = SizeRules(facts)
+    if expr.function in DIVISIONS:
+        parts = rules.divide(*sides)
         return parts[expr.function == "mod"].expr if parts else expr
     if expr.function in ("add", "sub", "mul"):
-        return _rejoined(Polynomial.of(expr), facts).expr
-    claims = slacks(expr)
-    if claims and all(map(facts.proves, claims)):
-        return TRUE
-    return FALSE if any(facts.proves(-claim - 1) for claim in claims) else expr
-
-
-def _divide(dividend: Polynomial, divisor: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial] | None:
-    """The quotient and the remainder, if they can be put more simply."""
-    whole, rest = split_multiples(dividend, divisor)
-    if facts.proves(rest) and facts.proves(divisor - rest - 1):
-        return whole, rest
-    size = divisor.constant
-    if size is None or size < 2:
-        return None
-    # Terms that stay below a common factor of the others do not affect the quotient.
-    for factor in sorted({math.gcd(n, size) for _, n in rest.terms} - {1, size}, reverse=True):
-        high, low = split_multiples(rest, Polynomial.of(factor))
-        if facts.proves(low) and facts.proves(-low + (factor - 1)):
-            quotient, remainder = _divide(high, Polynomial.of(size // factor), facts) or _plainly(
-                high, size // factor
-            )
-            return whole + quotient, remainder * factor + low
-    quotient, remainder = _plainly(rest, size)
-    return (whole + quotient, remainder) if whole.atoms else None
-
-
-def _plainly(dividend: Polynomial, size: int) -> tuple[Polynomial, Polynomial]:
-    quotient, remainder = (_fold(Apply(function, (dividend.expr, integer(size)))) for function in _DIVISIONS)
-    return Polynomial.of(quotient), Polynomial.of(remainder)
-
-
-def split_multiples(value: Polynomial, unit: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """`(whole, rest)` with `value == whole * unit + rest`. `whole` takes each term that `unit` divides."""
-    whole = Polynomial()
-    if len(unit.terms) != 1:
-        return whole, value
-    unit_atoms, unit_factor = unit.terms[0]
-    for atoms, factor in value.terms:
-        if factor % unit_factor == 0 and all(atoms.count(a) >= unit_atoms.count(a) for a in unit_atoms):
-            left = list(atoms)
-            for atom in unit_atoms:
-                left.remove(atom)
-            whole += Polynomial(((tuple(left), factor // unit_factor),))
-    return whole, value - whole * unit
-
-
-def _rejoined(value: Polynomial, facts: Facts) -> Polynomial:
-    """`a // n * n + a % n` is `a`: a reshape of a reshape leaves such sums."""
-    for atom in value.atoms:
-        if isinstance(atom, Apply) and atom.function == "mod" and atom in value.atoms:
-            dividend, size = atom.operands
-            quotient = Apply("floordiv", atom.operands)
-            if quotient in value.atoms and facts.proves(Polynomial.of(size) - 1):
-                joined = value.replace({atom: Polynomial.of(dividend) - Polynomial.of(quotient) * size})
-                value = value if quotient in joined.atoms else joined
-    return value
+        return rules.recombined(Polynomial.of(expr)).expr
+    value = rules.decide(expr) if expr.function in COMPARISONS else None
+    return expr if value is None else Const(value, DType.BOOL)

@@ -15,7 +15,7 @@ from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Range, Reduce
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import map_statement, reductions, statement_expressions, substitute, transform, walk
 from opkiln.passes.context import Context
-from opkiln.passes.folding import fold_indices, split_multiples
+from opkiln.passes.folding import fold_indices
 from opkiln.passes.simplify import simplify
 
 # Rewrites a part of a reduction whose range is being split in two.
@@ -54,7 +54,7 @@ def _split_range(reduction: Expr, context: Context, on_split: OnSplit) -> Expr:
         for position, span in enumerate(reduction.clauses):
             if not isinstance(span, Range) or (span.var, span.start, span.step) != (dividend, ZERO, ONE):
                 continue
-            count, rest = split_multiples(Polynomial.of(span.stop), divisor := Polynomial.of(size))
+            count, rest = divmod(Polynomial.of(span.stop), divisor := Polynomial.of(size))
             is_length = context.facts.is_symbolic(size) and not divisor.variables & context.facts.attrs
             if rest.terms or divisor.constant in (0, 1) or not (is_length and context.facts.proves(divisor)):
                 continue

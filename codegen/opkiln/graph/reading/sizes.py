@@ -6,16 +6,16 @@ from itertools import count, islice
 
 from opkiln.frontend.mistakes import TooLarge
 from opkiln.graph.counts import counts_in, grows_with
-from opkiln.graph.reading.division import cancelled, divided
-from opkiln.graph.reading.folding import Folder
-from opkiln.ir.algebra import Polynomial
+from opkiln.ir.algebra import Polynomial, cancelled
 from opkiln.ir.construct import call, conjuncts
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Select, Var
 from opkiln.ir.facts import Facts, slacks
 from opkiln.ir.program import DerivedSize, Requirement, Signature, SolvedSize
+from opkiln.ir.sizes import SizeRules
 from opkiln.ir.statements import Source
 from opkiln.ir.text import spell
 from opkiln.ir.traverse import substitute, walk
+from opkiln.passes.folding import SizeFolder
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.limits import MAX_SIZES
 
@@ -135,7 +135,7 @@ class Sizes:
         top, bottom = Polynomial.of(self.fold(dividend)), Polynomial.of(self.fold(divisor))
         if not bottom.terms:
             return None
-        whole, rest = divided(top, bottom)
+        whole, rest = divmod(top, bottom)
         if not rest.terms:
             return self.fold(whole.expr)
         top, bottom = cancelled(top, bottom)
@@ -167,7 +167,7 @@ class Sizes:
         """Whether memory that is laid out for the capacities is sure to hold an axis of this size."""
         if not self.is_counted(size):
             return True
-        return _is_small(size) and grows_with(size, self.counts.keys(), self._strict.facts)
+        return _is_small(size) and grows_with(size, self.counts.keys(), self._strict.rules.facts)
 
     def _add_size(self, value: Expr, node: str, hint: str, location: Location, *, at_most: bool) -> Var:
         name = self._names.name(node, hint, location)
@@ -205,14 +205,14 @@ class Sizes:
     def _note_exactness(self, condition: Expr) -> None:
         match condition:
             case Apply("eq", (Apply("mod", operands), zero)) if zero == ZERO:
-                if self._strict.facts.proves(Polynomial.of(operands[1]) - 1):
+                if self._strict.rules.facts.proves(Polynomial.of(operands[1]) - 1):
                     self._exact |= {operands}
 
     def _refresh(self) -> None:
         latest = islice(reversed(self._recalled.values()), _MAX_RECALLED)
         facts = replace(self._given, known=(*self._given.known, *(f for each in latest for f in each)))
-        self._strict = Folder(facts, self._known, self._exact)
-        self._lenient = Folder(facts, self._known, self._exact, cancels=True)
+        self._strict = SizeFolder(SizeRules(facts, self._exact), self._known)
+        self._lenient = SizeFolder(SizeRules(facts, self._exact, cancels=True), self._known)
 
     def _learn_signature(self) -> None:
         signature = self.signature
