@@ -27,26 +27,32 @@ nodes:
 outputs:
   y: layer
 """
-TINY_CHANNEL = 5
+TINY_CHANNEL, IGNORED_CHANNEL = 5, 7
 
 
 def weights(channels):
     w = np.random.default_rng(0).standard_normal((channels, channels, 3, 3)) / (3 * channels**0.5)
     w[::2, :, 1, 1] = w[::3, :, 0] = 0  # as after pruning
     w[:, TINY_CHANNEL] *= 1e-6
+    w[::4, IGNORED_CHANNEL] = w[1] = 0
     return w.astype(np.float32)
+
+
+def notes_of(folder, side):
+    """Writes the spec beside its weights, and plans it."""
+    channels, shape, _, pad = LAYERS[side]
+    shapes = {"carrier": shape.format(16), "data": shape.format(channels)}
+    (folder / f"{side}.yaml").write_text(SPEC.format(side=side, channels=channels, pad=pad, **shapes))
+    (op,) = read_all([folder / f"{side}.yaml"])
+    return " ".join(note for step in plan_graph(op.graphs[0], Options()).steps for note in step.notes)
 
 
 @pytest.fixture(scope="module")
 def kernels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outliers")
-    for side, (channels, shape, _, pad) in LAYERS.items():
+    for side, (channels, *_) in LAYERS.items():
         np.save(folder / f"w{side}.npy", weights(channels))
-        shapes = {"carrier": shape.format(16), "data": shape.format(channels)}
-        (folder / f"{side}.yaml").write_text(SPEC.format(side=side, channels=channels, pad=pad, **shapes))
-    for op in read_all([folder]):
-        notes = [note for step in plan_graph(op.graphs[0], Options()).steps for note in step.notes]
-        assert f"Winograd's F({op.signature.name[-1]}x" in " ".join(notes)
+        assert f"Winograd's F({side}x" in notes_of(folder, side)
     return opkiln.load(folder)
 
 
@@ -114,6 +120,21 @@ def test_a_channel_in_other_units_hides_no_outlier(check, x):
     x[:, TINY_CHANNEL] *= 1e6
     x[0, 3, 2, 2] = 1e6
     check(x)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e5, 1e8])
+def test_a_large_channel_hides_no_outlier_from_the_filters_that_ignore_it(check, x, size):
+    x[:, IGNORED_CHANNEL] = size
+    for outlier in (size, 100 * size):
+        x[0, 3, 2, 2] = outlier
+        check(x)
+
+
+def test_a_block_diagonal_layer_takes_the_direct_form(tmp_path):
+    w = weights(32)
+    w[:16, 16:] = w[16:, :16] = 0
+    np.save(tmp_path / "w4.npy", w)
+    assert "Winograd" not in notes_of(tmp_path, 4)
 
 
 def test_mostly_zeros(check, x):

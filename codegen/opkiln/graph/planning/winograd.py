@@ -14,7 +14,14 @@ import numpy
 from opkiln.graph.planning.layers import Layer
 from opkiln.graph.planning.region import Region, Statement
 from opkiln.graph.planning.straight_line import StraightLine
-from opkiln.graph.planning.tile_range import has_passed, influence_of, peak_of, range_test, unless_all_zero
+from opkiln.graph.planning.tile_range import (
+    channel_weights,
+    has_passed,
+    peaks_of,
+    range_test,
+    unless_all_zero,
+    usually_passes,
+)
 from opkiln.graph.planning.toom_cook import TAPS, transforms
 from opkiln.graph.planning.windows import Window, find_windows, padded_read
 from opkiln.ir.algebra import Polynomial
@@ -67,11 +74,12 @@ def use_winograd(layer: Layer, region: Region) -> list[Statement] | None:
     ):
         return None
     outputs = _best_tile(layer, windows, region)
-    if not outputs:
+    taps = layer.array(region, (*(w.tap for w in windows), channel, layer.column))
+    if not outputs or not usually_passes(taps):
         return None
     method = f"Winograd's F({outputs}x{outputs}, 3x3)"
     region.note(define.target, f"{method}: other rounding; a tile with an outlier takes the direct form")
-    return _Rewrite(layer, windows, channel, outputs, region).statements()
+    return _Rewrite(layer, windows, channel, taps, outputs, region).statements()
 
 
 def _best_tile(layer: Layer, windows: list[Window], region: Region) -> int | None:
@@ -137,31 +145,33 @@ def _along_both_axes(
 
 class _Rewrite:
     def __init__(
-        self, layer: Layer, windows: list[Window], channel: Var, outputs: int, region: Region
+        self,
+        layer: Layer,
+        windows: list[Window],
+        channel: Var,
+        taps: numpy.ndarray,
+        outputs: int,
+        region: Region,
     ) -> None:
-        self.layer, self.windows, self.channel, self.outputs, self.region = (
-            layer,
-            windows,
-            channel,
-            outputs,
-            region,
-        )
+        self.layer, self.windows, self.channel = layer, windows, channel
+        self.taps, self.outputs, self.region = taps, outputs, region
         self.fresh, self.matrices, self.side = region.context.fresh, transforms(outputs), outputs + TAPS - 1
         define = layer.define
         self.extents: dict[Var, Expr] = dict(
             zip(define.indices, region.tensors[define.target].shape, strict=True)
         )
         self.channels = next(span.stop for span in layer.reduction.ranges if span.var == channel)
-        self.taps = layer.array(region, (*(w.tap for w in windows), channel, layer.column))
         pixels = region.tensors[layer.data.tensor].shape[:-1]
-        self.peaks = region.new_tensor("peaks", DType.FLOAT32, pixels, define.target)
+        self.peaks = [
+            region.new_tensor(hint, DType.FLOAT32, pixels, define.target) for hint in ("high", "low")
+        ]
         positions = {window.position for window in windows}
         self.tiles = {
             index: ceil_divide(size, outputs) if index in positions else size
             for index, size in self.extents.items()
             if index != layer.column
         }
-        self.verdicts = region.new_tensor("verdicts", DType.INT32, self.tiles.values(), define.target)
+        self.statuses = region.new_tensor("statuses", DType.INT32, self.tiles.values(), define.target)
         self.points, self.sums = (
             region.new_tensor(
                 hint, DType.FLOAT32, (*self.tiles.values(), integer(self.side**2), last), define.target
@@ -174,13 +184,14 @@ class _Rewrite:
         return [fold_indices(statement, self.region.tensors, self.region.context.facts) for statement in made]
 
     def _find_peaks(self) -> Loop:
-        """As a definition it would join the kernel that makes the data, and spoil its register tiles."""
-        influence = self.region.new_constant(
-            "influence", DType.FLOAT32, influence_of(self.taps, self.matrices)
-        )
-        pixel = tuple(self.fresh.var("i") for _ in self.peaks.shape)
-        store = Store(self.peaks.name, pixel, peak_of(self.layer, pixel, influence, self.fresh))
-        return self._loop([self.peaks.name], map(whole_axis, pixel, self.peaks.shape), [store])
+        """As a definition it would be fused into the kernel that produces the data, and spoil its register tiles."""
+        arrays = channel_weights(self.taps, self.matrices)
+        shares = [self.region.new_constant("share", DType.FLOAT32, array) for array in arrays]
+        names, shape = [tensor.name for tensor in self.peaks], self.peaks[0].shape
+        pixel, code = tuple(self.fresh.var("i") for _ in shape), StraightLine(self.fresh)
+        values = peaks_of(self.layer, pixel, shares, code)
+        code.steps += (Store(name, pixel, value) for name, value in zip(names, values, strict=True))
+        return self._loop(names, map(whole_axis, pixel, shape), code.steps)
 
     def _transform_data(self) -> Loop:
         tile, channel, block = self._tile(), self.fresh.var("c"), _Block(self.fresh)
@@ -198,18 +209,18 @@ class _Rewrite:
                     Store(self.points.name, (*tile.values(), integer(a * self.side + b), channel), value)
                 )
         body = [*self._test(tile), _nest([whole_axis(channel, self.channels)], block.steps)]
-        return self._loop([self.points.name, self.verdicts.name], self._over(tile), body)
+        return self._loop([self.points.name, self.statuses.name], self._over(tile), body)
 
     def _test(self, tile: dict[Var, Var]) -> list[Step]:
         code = StraightLine(self.fresh)
 
-        def peak(*steps: int) -> Expr:
-            return code.named(
-                padded_read(self.peaks.name, self._pixel(tile, steps), self.windows, self.region)
-            )
+        def peak(tensor: str, *steps: int) -> Expr:
+            return code.named(padded_read(tensor, self._pixel(tile, steps), self.windows, self.region))
 
-        verdict = range_test([[peak(a, b) for b in range(self.side)] for a in range(self.side)], code)
-        return [*code.steps, Store(self.verdicts.name, tuple(tile.values()), verdict)]
+        side = range(self.side)
+        highs, lows = ([[peak(each.name, a, b) for b in side] for a in side] for each in self.peaks)
+        status = range_test(highs, lows, code)
+        return [*code.steps, Store(self.statuses.name, tuple(tile.values()), status)]
 
     def _multiply(self) -> Define:
         layer, matrix, taps = self.layer, self.matrices.weights, self.taps
@@ -231,11 +242,11 @@ class _Rewrite:
 
     def _transform_back(self) -> Loop:
         tile, code = self._tile(), StraightLine(self.fresh)
-        verdict = code.named(Load(self.verdicts.name, tuple(tile.values()), DType.INT32))
-        choice = If(has_passed(verdict), (self._from_sums(tile, verdict),), (self._direct(tile),))
+        status = code.named(Load(self.statuses.name, tuple(tile.values()), DType.INT32))
+        choice = If(has_passed(status), (self._from_sums(tile, status),), (self._direct(tile),))
         return self._loop([self.layer.define.target], self._over(tile), [*code.steps, choice])
 
-    def _from_sums(self, tile: dict[Var, Var], verdict: Expr) -> For:
+    def _from_sums(self, tile: dict[Var, Var], status: Expr) -> For:
         column, block = self.fresh.var("m"), _Block(self.fresh)
 
         def element(a: int, b: int) -> Expr:
@@ -249,7 +260,7 @@ class _Rewrite:
             place: dict[Var, Expr] = {**tile, self.layer.column: column}
             for w, step in zip(self.windows, (a, b), strict=True):
                 place[w.position] = (Polynomial.of(tile[w.position]) * self.outputs + step).expr
-            total = unless_all_zero(verdict, a * self.outputs + b, columns[b][a])
+            total = unless_all_zero(status, a * self.outputs + b, columns[b][a])
             inside = all_of(less(place[w.position], self.extents[w.position]) for w in self.windows)
             block.steps.append(If(inside, (self._store(place, total),)))
         return _nest([whole_axis(column, self.extents[self.layer.column])], block.steps)
