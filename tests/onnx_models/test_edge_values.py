@@ -157,6 +157,14 @@ def test_float16_is_rounded_once(name, interpreted, onnx_runtime):
     assert_same(found, [y.astype(np.float16) for y in expected], 2e-3)
 
 
+@pytest.mark.parametrize(("operator", "axis"), product(["Softmax", "LogSoftmax"], [0, 1]))
+def test_a_float16_softmax_does_not_round_its_terms(operator, axis, interpreted, onnx_runtime):
+    model, (x,) = one_node(operator, [half(40, 50, scale=4)], axis=axis)
+    (found,), (expected,) = interpreted(model)(x), onnx_runtime(model)(x)
+    np.testing.assert_array_max_ulp(found.astype(np.float16), expected, 1)
+    assert np.mean(found.astype(np.float16) == expected) > 0.99
+
+
 def test_sums_of_int64_that_fit_are_exact(interpreted):
     model, (x,) = one_node("ReduceSum", [ints(2**60, 2**60, 1)])
     assert interpreted(model)(x)[0].tolist() == [2**61 + 1]
@@ -197,6 +205,11 @@ LENGTHS = {
     "lengths": recurrent("RNN", 1, [1, -1, 2]),
 }
 
+OVER_CHANNELS = {
+    dtype: one_node("ReduceLogSumExp", [RANDOM.uniform(-9, 3, (2, 5, 3, 19)).astype(dtype)], [ints(1)])
+    for dtype in ("float32", "int32")
+}
+
 
 @pytest.fixture(scope="module")
 def resizers():
@@ -209,7 +222,9 @@ def resizers():
 
 @pytest.fixture(scope="module")
 def kernels(resizers):
-    models = resizers | {f"net_{name}": model for name, (model, _) in (FAILING | LENGTHS).items()}
+    models = resizers | {
+        f"net_{name}": model for name, (model, _) in (FAILING | LENGTHS | OVER_CHANNELS).items()
+    }
     models["chain"] = onnx.parser.parse_model(CHAIN)
     return load_drafts({name: convert(model) for name, model in models.items()})
 
@@ -219,6 +234,14 @@ def test_rounded_lengths_feed_later_nodes(kernels, onnx_runtime):
     for length in (10, 90, 154):
         x = ramp(length).reshape(1, 1, -1)
         np.testing.assert_allclose(kernels["chain"](x), theirs(x)[0], atol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize("dtype", OVER_CHANNELS)
+def test_log_sum_exp_over_channels(dtype, kernels):
+    """Against NumPy, since ONNX Runtime truncates each term of an integer sum."""
+    (x,) = OVER_CHANNELS[dtype][1]
+    expected = np.logaddexp.reduce(x.astype(np.float64), axis=1, keepdims=True).astype(dtype)
+    np.testing.assert_allclose(kernels[f"net_{dtype}"](x), expected, rtol=0, atol=1e-5, strict=True)
 
 
 def test_nearest_pixels_break_ties_as_onnx_runtime_does(kernels, resizers, onnx_runtime):

@@ -154,8 +154,7 @@ def _along_rows(op: str, g: Builder, x: Tensor, *, axis: int) -> Tensor:
     """Before opset 13, a row is all the axes from `axis` on."""
     axis = axis_of(axis, x.rank)
     rows = g.reshape(x, (*x.shape[:axis], product(x.shape[axis:]))) if g.version < 13 else x
-    rounds_terms = op == "softmax" and x.dtype is DType.FLOAT16 and g.version >= 13
-    if axis == rows.rank - 1 and op == "softmax" and takes(op, x.dtype) and not rounds_terms:
+    if axis == rows.rank - 1 and op == "softmax" and takes(op, x.dtype):
         return g.reshape(g.library(op, x=rows), x.shape)
     names = Axes(rows.rank, axis)
     at, row, per_row = names.at(), names.at({axis: None}), names.shape({axis: None})
@@ -167,16 +166,6 @@ def _along_rows(op: str, g: Builder, x: Tensor, *, axis: int) -> Tensor:
         workspaces, body = _log_of_shifted_sum(names, [axis], x.dtype)
         # An infinite greatest element makes the whole row NaN.
         body += f"y[{at}] = (x[{at}] - top[{row}]) - log_total[{row}] if isfinite(top[{row}]) else nan"
-    elif rounds_terms:
-        # ONNX's function body rounds the terms and their total, and its tests expect that to the last bit.
-        # Only a total that would overflow stays as it is.
-        workspaces = {"top": (x.dtype, per_row), "total": (x.dtype, per_row)}
-        term, total = f"float16(exp(x[{at}] - top[{row}]))", f"total[{row}]"
-        body = f"""
-            top[{row}] = max(x[{at}] for i in range(I))
-            {total} = sum({term} for i in range(I))
-            y[{at}] = {term} / ({total} if isinf(float16({total})) else float16({total}))
-        """
     else:
         workspaces = {"top": (x.dtype, per_row), "total": (x.dtype, per_row)}
         body = f"""
