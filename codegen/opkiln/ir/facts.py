@@ -98,7 +98,7 @@ class Facts:
         return facts
 
     def assuming(self, *conditions: Expr) -> Facts:
-        parts = (part for condition in conditions for part in _guaranteed(condition))
+        parts = (part for condition in conditions for part in implied(condition))
         return self._with(slack for part in parts for slack in slacks(part))
 
     def denying(self, condition: Expr) -> Facts:
@@ -189,11 +189,12 @@ def _has_small_terms(expr: Expr) -> bool:
     return not any(large) and not any(growing)
 
 
-def _guaranteed(condition: Expr) -> Iterator[Expr]:
+def implied(condition: Expr) -> Iterator[Expr]:
+    """The conditions that all hold exactly when it does."""
     for part in conjuncts(condition):
         match part:
             case Select(first, second, Const(False)):
-                yield from (*_guaranteed(first), *_guaranteed(second))
+                yield from (*implied(first), *implied(second))
             case Apply("not", (Apply("not" | "or" | "lt" | "le" | "gt" | "ge" | "ne") as inner,)):
                 yield from conjuncts(negation(inner))
             case _:

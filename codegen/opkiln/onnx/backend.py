@@ -37,7 +37,7 @@ Kernel = Callable[..., Any]
 
 
 class Prepared(BackendRep):
-    """Raises `ModelError` at once for all that no inputs could mend."""
+    """Raises `ModelError` at once for each problem that does not depend on the inputs."""
 
     def __init__(self, model: onnx.ModelProto, device: str = "CPU") -> None:
         self._model, self._device = model, device

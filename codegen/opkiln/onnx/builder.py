@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Document, Draft, Node, Origin, StandIn, Tensor, constant
+from opkiln.onnx.draft import (
+    SHAPE_ELEMENTS,
+    Array,
+    Document,
+    Draft,
+    Node,
+    Origin,
+    Placeholder,
+    Tensor,
+    constant,
+)
 from opkiln.onnx.errors import NotKnown, Unsupported
 from opkiln.onnx.library import declared_type, library_spec, takes
 from opkiln.onnx.recovery import recovered
@@ -141,7 +151,7 @@ class Builder:
 
     def stored(self, tensor: Tensor) -> Tensor:
         """A tensor that a node can read: sizes are written out by an op."""
-        if isinstance(tensor, StandIn):
+        if isinstance(tensor, Placeholder):
             raise Unsupported("sequence values are not supported here")
         if tensor.data is None or not tensor.is_symbolic:
             return tensor

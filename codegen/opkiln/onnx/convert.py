@@ -27,7 +27,7 @@ from opkiln.spec.limits import MAX_PORTS
 
 _DEEPEST_CALL = 32
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-# Stands among the sources of whatever comes from a refused node.
+# Among the sources of every value that comes from a refused node.
 _REFUSED = ""
 
 
@@ -49,7 +49,7 @@ class _Scope:
     place: str = ""
     origin: Origin | None = None
     depth: int = 0
-    is_on_trial: bool = False
+    is_speculative: bool = False
 
 
 def convert(
@@ -166,7 +166,7 @@ class _Conversion:
             for n, name in enumerate(node.output):
                 result = results[n] if n < len(results) else None
                 if name:
-                    scope.values[name] = result or (None if scope.place else self._stand_in(name))
+                    scope.values[name] = result or (None if scope.place else self._placeholder(name))
 
     def _convert_node(self, node: NodeProto, scope: _Scope) -> Sequence[Tensor | None]:
         attributes = _resolved(node, scope)
@@ -191,7 +191,7 @@ class _Conversion:
                 scope, [f"the operator {'.'.join(filter(None, [domain, node.op_type]))} is not supported"]
             )
             raise _Skipped
-        self._refuse(scope, list(schemas.objections(node, schema, attributes)))
+        self._refuse(scope, list(schemas.violations(node, schema, attributes)))
         for name in _DTYPE_ATTRIBUTES:
             if name in attributes and attributes[name].i:
                 dtype_of(attributes[name].i)
@@ -247,7 +247,7 @@ class _Conversion:
             scope.place,
             scope.origin,
             scope.depth + 1,
-            scope.is_on_trial,
+            scope.is_speculative,
         )
         self._walk(function.node, inner)
         for formal, actual in zip(function.output, node.output, strict=False):
@@ -270,20 +270,20 @@ class _Conversion:
         return onnx.helper.get_attribute_value(attribute)
 
     def _inline(
-        self, graph: GraphProto, scope: _Scope, inputs: Sequence[Tensor], *, on_trial: bool = False
+        self, graph: GraphProto, scope: _Scope, inputs: Sequence[Tensor], *, speculative: bool = False
     ) -> list[Tensor]:
-        if on_trial and scope.is_on_trial:
-            raise Unsupported("trials do not nest")
+        if speculative and scope.is_speculative:
+            raise Unsupported("speculative conversions do not nest")
         given: dict[str, Tensor | None] = {v.name: x for v, x in zip(call_inputs(graph), inputs, strict=True)}
         inner = replace(scope, values=scope.values.new_child(given))
         reported = len(self.problems)
-        self._walk_graph(graph, replace(inner, is_on_trial=True) if on_trial else inner)
-        if on_trial and (refusals := self.problems[reported:]):
+        self._walk_graph(graph, replace(inner, is_speculative=True) if speculative else inner)
+        if speculative and (refusals := self.problems[reported:]):
             del self.problems[reported:]
             raise Unsupported(refusals[0].message)
         return [_read(value.name, inner) for value in graph.output]
 
-    def _stand_in(self, name: str) -> Tensor | None:
+    def _placeholder(self, name: str) -> Tensor | None:
         """The output of a refused node, as ONNX infers it, so that the nodes after it are examined too."""
         with suppress(KeyError, Unsupported):
             value = self._inferred[name]

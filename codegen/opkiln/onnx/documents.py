@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opkiln.onnx.draft import Array, Document, Draft, Node, Tensor
-from opkiln.onnx.names import Namespace, is_telling, snake_case
+from opkiln.onnx.names import Namespace, is_descriptive, snake_case
 from opkiln.onnx.sizes import Size
 
 # Constants of up to this many elements are written in the spec, unless they are named weights.
@@ -55,8 +55,8 @@ class _Naming:
         nodes = {}
         for node in live:
             is_helper = siblings[node.origin] > 1 and node.op not in node.origin.name
-            wish = f"{node.origin.name}_{node.op}" if is_helper else node.origin.name
-            self._named[node] = self._names.fresh(snake_case(wish, "node"))
+            hint = f"{node.origin.name}_{node.op}" if is_helper else node.origin.name
+            self._named[node] = self._names.fresh(snake_case(hint, "node"))
             nodes[self._named[node]] = self._node(node)
         results = {name: self._value(x, name) for name, (_, x) in zip(outputs, draft.outputs, strict=True)}
 
@@ -68,11 +68,11 @@ class _Naming:
 
     def _node(self, node: Node) -> Document:
         def wired(port: str, operand: Tensor | Sequence[Tensor]) -> str | list[str]:
-            wish = f"{self._named[node]}_{port}"
+            hint = f"{self._named[node]}_{port}"
             return (
-                self._value(operand, wish)
+                self._value(operand, hint)
                 if isinstance(operand, Tensor)
-                else [self._value(x, wish) for x in operand]
+                else [self._value(x, hint) for x in operand]
             )
 
         entry = {
@@ -92,17 +92,17 @@ class _Naming:
             self._ops[key] = {"op": self._op_names.fresh(f"{self._name}_{node.op}"), **node.spec}
         return str(self._ops[key]["op"])
 
-    def _value(self, tensor: Tensor, wish: str) -> str:
+    def _value(self, tensor: Tensor, hint: str) -> str:
         if tensor.node is not None:
             return self._named[tensor.node] + (f".{tensor.port}" if tensor.node.output_count > 1 else "")
         if tensor.data is None:
             return self._named[tensor]
         data = tensor.data
         is_inline = 0 < data.size <= (1 if tensor.name else _INLINE_ELEMENTS)
-        # A named constant is a weight that someone may edit, so only nameless twins are merged.
+        # A named constant is a weight that someone may edit, so only unnamed duplicates are merged.
         key = (tensor.name, tensor.dtype, data.shape, data.tobytes()) if tensor.folded is not None else tensor
         if key not in self._named:
-            name = self._named[key] = self._names.fresh(_constant_name(tensor, wish))
+            name = self._named[key] = self._names.fresh(_constant_name(tensor, hint))
             if is_inline:
                 source = {"value": _literal(data)}
             else:
@@ -112,15 +112,15 @@ class _Naming:
         return self._named[key]
 
 
-def _constant_name(tensor: Tensor, wish: str) -> str:
+def _constant_name(tensor: Tensor, hint: str) -> str:
     """A nameless scalar may be shared, so it is called after its value and not its first use."""
-    if is_telling(tensor.name):
+    if is_descriptive(tensor.name):
         return snake_case(tensor.name, "constant")
     if tensor.data is not None and tensor.rank == 0:
         number = _literal(tensor.data)
         text = f"{number:.4g}" if isinstance(number, float) and math.isfinite(number) else str(number)
         return snake_case(f"{tensor.dtype}_{text}".replace("-", "_minus_").replace(".", "p"), "constant")
-    return snake_case(wish, "constant")
+    return snake_case(hint, "constant")
 
 
 def _type_text(tensor: Tensor) -> str:

@@ -65,12 +65,12 @@ class Tensor:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StandIn(Tensor):
+class Placeholder(Tensor):
     """A value of the model that is no single tensor of the graph. No node can read it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Listed(StandIn):
+class TensorSequence(Placeholder):
     """A sequence."""
 
     items: tuple[Tensor, ...] = ()
@@ -79,8 +79,8 @@ class Listed(StandIn):
 class Subgraph(Protocol):
     """An attribute that is a graph."""
 
-    def __call__(self, inputs: Sequence[Tensor], *, on_trial: bool = False) -> list[Tensor]:
-        """Adds its nodes. On trial, what it refuses is raised as `Unsupported`, and not reported."""
+    def __call__(self, inputs: Sequence[Tensor], *, speculative: bool = False) -> list[Tensor]:
+        """Adds its nodes. If speculative, what it refuses is raised as `Unsupported`, and not reported."""
 
 
 def constant(values: Any, dtype: DType, name: str = "") -> Tensor:
@@ -102,7 +102,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`op` is a library op or a view, or else the name that the generated op `spec` would like."""
+    """`op` is a library op or a view, or else the name hint for the generated op `spec`."""
 
     op: str
     inputs: Mapping[str, Tensor | Sequence[Tensor]]

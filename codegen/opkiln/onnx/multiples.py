@@ -1,4 +1,4 @@
-"""Finds the sizes that a model takes only in steps, as a U-Net does its height.
+"""Finds the sizes that must be multiples of a number, as the height in a U-Net must.
 
 Declared as `32 * HeightOver32`, such a size halves exactly. As equations between quotients, the same
 knowledge makes every proof about a subscript slow, and a build take minutes.

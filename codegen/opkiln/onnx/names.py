@@ -37,7 +37,7 @@ def modules(namespace: str) -> tuple[str, ...]:
     return tuple(snake_case(part.partition(":")[0], "block") for part in namespace.split("/")[1:-1])
 
 
-def is_telling(name: str) -> bool:
+def is_descriptive(name: str) -> bool:
     """Whether a value's name is more than an exporter's serial number."""
     return not re.fullmatch(r"|onnx::.*|val_\d+", name)
 
@@ -46,11 +46,11 @@ class Namespace:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def fresh(self, wish: str) -> str:
-        stem = f"{wish}_" if keyword.iskeyword(wish) or wish in _RESERVED else wish
+    def fresh(self, hint: str) -> str:
+        stem = f"{hint}_" if keyword.iskeyword(hint) or hint in _RESERVED else hint
         name, count = stem, 1
         while name in self._taken:
             count += 1
-            name = f"{wish}_{count}"
+            name = f"{hint}_{count}"
         self._taken.add(name)
         return name

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import defs
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import StandIn, Tensor
+from opkiln.onnx.draft import Placeholder, Tensor
 from opkiln.spec.dtypes import DType
 
 
@@ -31,7 +31,7 @@ def narrowed(
 
 
 def _is_half(x: Tensor) -> bool:
-    return x.dtype.is_half and not isinstance(x, StandIn)
+    return x.dtype.is_half and not isinstance(x, Placeholder)
 
 
 def _type_at(formals: Sequence[defs.OpSchema.FormalParameter], position: int) -> str:

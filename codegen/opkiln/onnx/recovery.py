@@ -42,7 +42,7 @@ class _Ratio:
 def recovered(tensor: Tensor, draft: Draft) -> Array | None:
     """The elements of a tensor of whole numbers, if sizes alone decide them."""
     try:
-        ratios = _Reading(draft).elements(tensor)
+        ratios = _Evaluator(draft).elements(tensor)
     except _Opaque:
         return None
     if any(each.bottom != 1 for each in ratios.flat):
@@ -116,7 +116,7 @@ _PLAIN: dict[str, Callable[..., _Ratio]] = {
 }
 
 
-class _Reading:
+class _Evaluator:
     """Goes by the names that `Builder` and the elementwise mappings give to their ops."""
 
     def __init__(self, draft: Draft) -> None:

@@ -26,11 +26,11 @@ def scaled_length(length: Dim, scale: float, draft: Draft) -> Dim:
         return int(np.float32(length) * np.float32(scale))
     exact = Fraction(scale)
     for ratio in (exact.limit_denominator(_SIMPLE_DENOMINATOR), exact):
-        if _first_misfit(ratio, scale) is None:
+        if _first_mismatch(ratio, scale) is None:
             return length * ratio.numerator // ratio.denominator
     # The product rounds up to an integer from half a unit in the last place below it.
     total, halves = length * exact.numerator, 0
-    first = (_first_misfit(exact, scale) or 1) * exact
+    first = (_first_mismatch(exact, scale) or 1) * exact
     for power in range(max(int(first).bit_length() - 1, 0), _LONGEST.bit_length()):
         half = exact.denominator * 2**power // 2**24
         total += (half - halves) * minimum(length // math.ceil(2**power / exact), 1)
@@ -40,9 +40,11 @@ def scaled_length(length: Dim, scale: float, draft: Draft) -> Dim:
 
 
 @cache
-def _first_misfit(ratio: Fraction, scale: float) -> int | None:
+def _first_mismatch(ratio: Fraction, scale: float) -> int | None:
     """The least length that `ratio`, with no rounding, scales to another length than `scale` does."""
     lengths = np.arange(int(_LONGEST / max(scale, 1)))
     rounded = (lengths.astype(np.float32) * np.float32(scale)).astype(np.int64)
-    misfits = np.flatnonzero(rounded != np.floor(lengths * float(ratio.numerator) / float(ratio.denominator)))
-    return int(misfits[0]) if misfits.size else None
+    mismatches = np.flatnonzero(
+        rounded != np.floor(lengths * float(ratio.numerator) / float(ratio.denominator))
+    )
+    return int(mismatches[0]) if mismatches.size else None

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
-from opkiln.onnx.draft import ELEMENT_TYPES, Listed, Tensor
+from opkiln.onnx.draft import ELEMENT_TYPES, Tensor, TensorSequence
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators import MAPPINGS, NEWEST_OPSET, registry
 
@@ -47,8 +47,8 @@ def _attribute_type(declaration: Any) -> int:
     return int(declaration.type)
 
 
-def objections(node: NodeProto, schema: defs.OpSchema, attributes: Attributes) -> Iterator[str]:
-    """All that can be said against a node without knowing its inputs."""
+def violations(node: NodeProto, schema: defs.OpSchema, attributes: Attributes) -> Iterator[str]:
+    """What is wrong with a node, whatever its inputs are."""
     mapping, name = mapping_of(schema), schema.name
     if mapping is None and not has_body(schema):
         version = f" in its version {schema.since_version}" if name in MAPPINGS and not schema.domain else ""
@@ -82,10 +82,10 @@ def check_inputs(schema: defs.OpSchema, inputs: Sequence[Tensor | None]) -> None
                 raise Unsupported(f"the input {formal.name} is missing")
             continue
         spelt = {"float32": "float", "float64": "double"}.get(tensor.dtype, tensor.dtype)
-        is_listed = isinstance(tensor, Listed)
-        if (f"seq(tensor({spelt}))" if is_listed else f"tensor({spelt})") not in formal.types:
+        is_sequence = isinstance(tensor, TensorSequence)
+        if (f"seq(tensor({spelt}))" if is_sequence else f"tensor({spelt})") not in formal.types:
             raise Unsupported(
-                f"the input {formal.name} cannot be {'a sequence of ' * is_listed}{tensor.dtype}"
+                f"the input {formal.name} cannot be {'a sequence of ' * is_sequence}{tensor.dtype}"
             )
         if formal.is_homogeneous and bound.setdefault(formal.type_str, tensor.dtype) != tensor.dtype:
             raise Unsupported(f"the input {formal.name} must be {bound[formal.type_str]}, not {tensor.dtype}")
@@ -124,7 +124,7 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else str(size) for size in tensor.shape]
-    if isinstance(tensor, Listed):
+    if isinstance(tensor, TensorSequence):
         return helper.make_sequence_type_proto(
             helper.make_tensor_type_proto(ELEMENT_TYPES[tensor.dtype], None)
         )

@@ -184,7 +184,7 @@ class _Rewrite:
         return [fold_indices(statement, self.region.tensors, self.region.context.facts) for statement in made]
 
     def _find_peaks(self) -> Loop:
-        """As a definition it would be fused into the kernel that produces the data, and spoil its register tiles."""
+        """A definition would be fused with the data's producer, and spoil its register tiles."""
         arrays = channel_weights(self.taps, self.matrices)
         shares = [self.region.new_constant("share", DType.FLOAT32, array) for array in arrays]
         names, shape = [tensor.name for tensor in self.peaks], self.peaks[0].shape

@@ -1,6 +1,6 @@
 """From `graph:` documents to `GraphOp`s.
 
-What every variant shares is settled once: names (`wiring`), attrs (`settings`), the order of the nodes
+What every variant shares is resolved once: names (`wiring`), attrs (`settings`), the order of the nodes
 (`order`) and which version of a value each one sees (`updates`). Then each variant is inferred node by node
 into a `Draft` (`nodes`, `views`, `nesting`), and the drafts give the signature (`signature`).
 """
@@ -19,7 +19,7 @@ def read_all(paths: Iterable[str | os.PathLike[str]]) -> tuple[Op, ...]:
     if not any(spec.is_graph for spec in specs.ops):
         return lower_ops(specs)
 
-    # Specs without graphs are spared this import.
+    # Specs without graphs do not need this slow import.
     from opkiln.graph.reading.graphs import lower_graph
     from opkiln.graph.reading.library import Library
 

@@ -71,7 +71,7 @@ def read_annotations(
 
 
 def check_devices(node: Node, reporter: Reporter) -> None:
-    """Placement settles the rest, once it knows which devices a build has."""
+    """Placement decides the rest, once it knows which devices a build has."""
     program = node.call.program
     if not node.devices or any(has_body(program, device.kind) for device in node.devices):
         return

@@ -81,13 +81,13 @@ class Constants:
                 made = _from_value(spec, dtype, stored, draft.reporter)
             self._made[name, dtype, stored] = made
         draft.constants[name] = self._made[name, dtype, stored]
-        draft.meanings[spec.name.value] = draft.add_value(value).tensor.name
+        draft.by_key[spec.name.value] = draft.add_value(value).tensor.name
 
     def _fix_sizes(self, spec: ConstantSpec, text: Text, shape: Shape, draft: Draft) -> None:
         """The data decides those of the graph's sizes that the type names, from the next draft on."""
         if spec.file:
             file = self._open(spec.file)
-            with _blaming((spec.key or spec.file).location, draft.reporter):
+            with _reported_at((spec.key or spec.file).location, draft.reporter):
                 held = file.read(_key_in(file, spec) or "").shape
         else:
             held = np.array(spec.value.value if spec.value else 0, dtype=object).shape
@@ -116,7 +116,7 @@ class Constants:
         """A file's mistake is reported once, however many constants name it."""
         if path.value not in self._files:
             self._files[path.value] = None
-            with _blaming(path.location, self._declared.session.reporter):
+            with _reported_at(path.location, self._declared.session.reporter):
                 self._files[path.value] = open_weights(Path(os.path.join(self._folder, path.value)))
         if (file := self._files[path.value]) is None:
             raise Abandoned
@@ -134,7 +134,7 @@ class Constants:
     ) -> Constant:
         """With a type variable, one file serves all of its dtypes."""
         file = self._open(path)
-        with _blaming((spec.key or path).location, reporter):
+        with _reported_at((spec.key or path).location, reporter):
             key = _key_in(file, spec)
             array = file.read(key or "")
         own = next((each for each in DType if storage_dtype(each) == array.dtype), None)
@@ -149,12 +149,12 @@ class Constants:
             reporter.fail(spec.type.location, message, "correct the type, or name another tensor")
         if own == dtype:
             return Constant(array, file.path, key)
-        with _blaming(spec.type.location, reporter):
+        with _reported_at(spec.type.location, reporter):
             return Constant(_converted(array, dtype, spec.name))
 
 
 @contextmanager
-def _blaming(location: Location, reporter: Reporter) -> Iterator[None]:
+def _reported_at(location: Location, reporter: Reporter) -> Iterator[None]:
     try:
         yield
     except Mistake as mistake:
@@ -187,7 +187,7 @@ def _from_value(spec: ConstantSpec, dtype: DType, shape: tuple[int, ...], report
     is_filled = not written.shape
     # Nested lists cannot show the axes that follow an empty one.
     is_empty = not written.size and written.shape == shape[: written.ndim]
-    with _blaming(spec.value.location, reporter):
+    with _reported_at(spec.value.location, reporter):
         if is_filled and math.prod(shape) > _MAX_FILLED:
             message = f"`{spec.name}` has {math.prod(shape):,} elements, "
             message += f"and one number fills at most {_MAX_FILLED:,}"

@@ -81,7 +81,7 @@ class Site:
 
 @dataclass
 class Draft:
-    """`meanings` has the value of each wire's key, and `ends` the nodes that finish each node of the spec."""
+    """`by_key` has the value of each wire's key, and `ends` the nodes that finish each node of the spec."""
 
     types: Mapping[str, DType]
     choices: Mapping[str, Choice]
@@ -90,7 +90,7 @@ class Draft:
     values: dict[str, Value] = field(default_factory=dict)
     constants: dict[str, Constant] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
-    meanings: dict[str, str] = field(default_factory=dict)
+    by_key: dict[str, str] = field(default_factory=dict)
     ends: dict[str, tuple[str, ...]] = field(default_factory=dict)
     shared_constants: dict[Constant, str] = field(default_factory=dict)  # of nested graphs
     _counters: dict[Var, str] = field(default_factory=dict)  # the node that makes each count
@@ -156,9 +156,9 @@ class Draft:
         return tuple(dict.fromkeys(ends))
 
     def operand(self, wire: Wire) -> Operand:
-        if wire.key not in self.meanings:
+        if wire.key not in self.by_key:
             raise Abandoned
-        return Operand(self.values[self.meanings[wire.key]], wire.text)
+        return Operand(self.values[self.by_key[wire.key]], wire.text)
 
     def in_format(self, operand: Operand, format: str, site: Site, port: str) -> Operand:
         """`ND` matches any plain format. Where it meets a blocked one, it stands for NCHW."""

@@ -54,7 +54,10 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
         declared.signature, {*declared.names, *(each.name.value for each in spec.constants)}
     )
     kinds = list(variants(spec, declared))
-    inferred = [_settled(interface, variant, size_names, versions, constants, spec) for variant in kinds]
+    inferred = [
+        _inferred_to_fixed_point(interface, variant, size_names, versions, constants, spec)
+        for variant in kinds
+    ]
     drafts, outcomes = [draft for draft, _ in inferred], [outcome for _, outcome in inferred]
     conditions = [
         interface.requirements(variant, d.reporter) for variant, d in zip(kinds, drafts, strict=True)
@@ -85,7 +88,7 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
     )
 
 
-def _settled(
+def _inferred_to_fixed_point(
     interface: Interface,
     variant: Variant,
     size_names: SizeNames,
@@ -112,17 +115,17 @@ def _inputs(interface: Interface, variant: Variant, sizes: Sizes) -> Draft:
         draft.add_value(
             new_value(port.name, tensor.dtype, tuple(map(draft.sizes.fold, tensor.shape)), port.format)
         )
-        draft.meanings[port.name] = port.name
+        draft.by_key[port.name] = port.name
     return draft
 
 
 def _infer(spec: GraphSpec, versions: Versions, constants: Constants, draft: Draft) -> Outcome | None:
-    """A node that has a mistake makes no values, so those that follow it are passed over in silence."""
+    """A node that has a mistake makes no values, so its consumers are skipped with no further error."""
     constants.add_to(draft)
     for node in versions.nodes:
         attempt(_add_node, node, draft)
     results = {output.name.value: attempt(_result, output, versions, draft) for output in spec.outputs}
-    has_all_values = all(each.name.value in draft.meanings for each in spec.constants)
+    has_all_values = all(each.name.value in draft.by_key for each in spec.constants)
     if (
         None in results.values()
         or len(draft.ends) < len(spec.nodes)
@@ -130,7 +133,7 @@ def _infer(spec: GraphSpec, versions: Versions, constants: Constants, draft: Dra
         or draft.reporter.found
     ):
         return None
-    updated = {name: draft.values[draft.meanings[key]] for name, key in versions.updated.items()}
+    updated = {name: draft.values[draft.by_key[key]] for name, key in versions.updated.items()}
     return Outcome(draft, {name: value for name, value in results.items() if value}, updated)
 
 

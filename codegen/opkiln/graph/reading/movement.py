@@ -52,7 +52,7 @@ class Mover:
 
         def place(at: Shape) -> list[Expr]:
             indices: list[Expr] = [BATCH_INDEX if size == BATCH_SIZE else ZERO for size in old]
-            for old_axes, new_axes in self._runs(old, shape):
+            for old_axes, new_axes in self._axis_groups(old, shape):
                 position = Polynomial()
                 for axis in new_axes:
                     position = position * shape[axis] + at[axis]
@@ -96,8 +96,8 @@ class Mover:
     def small(self, size: Expr, axis: int) -> Expr:
         return self.draft.sizes.kept_small(size, self.site.name, f"Axis{axis}", self.site.location)
 
-    def _runs(self, old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
-        """Runs of axes with as many elements before as after. The shorter they are, the fewer divisions."""
+    def _axis_groups(self, old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+        """Groups of axes with as many elements before as after. The shorter they are, the fewer divisions."""
         left, right = (
             [axis for axis, size in enumerate(shape) if size not in (ONE, BATCH_SIZE)] for shape in (old, new)
         )

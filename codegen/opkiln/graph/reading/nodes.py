@@ -45,7 +45,7 @@ class _OpNode:
             value = results[port.name]
             if not port.updates:
                 value = self._with_format(self._axis_restored(port, value, axis), port, given, formatted)
-            draft.meanings[output_key(node.name, port.name)] = value.tensor.name
+            draft.by_key[output_key(node.name, port.name)] = value.tensor.name
 
     def _call(
         self, program: Program, operands: Mapping[str, Operand], solution: Solution

@@ -1,15 +1,15 @@
 """What one variant of a graph knows about its sizes, and what it must leave to each call to check."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count, islice
 
 from opkiln.frontend.mistakes import TooLarge
 from opkiln.graph.counts import counts_in, grows_with
 from opkiln.ir.algebra import Polynomial, cancelled
-from opkiln.ir.construct import call, conjuncts
-from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Select, Var
-from opkiln.ir.facts import Facts, slacks
+from opkiln.ir.construct import call
+from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Var
+from opkiln.ir.facts import Facts, implied, slacks
 from opkiln.ir.program import DerivedSize, Requirement, Signature, SolvedSize
 from opkiln.ir.sizes import SizeRules
 from opkiln.ir.statements import Source
@@ -20,7 +20,7 @@ from opkiln.spec.diagnostics import Location
 from opkiln.spec.limits import MAX_SIZES
 
 _MAX_UNNAMED = 48  # nodes of a size's expression; a larger one gets a name, or it could double at each node
-_MAX_RECALLED = 24  # of the nodes' requirements, proofs use only the latest
+_MAX_RECENT_FACTS = 24  # of the nodes' requirements, proofs use only the latest
 
 
 class SizeNames:
@@ -65,7 +65,7 @@ class Sizes:
         self._names = names
         self._named: dict[Expr, Var] = {}
         self._requirements: dict[Expr, Requirement] = {each.condition: each for each in fixed.values()}
-        self._recalled: dict[Expr, tuple[Polynomial, ...]] = {}
+        self._recent_facts: dict[Expr, tuple[Polynomial, ...]] = {}
 
         sizes = [Var(name) for name in signature.sizes]
         attrs = [attr.var for attr in signature.attrs]
@@ -86,11 +86,11 @@ class Sizes:
 
     def fold_written(self, expr: Expr) -> Expr:
         """For those that the graph writes itself."""
-        return self._lenient.fold(expr)
+        return self._cancelling.fold(expr)
 
     def require(self, condition: Expr, node: str, reason: str, location: Location) -> bool:
         """Whether `condition` can hold. What is not sure to is checked at each call."""
-        for part in _parts(self.fold(condition)):
+        for part in implied(self.fold(condition)):
             folded = self.fold(part)
             if folded == FALSE:
                 return False
@@ -197,8 +197,8 @@ class Sizes:
         elif key in self._requirements:
             return
         self._requirements[key] = requirement
-        self._recalled.pop(key, None)
-        self._recalled[key] = replace(self._given, known=()).assuming(condition).known
+        self._recent_facts.pop(key, None)
+        self._recent_facts[key] = replace(self._given, known=()).assuming(condition).known
         self._note_exactness(condition)
         self._refresh()
 
@@ -209,15 +209,15 @@ class Sizes:
                     self._exact |= {operands}
 
     def _refresh(self) -> None:
-        latest = islice(reversed(self._recalled.values()), _MAX_RECALLED)
+        latest = islice(reversed(self._recent_facts.values()), _MAX_RECENT_FACTS)
         facts = replace(self._given, known=(*self._given.known, *(f for each in latest for f in each)))
         self._strict = SizeFolder(SizeRules(facts, self._exact), self._known)
-        self._lenient = SizeFolder(SizeRules(facts, self._exact, cancels=True), self._known)
+        self._cancelling = SizeFolder(SizeRules(facts, self._exact, cancels=True), self._known)
 
     def _learn_signature(self) -> None:
         signature = self.signature
         requirements = (*signature.requirements, *self.fixed.values())
-        conditions = [part for each in requirements for part in _parts(each.condition)]
+        conditions = [part for each in requirements for part in implied(each.condition)]
         for size in signature.bindings:
             if isinstance(size, DerivedSize):
                 conditions.append(call("ge", Var(size.name), ZERO))
@@ -230,7 +230,7 @@ class Sizes:
             self._eliminate(self.fold(condition))
         # Inequalities come first, since a division is exact only where its divisor is positive.
         for condition in sorted(conditions, key=lambda each: len(slacks(each)) != 1):
-            for part in _parts(self.fold(condition)):
+            for part in implied(self.fold(condition)):
                 self._given = self._given.assuming(part)
                 self._note_exactness(part)
                 self._refresh()
@@ -249,15 +249,6 @@ class Sizes:
                 self._known = {var: substitute(old, meaning) for var, old in self._known.items()} | meaning
                 self._refresh()
                 return
-
-
-def _parts(condition: Expr) -> Iterator[Expr]:
-    for part in conjuncts(condition):
-        match part:
-            case Select(first, second, Const(False)):
-                yield from (*_parts(first), *_parts(second))
-            case _:
-                yield part
 
 
 def _is_small(size: Expr) -> bool:

@@ -29,7 +29,7 @@ def add_view(node: WiredNode, settings: Settings, draft: Draft) -> None:
         "slice": view.slice,
         "concat": view.concat,
     }
-    draft.meanings[output_key(node.name, "y")] = builders[str(node.spec.op)]().tensor.name
+    draft.by_key[output_key(node.name, "y")] = builders[str(node.spec.op)]().tensor.name
     draft.ends[node.name] = (node.name,)
 
 

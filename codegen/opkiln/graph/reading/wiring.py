@@ -77,10 +77,10 @@ def output_key(node: str, port: str) -> str:
 
 
 def wire(spec: GraphSpec, declared: Declarations, library: Library) -> Wiring:
-    return _Wirer(spec, declared, library).wire()
+    return _Resolver(spec, declared, library).wire()
 
 
-class _Wirer:
+class _Resolver:
     def __init__(self, spec: GraphSpec, declared: Declarations, library: Library) -> None:
         self.spec = spec
         self.library = library

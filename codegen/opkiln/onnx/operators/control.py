@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import Listed, Subgraph, Tensor, constant
+from opkiln.onnx.draft import Subgraph, Tensor, TensorSequence, constant
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.axes import axis_of
-from opkiln.onnx.operators.lockstep import Growing, PerStep, all_steps, per_step
+from opkiln.onnx.operators.lockstep import Appended, PerStep, all_steps, per_step
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.operators.sequences import Stack, stacked
 from opkiln.onnx.operators.shapes import arange
@@ -69,10 +69,12 @@ def loop(
         g.draft.requires[:] = required
     limit = g.numbers(trips, "the trip count")[0] if trips else None
     state, steps = list(initial), list[list[Tensor]]()
-    goes_on = condition or constant(True, DType.BOOL)
-    while (limit is None or len(steps) < limit) and (not condition or g.numbers(goes_on, "the condition")[0]):
+    continues = condition or constant(True, DType.BOOL)
+    while (limit is None or len(steps) < limit) and (
+        not condition or g.numbers(continues, "the condition")[0]
+    ):
         _check_iterations(len(steps) + 1)
-        goes_on, *results = body([constant(len(steps), DType.INT64), goes_on, *state])
+        continues, *results = body([constant(len(steps), DType.INT64), continues, *state])
         state = results[: len(state)]
         steps.append(results[len(state) :])
     _check_iterations(len(steps))
@@ -87,13 +89,13 @@ def _in_lockstep(
     def converted(steps: Dim) -> list[Tensor]:
         carried = [_carried(g, slot, x, steps) for slot, x in enumerate(initial)]
         number = _counter(g, 0, steps)
-        return body([number, constant(True, DType.BOOL), *carried], on_trial=True)
+        return body([number, constant(True, DType.BOOL), *carried], speculative=True)
 
     # A first pass only finds out when the loop ends.
     required = list(g.draft.requires)
-    goes_on, *_ = converted(Size.named("Steps"))
+    continues, *_ = converted(Size.named("Steps"))
     g.draft.requires[:] = required
-    steps = _step_count(g, trips, condition, goes_on)
+    steps = _step_count(g, trips, condition, continues)
     earlier = len(g.draft.nodes)
     _, *results = converted(steps)
     finals = [_final(g, slot, x, results[slot], steps) for slot, x in enumerate(initial)]
@@ -104,14 +106,14 @@ def _in_lockstep(
     return outputs
 
 
-def _step_count(g: Builder, trips: Tensor | None, condition: Tensor | None, goes_on: Tensor) -> Dim:
+def _step_count(g: Builder, trips: Tensor | None, condition: Tensor | None, continues: Tensor) -> Dim:
     limits = [maximum(g.sizes(trips, "the trip count")[0], 0)] if trips else []
     if condition:
         (starts,) = g.sizes(condition, "the condition")
-        if isinstance(goes_on, PerStep) and goes_on.until is not None:
-            count = maximum(goes_on.until + 1, 0)
+        if isinstance(continues, PerStep) and continues.until is not None:
+            count = maximum(continues.until + 1, 0)
             limits.append(count if starts == minimum(count, 1) else starts * maximum(count, 1))
-        elif not g.numbers(goes_on, "the condition")[0] or starts != 1:
+        elif not g.numbers(continues, "the condition")[0] or starts != 1:
             raise Unsupported("the loop ends early")
     if not limits:
         raise Unsupported("the loop never ends")
@@ -119,8 +121,8 @@ def _step_count(g: Builder, trips: Tensor | None, condition: Tensor | None, goes
 
 
 def _carried(g: Builder, slot: int, x: Tensor, steps: Dim) -> Tensor:
-    if type(x) is Listed and not x.items:
-        return Growing(x.dtype, (), slot=slot)
+    if type(x) is TensorSequence and not x.items:
+        return Appended(x.dtype, (), slot=slot)
     if x.dtype is not DType.INT64 or x.rank:
         raise Unsupported("a step depends on the one before")
     return _counter(g, g.numbers(x, "a counter's start")[0], steps)
@@ -132,7 +134,7 @@ def _counter(g: Builder, first: int, steps: Dim) -> Tensor:
 
 def _final(g: Builder, slot: int, first: Tensor, last: Tensor, steps: Dim) -> Tensor:
     """A carried value after the loop, from its start and from what a step makes of it."""
-    if isinstance(last, Growing) and last.slot == slot and len(last.items) == 1:
+    if isinstance(last, Appended) and last.slot == slot and len(last.items) == 1:
         return Stack(last.dtype, (), whole=all_steps(g, last.items[0], steps))
     (start,) = g.numbers(first, "a counter's start")
     if not isinstance(last, PerStep) or last.offset != start + 1 or last.rank:

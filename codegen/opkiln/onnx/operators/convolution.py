@@ -13,35 +13,27 @@ from opkiln.onnx.operators.windows import Window, Windows, per_axis, reduction, 
 from opkiln.onnx.sizes import Dim, Size, bracketed, product
 
 
-def _kernel_of(g: Builder, x: Tensor, weight: Tensor, declared: list[int] | None) -> list[int]:
+def _windows_of(
+    g: Builder, x: Tensor, weight: Tensor, kernel_shape: list[int] | None = None, **window: Any
+) -> Windows:
     kernel = [g.fixed(size, "the kernel") for size in weight.shape[2:]]
-    if weight.rank != x.rank or (declared and declared != kernel):
+    if weight.rank != x.rank or (kernel_shape and kernel_shape != kernel):
         raise Unsupported("the weights do not fit the input and kernel_shape")
-    return kernel
+    return sliding(x.shape[2:], kernel, **window)
 
 
 @maps("Conv")
 def convolve(
-    g: Builder,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
+    g: Builder, x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int, **window: Any
 ) -> Tensor:
-    windows = sliding(x.shape[2:], _kernel_of(g, x, weight, kernel_shape), auto_pad, pads, strides, dilations)
+    windows = _windows_of(g, x, weight, **window)
     g.same(x.shape[1], weight.shape[1] * group)
     g.same(weight.shape[0] % group, 0)
-    if (window := windows.square()) and takes("conv2d", x.dtype):
-        attrs: dict[str, Any] = {"stride": window.stride, "pad": window.before}
-        if group == 1 and window.dilation == 1:
+    if (square := windows.square()) and takes("conv2d", x.dtype):
+        attrs: dict[str, Any] = {"stride": square.stride, "pad": square.before}
+        if group == 1 and square.dilation == 1:
             return g.library("conv2d", attrs, x=x, weight=weight, bias=bias)
-        attrs["dilation"] = window.dilation
+        attrs["dilation"] = square.dilation
         if weight.shape[:2] == (group, 1):
             return g.library("depthwise_conv2d", attrs, x=x, weight=weight, bias=bias)
         return g.library("grouped_conv2d", attrs | {"groups": group}, x=x, weight=weight, bias=bias)
@@ -81,17 +73,13 @@ def convolve_transposed(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str,
     group: int,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
     output_padding: list[int] | None = None,
     output_shape: list[int] | None = None,
+    **window: Any,
 ) -> Tensor:
-    windows = sliding(x.shape[2:], _kernel_of(g, x, weight, kernel_shape), auto_pad, pads, strides, dilations)
-    rank = len(windows.axes)
+    windows = _windows_of(g, x, weight, **window)
+    rank, auto_pad = len(windows.axes), window["auto_pad"]
     extra = per_axis(output_padding, rank, 0, "output_padding")
     axes, dims = [], dict[str, Dim]()
     for n, w in enumerate(windows.axes):
@@ -111,7 +99,7 @@ def convolve_transposed(
         axes.append(w)
     windows = Windows(tuple(axes))
     if group == 1:
-        return _spread(g, x, weight, bias, windows, dims)
+        return _product_then_col2im(g, x, weight, bias, windows, dims)
 
     g.same(x.shape[1] % group, 0)
     sources, guard = _covering(windows)
@@ -135,8 +123,8 @@ def convolve_transposed(
     )[0]
 
 
-def _landing(w: Window) -> tuple[str, str, int, list[str]]:
-    """The taps that may land on a position: each one's number and window, their count, and their tests."""
+def _overlapping_taps(w: Window) -> tuple[str, str, int, list[str]]:
+    """The taps that may reach a position: each one's number and window, their count, and their tests."""
     if w.stride == 1 or w.dilation > 1:
         (source,), guard = _covering(Windows((w,)))
         return w.tap, source, w.kernel, [guard.removeprefix("if ")]
@@ -147,7 +135,7 @@ def _landing(w: Window) -> tuple[str, str, int, list[str]]:
     return tap, source, -(-w.kernel // w.stride), tests
 
 
-def _spread(
+def _product_then_col2im(
     g: Builder, x: Tensor, weight: Tensor, bias: Tensor | None, windows: Windows, dims: dict[str, Dim]
 ) -> Tensor:
     """A transposed convolution in two steps, so that its sum over channels is a plain matrix product."""
@@ -155,16 +143,16 @@ def _spread(
     image, at = windows.listed("{0.size}"), windows.listed("{0.index}")
     tap, sources, ranges, tests = "m", [], [], []
     for w in windows.axes:
-        own_tap, source, count, conditions = _landing(w)
+        own_tap, source, count, conditions = _overlapping_taps(w)
         tap = f"{tap if tap == 'm' else f'({tap})'} * {w.kernel} + {own_tap}"
         sources.append(source)
         ranges.append((w.tap, count))
         tests += conditions
-    term = f"share[n, {tap}, {', '.join(sources)}]"
+    term = f"columns[n, {tap}, {', '.join(sources)}]"
     total = reduction("sum", term, loops(ranges), "if " + " and ".join(tests))
     return g.generate(
         f"conv_transpose{len(windows.axes)}d",
-        "A transposed convolution: each pixel's share for each tap, added up where the taps land.",
+        "A transposed convolution: a matrix product over the channels, and then col2im.",
         {
             "x": (x, f"N, C, {image}"),
             "weight": (
@@ -175,28 +163,21 @@ def _spread(
         },
         {"y": (x.dtype, f"N, filters, {windows.listed('O{0.size}')}")},
         [
-            f"share[n, t, {at}] = sum(x[n, c, {at}] * weight[c, t] for c in range(C))",
+            f"columns[n, t, {at}] = sum(x[n, c, {at}] * weight[c, t] for c in range(C))",
             f"y[n, m, {at}] = {'bias[m] + ' if bias else ''}{total}",
         ],
         attrs={"filters": weight.shape[1]},
         dims=dims,
-        workspaces={"share": (x.dtype, f"N, {taps} * filters, {image}")},
+        workspaces={"columns": (x.dtype, f"N, {taps} * filters, {image}")},
     )[0]
 
 
 @maps("Col2Im")
 def columns_to_image(
-    g: Builder,
-    x: Tensor,
-    image_shape: Tensor,
-    block_shape: Tensor,
-    *,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
+    g: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, **window: Any
 ) -> Tensor:
     image, block = g.sizes(image_shape, "image_shape"), g.numbers(block_shape, "block_shape")
-    windows = sliding(image, block, "NOTSET", pads, strides, dilations)
+    windows = sliding(image, block, **window)
     pairs = zip(image, windows.axes, strict=True)
     counts = [(length + w.before + w.after - w.extent) // w.stride + 1 for length, w in pairs]
     columns = g.reshape(x, (x.shape[0], x.shape[1] // product(block), *block, *counts))

@@ -1,7 +1,7 @@
 """The body of a loop whose steps do not depend on each other, converted once for all steps together.
 
 This is how a loop of any length becomes a few nodes: exporters write an embedding bag so. A value that
-differs between steps is one of the stand-ins here, and a node that reads one goes to `in_lockstep`.
+differs between steps is one of the placeholders here, and a node that reads one goes to `in_lockstep`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import Listed, StandIn, Subgraph, Tensor, dtype_of
+from opkiln.onnx.draft import Placeholder, Subgraph, Tensor, TensorSequence, dtype_of
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.elementwise import RULES, apply
@@ -23,7 +23,7 @@ _DEPENDS = "its input cannot differ between the steps of a loop"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Varying(StandIn):
+class Varying(Placeholder):
     """A value that differs between steps."""
 
 
@@ -40,7 +40,7 @@ class PerStep(Varying):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Run(Varying):
+class Segment(Varying):
     """`rows[start:stop]`, whose length may differ between steps. Only a reduction ends it."""
 
     rows: Tensor
@@ -49,7 +49,7 @@ class Run(Varying):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Growing(Varying, Listed):
+class Appended(Varying, TensorSequence):
     """What earlier steps have added to the loop's value number `slot`, which none may read, then `items`."""
 
     slot: int
@@ -66,8 +66,8 @@ def in_lockstep(operator: str, g: Builder, *inputs: Tensor | None, **attributes:
     return _LIFTED[operator](g, *inputs, **attributes)
 
 
-def _over(run: Run, rows: Tensor) -> Run:
-    return replace(run, dtype=rows.dtype, shape=rows.shape, rows=rows)
+def _over(segment: Segment, rows: Tensor) -> Segment:
+    return replace(segment, dtype=rows.dtype, shape=rows.shape, rows=rows)
 
 
 def _single(x: Tensor | None) -> Any:
@@ -78,20 +78,20 @@ def _single(x: Tensor | None) -> Any:
 def _cast(g: Builder, x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype:
         return x
-    if isinstance(x, Run):
+    if isinstance(x, Segment):
         return _over(x, g.cast(x.rows, dtype))
     return per_step(g.cast(x.whole, dtype)) if isinstance(x, PerStep) else g.cast(x, dtype)
 
 
 def _elementwise(operator: str, g: Builder, *operands: Tensor) -> Tensor:
     first, last = operands[0], operands[-1]
-    if isinstance(first, Run):
-        runs = [x for x in operands if isinstance(x, Run) and x.rank == first.rank]
-        if [(x.start, x.stop) for x in runs] != [(first.start, first.stop)] * len(operands):
+    if isinstance(first, Segment):
+        segments = [x for x in operands if isinstance(x, Segment) and x.rank == first.rank]
+        if [(x.start, x.stop) for x in segments] != [(first.start, first.stop)] * len(operands):
             raise Unsupported(_DEPENDS)
-        if len({x.rows.shape[0] == 1 for x in runs}) > 1:
+        if len({x.rows.shape[0] == 1 for x in segments}) > 1:
             raise Unsupported(_DEPENDS)
-        return _over(first, apply(operator, g, *(x.rows for x in runs)))
+        return _over(first, apply(operator, g, *(x.rows for x in segments)))
     rank = max(x.rank for x in operands)
 
     def aligned(x: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ def _reshaped(operator: str, g: Builder, x: Tensor, *others: Tensor | None, **at
     assert isinstance(result, Tensor)
     if isinstance(x, PerStep):
         return per_step(g.reshape(x.whole, (x.whole.shape[0], *result.shape)), x.offset)
-    if isinstance(x, Run) and operator == "Unsqueeze" and result.shape[0] == x.shape[0] != 1:
+    if isinstance(x, Segment) and operator == "Unsqueeze" and result.shape[0] == x.shape[0] != 1:
         return _over(x, g.reshape(x.rows, result.shape))
     raise Unsupported(_DEPENDS)
 
@@ -123,7 +123,7 @@ def _gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     is_lookup = axis_of(axis, x.rank) == 0 and not isinstance(x, Varying)
     if is_lookup and isinstance(indices, PerStep):
         return per_step(gather(g, x, indices.whole, axis=0))
-    if is_lookup and isinstance(indices, Run):
+    if is_lookup and isinstance(indices, Segment):
         return _over(indices, gather(g, x, indices.rows, axis=0))
     raise Unsupported(_DEPENDS)
 
@@ -137,7 +137,7 @@ def _slice(g: Builder, x: Tensor, *given: Tensor | None, **attributes: Any) -> T
     if is_counted and isinstance(stop, PerStep) and stop.offset == (start.offset or 0) + 1:
         return per_step(gather(g, x, start.whole, axis=0))
     assert stop is not None
-    return Run(x.dtype, x.shape, rows=x, start=start, stop=stop)
+    return Segment(x.dtype, x.shape, rows=x, start=start, stop=stop)
 
 
 def _reduce(
@@ -151,7 +151,7 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
     axes = g.numbers(given, "axes") if given else axes
-    if not isinstance(x, Run) or axes != [0] or not x.dtype.is_float or not isinstance(x.start, PerStep):
+    if not isinstance(x, Segment) or axes != [0] or not x.dtype.is_float or not isinstance(x.start, PerStep):
         raise Unsupported(_DEPENDS)
     steps, inner = x.start.whole.shape[0], x.shape[1:]
     start, stop = (g.reshape(all_steps(g, bound, steps), [steps]) for bound in (x.start, x.stop))
@@ -182,7 +182,7 @@ def _branch(g: Builder, condition: Tensor, *, then_branch: Subgraph, else_branch
     test = per_step(g.reshape(condition.whole, condition.whole.shape[:1]))
 
     def picked(a: Tensor, b: Tensor) -> Tensor:
-        if isinstance(a, Run) and isinstance(b, Run) and a.rows is b.rows:
+        if isinstance(a, Segment) and isinstance(b, Segment) and a.rows is b.rows:
             return replace(a, start=picked(a.start, b.start), stop=picked(a.stop, b.stop))
         if a.shape != b.shape:
             raise Unsupported(_DEPENDS)
@@ -192,7 +192,7 @@ def _branch(g: Builder, condition: Tensor, *, then_branch: Subgraph, else_branch
 
 
 def _append(g: Builder, sequence: Tensor, item: Tensor, position: Tensor | None = None) -> Tensor:
-    if not isinstance(sequence, Growing) or position:
+    if not isinstance(sequence, Appended) or position:
         raise Unsupported(_DEPENDS)
     return replace(sequence, items=(*sequence.items, item))
 

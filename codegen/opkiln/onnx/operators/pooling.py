@@ -41,27 +41,18 @@ def _element(windows: Windows) -> str:
 
 @maps("MaxPool")
 def max_pool(
-    g: Builder,
-    x: Tensor,
-    *,
-    auto_pad: str,
-    kernel_shape: list[int],
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    ceil_mode: int = 0,
-    storage_order: int = 0,
+    g: Builder, x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> list[Tensor]:
-    windows = sliding(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    windows = sliding(x.shape[2:], **window)
     if attrs := _library_attrs("max_pool2d", x, windows, ceil_mode):
         y = g.library("max_pool2d", attrs, x=x)
     else:
         value = reduction("max", _element(windows), windows.taps, windows.guard(bool(ceil_mode)))
         y = _pool(g, "max", x, windows, ceil_mode, value)
-    return [y] if g.output_count == 1 else [y, _winners(g, x, y, windows, storage_order)]
+    return [y] if g.output_count == 1 else [y, _maximum_indices(g, x, y, windows, storage_order)]
 
 
-def _winners(g: Builder, x: Tensor, y: Tensor, windows: Windows, storage_order: int) -> Tensor:
+def _maximum_indices(g: Builder, x: Tensor, y: Tensor, windows: Windows, storage_order: int) -> Tensor:
     """The first place in each window that holds its maximum."""
     sizes = [window.size for window in windows.axes]
     place = windows.axes[0].source
@@ -92,46 +83,28 @@ def _winners(g: Builder, x: Tensor, y: Tensor, windows: Windows, storage_order: 
 
 @maps("AveragePool")
 def average_pool(
-    g: Builder,
-    x: Tensor,
-    *,
-    auto_pad: str,
-    kernel_shape: list[int],
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    g: Builder, x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Tensor:
-    windows = sliding(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    windows = sliding(x.shape[2:], **window)
     if attrs := _library_attrs("average_pool2d", x, windows, ceil_mode):
         return g.library("average_pool2d", attrs | {"count_include_pad": bool(count_include_pad)}, x=x)
     guard = counted = windows.guard(bool(ceil_mode))
     if count_include_pad:
         # Taps beyond the padding do not count. With dilations, ONNX's tests and its Runtime disagree.
-        if ceil_mode and any(window.dilation > 1 for window in windows.axes):
+        if ceil_mode and any(w.dilation > 1 for w in windows.axes):
             raise Unsupported("ceil_mode with both count_include_pad and dilations is not supported")
         tests = (f"{w.source} < {Size.named(w.size) + w.after}" for w in windows.axes)
         counted = f"if {' and '.join(tests)}" if ceil_mode else ""
-    count = reduction("sum", "1", windows.taps, counted) if counted else product(kernel_shape)
+    count = (
+        reduction("sum", "1", windows.taps, counted) if counted else product(w.kernel for w in windows.axes)
+    )
     value = f"{reduction('sum', _element(windows), windows.taps, guard)} / {count}"
     return _pool(g, "average", x, windows, ceil_mode, value)
 
 
 @maps("LpPool", since=2)
-def norm_pool(
-    g: Builder,
-    x: Tensor,
-    *,
-    auto_pad: str,
-    kernel_shape: list[int],
-    p: int,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    ceil_mode: int = 0,
-) -> Tensor:
-    windows = sliding(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+def norm_pool(g: Builder, x: Tensor, *, p: int, ceil_mode: int = 0, **window: Any) -> Tensor:
+    windows = sliding(x.shape[2:], **window)
     total = reduction("sum", f"abs({_element(windows)}) ** {p}", windows.taps, windows.guard(bool(ceil_mode)))
     return _pool(g, "norm", x, windows, ceil_mode, f"{total} ** (1 / {p})")
 
@@ -157,16 +130,9 @@ def global_norm_pool(g: Builder, x: Tensor, *, p: int) -> Tensor:
 
 @maps("MaxUnpool")
 def max_unpool(
-    g: Builder,
-    x: Tensor,
-    indices: Tensor,
-    output_shape: Tensor | None = None,
-    *,
-    kernel_shape: list[int],
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    g: Builder, x: Tensor, indices: Tensor, output_shape: Tensor | None = None, **window: Any
 ) -> Tensor:
-    windows = sliding(x.shape[2:], kernel_shape, "NOTSET", pads, strides)
+    windows = sliding(x.shape[2:], **window)
     pairs = zip(x.shape[2:], windows.axes, strict=True)
     shape = [*x.shape[:2], *((size - 1) * w.stride + w.kernel - w.before - w.after for size, w in pairs)]
     shape = g.sizes(output_shape, "output_shape") if output_shape else shape

@@ -13,10 +13,10 @@ from opkiln.spec.dtypes import DType
 
 # So many products of two differences of bytes add up to less than 2 ** 24, which float32 holds exactly.
 _EXACT_TERMS = 256
-_SHORTEST_RUN = 32
+_SHORTEST_BLOCK = 32
 
 
-def _spread(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+def _aligned(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point, in a shape that broadcasts against `x`."""
     if product(factor.shape) == 1:
         return g.reshape(factor, ())
@@ -34,7 +34,7 @@ def _spread(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int = 
 def _centred(g: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     if zero is None:
         return g.cast(x, DType.INT32)
-    return g.map("centre", "x - zero", {"x": x, "zero": _spread(g, zero, x, axis)}, DType.INT32)
+    return g.map("centre", "x - zero", {"x": x, "zero": _aligned(g, zero, x, axis)}, DType.INT32)
 
 
 # A float is clamped where it is stored in an integer, which is ONNX's saturation.
@@ -54,7 +54,7 @@ def quantize(
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else DType.UINT8
     working = dtype_of(precision) if precision else scale.dtype if scale.dtype.is_float else DType.FLOAT32
     given = {"scale": g.cast(scale, working), "zero": zero}
-    inputs = {port: _spread(g, each, x, axis, block_size) for port, each in given.items() if each}
+    inputs = {port: _aligned(g, each, x, axis, block_size) for port, each in given.items() if each}
     quotient = f"{working}(x / scale)" if working.is_half else "x / scale"
     formula = f"round({quotient})" + " + zero" * bool(zero)
     return g.map("quantize", formula, {"x": g.cast(x, working), **inputs}, dtype)
@@ -72,7 +72,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     given = {"scale": scale, "zero": zero}
-    inputs = {port: _spread(g, each, x, axis, block_size) for port, each in given.items() if each}
+    inputs = {port: _aligned(g, each, x, axis, block_size) for port, each in given.items() if each}
     formula = "(x - zero) * scale" if zero else "x * scale"
     return g.map(
         "dequantize", formula, {"x": x, **inputs}, dtype_of(output_dtype) if output_dtype else scale.dtype
@@ -83,26 +83,26 @@ def dequantize(
 def integer_matmul(
     g: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """Floats have the faster product, and it is exact over a run of terms that is short enough."""
+    """Floats have the faster product, and it is exact over a block of terms that is short enough."""
     left, right = _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1)
     if min(a.rank, b.rank) < 2 or not isinstance(depth := g.same(a.shape[-1], b.shape[-2]), int):
         return matmul(g, left, right)
-    run = max(n for n in range(1, _EXACT_TERMS + 1) if depth % n == 0)
-    if run < min(depth, _SHORTEST_RUN) or not depth:
+    block = max(n for n in range(1, _EXACT_TERMS + 1) if depth % n == 0)
+    if block < min(depth, _SHORTEST_BLOCK) or not depth:
         return matmul(g, left, right)
-    left = g.reshape(g.cast(left, DType.FLOAT32), (*a.shape[:-1], depth // run, run))
-    right = g.reshape(g.cast(right, DType.FLOAT32), (*b.shape[:-2], depth // run, run, b.shape[-1]))
+    left = g.reshape(g.cast(left, DType.FLOAT32), (*a.shape[:-1], depth // block, block))
+    right = g.reshape(g.cast(right, DType.FLOAT32), (*b.shape[:-2], depth // block, block, b.shape[-1]))
     body = """
         part[..., r, m, n] = sum(a[..., m, r, k] * b[..., r, k, n] for k in range(K))
-        y[..., m, n] = sum(int32(part[..., r, m, n]) for r in range(Runs))
+        y[..., m, n] = sum(int32(part[..., r, m, n]) for r in range(Blocks))
     """
     return g.generate(
         "integer_matmul",
-        "A product of small whole numbers, in runs of terms whose sums a float32 holds exactly.",
-        {"a": (left, "..., M, Runs, K"), "b": (right, "..., Runs, K, N")},
+        "A product of small whole numbers, in blocks of terms whose sums a float32 holds exactly.",
+        {"a": (left, "..., M, Blocks, K"), "b": (right, "..., Blocks, K, N")},
         {"y": (DType.INT32, "..., M, N")},
         body,
-        workspaces={"part": (DType.FLOAT32, "..., Runs, M, N")},
+        workspaces={"part": (DType.FLOAT32, "..., Blocks, M, N")},
     )[0]
 
 
@@ -129,8 +129,8 @@ def _requantized(
 def quantized_matmul(g: Builder, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     total = integer_matmul(g, a, b, a_zero, b_zero)
-    scale, zero = _spread(g, scale, total, -2), _spread(g, zero, total, -2)
-    return _requantized(g, total, _spread(g, a_scale, a, -2), _spread(g, b_scale, b, -1), scale, zero)
+    scale, zero = _aligned(g, scale, total, -2), _aligned(g, zero, total, -2)
+    return _requantized(g, total, _aligned(g, a_scale, a, -2), _aligned(g, b_scale, b, -1), scale, zero)
 
 
 @maps("QLinearConv")
@@ -138,5 +138,5 @@ def quantized_convolve(g: Builder, *inputs: Tensor, **window: Any) -> Tensor:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, *bias = inputs
     total = convolve(g, _centred(g, x, x_zero, 1), _centred(g, weight, weight_zero, 0), *bias, **window)
     return _requantized(
-        g, total, *(_spread(g, each, total, 1) for each in (x_scale, weight_scale, scale, zero))
+        g, total, *(_aligned(g, each, total, 1) for each in (x_scale, weight_scale, scale, zero))
     )

@@ -71,7 +71,7 @@ def _lstm_step(f: Activation, g: Activation, h: Activation, *, has_peepholes: bo
 def _direction(
     g: Builder, name: str, cell: _Cell, step: list[str], inputs: dict[str, Tensor | None], is_backward: bool
 ) -> list[Tensor]:
-    """`x` holds the input's share of the gates, which depends on no earlier step."""
+    """`x` holds the input's term of each gate, which depends on no earlier step."""
     gates = f"{cell.gates} * H" if cell.gates > 1 else "H"
     shapes = {
         "recurrent": f"{gates}, H",

@@ -183,7 +183,7 @@ maps("LogSoftmax")(partial(_along_rows, "log_softmax"))
 maps("Hardmax")(partial(_along_rows, "hardmax"))
 
 
-def _running(op: str, g: Builder, x: Tensor, along: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+def _scan(op: str, g: Builder, x: Tensor, along: Tensor, *, exclusive: int, reverse: int) -> Tensor:
     axis = axis_of(g.numbers(along, "the axis")[0], x.rank)
     if op == "cumsum" and x.folded is not None and x.dtype.is_integer and not (exclusive or reverse):
         return constant(np.cumsum(x.folded, axis), x.dtype)
@@ -205,8 +205,8 @@ def _running(op: str, g: Builder, x: Tensor, along: Tensor, *, exclusive: int, r
     return ordered(y)
 
 
-maps("CumSum", widens=True)(partial(_running, "cumsum"))
-maps("CumProd", widens=True)(partial(_running, "cumprod"))
+maps("CumSum", widens=True)(partial(_scan, "cumsum"))
+maps("CumProd", widens=True)(partial(_scan, "cumprod"))
 
 
 @maps("TopK")

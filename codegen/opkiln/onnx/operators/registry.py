@@ -1,8 +1,9 @@
 """The table of operators.
 
 A mapping takes a `Builder`, then the node's inputs by position, with None for an omitted one, and then its
-attributes by keyword. Its signature is thus the list of the attributes that it understands. Defaults come
-from the operator's schema. It returns the outputs, or None to leave the node to the schema's function body.
+attributes by keyword. Its signature is thus the list of the attributes that it understands; with `**`,
+those are all that the schema declares. Defaults come from the operator's schema. It returns the outputs, or
+None to leave the node to the schema's function body.
 """
 
 import inspect

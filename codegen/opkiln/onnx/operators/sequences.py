@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import Listed, Tensor, constant, dtype_of
+from opkiln.onnx.draft import Tensor, TensorSequence, constant, dtype_of
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.registry import maps
@@ -13,16 +13,16 @@ from opkiln.spec.dtypes import DType
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Stack(Listed):
+class Stack(TensorSequence):
     """A sequence of any length, with an item for each position of the first axis of `whole`."""
 
     whole: Tensor
 
 
-def listed(dtype: DType, items: Sequence[Tensor]) -> Listed:
+def sequence_of(dtype: DType, items: Sequence[Tensor]) -> TensorSequence:
     if any(item.dtype is not dtype for item in items):
         raise Unsupported(f"every item must be {dtype}")
-    return Listed(dtype, (), items=tuple(items))
+    return TensorSequence(dtype, (), items=tuple(items))
 
 
 def stacked(g: Builder, slices: Sequence[Tensor], axis: int) -> Tensor:
@@ -34,7 +34,7 @@ def _item(g: Builder, x: Tensor, axis: int, position: int) -> Tensor:
     return g.reshape(g.slice(x, axis, position, 1), x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _items(g: Builder, sequence: Listed) -> list[Tensor]:
+def _items(g: Builder, sequence: TensorSequence) -> list[Tensor]:
     if isinstance(sequence, Stack):
         count = g.fixed(sequence.whole.shape[0], "the length of the sequence")
         return [_item(g, sequence.whole, 0, n) for n in range(count)]
@@ -50,37 +50,37 @@ def _position(g: Builder, given: Tensor, length: int, last: int) -> int:
 
 @maps("SequenceEmpty")
 def empty(g: Builder, *, dtype: int = 1) -> Tensor:
-    return listed(dtype_of(dtype), [])
+    return sequence_of(dtype_of(dtype), [])
 
 
 @maps("SequenceConstruct")
 def construct(g: Builder, *items: Tensor) -> Tensor:
-    return listed(items[0].dtype, items)
+    return sequence_of(items[0].dtype, items)
 
 
 @maps("SequenceLength")
-def length_of(g: Builder, sequence: Listed) -> Tensor:
+def length_of(g: Builder, sequence: TensorSequence) -> Tensor:
     return constant(len(_items(g, sequence)), DType.INT64)
 
 
 @maps("SequenceAt")
-def item_at(g: Builder, sequence: Listed, position: Tensor) -> Tensor:
+def item_at(g: Builder, sequence: TensorSequence, position: Tensor) -> Tensor:
     items = _items(g, sequence)
     return items[_position(g, position, len(items), len(items) - 1)]
 
 
 @maps("SequenceInsert")
-def insert(g: Builder, sequence: Listed, item: Tensor, position: Tensor | None = None) -> Tensor:
+def insert(g: Builder, sequence: TensorSequence, item: Tensor, position: Tensor | None = None) -> Tensor:
     items = _items(g, sequence)
     items.insert(_position(g, position, len(items), len(items)) if position else len(items), item)
-    return listed(sequence.dtype, items)
+    return sequence_of(sequence.dtype, items)
 
 
 @maps("SequenceErase")
-def erase(g: Builder, sequence: Listed, position: Tensor | None = None) -> Tensor:
+def erase(g: Builder, sequence: TensorSequence, position: Tensor | None = None) -> Tensor:
     items = _items(g, sequence)
     del items[_position(g, position, len(items), len(items) - 1) if position else -1]
-    return listed(sequence.dtype, items)
+    return sequence_of(sequence.dtype, items)
 
 
 @maps("SplitToSequence")
@@ -88,18 +88,18 @@ def split_up(g: Builder, x: Tensor, split: Tensor | None = None, *, axis: int, k
     axis = axis_of(axis, x.rank)
     length = x.shape[axis]
     if split is None and not keepdims:
-        return listed(x.dtype, [_item(g, x, axis, n) for n in range(g.fixed(length, "the split axis"))])
+        return sequence_of(x.dtype, [_item(g, x, axis, n) for n in range(g.fixed(length, "the split axis"))])
     sizes: list[Dim] = g.sizes(split, "split") if split else [1]
     if split is None or split.rank == 0:
         (size,) = sizes
         count = g.fixed(length // size if length % size == 0 else ceil_div(length, size), "the parts' count")
         sizes = [*[size] * (count - 1), length - size * (count - 1)][:count]
     g.same(sum(sizes), length)
-    return listed(x.dtype, [g.slice(x, axis, sum(sizes[:n]), size) for n, size in enumerate(sizes)])
+    return sequence_of(x.dtype, [g.slice(x, axis, sum(sizes[:n]), size) for n, size in enumerate(sizes)])
 
 
 @maps("ConcatFromSequence")
-def concatenate(g: Builder, sequence: Listed, *, axis: int, new_axis: int) -> Tensor:
+def concatenate(g: Builder, sequence: TensorSequence, *, axis: int, new_axis: int) -> Tensor:
     if not isinstance(sequence, Stack):
         items = sequence.items
         return stacked(g, items, axis) if new_axis else g.concat(items, axis_of(axis, items[0].rank))

@@ -8,14 +8,15 @@ import numpy as np
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import SHAPE_ELEMENTS, Tensor, constant
 from opkiln.onnx.errors import Unsupported
-from opkiln.onnx.operators.axes import axis_of
+from opkiln.onnx.operators.axes import axis_of, chosen
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim, Size, at_most, ceil_div, maximum, minimum, product
 from opkiln.spec.dtypes import DType
 
 # Exporters write "to the end" as the greatest int32 or int64.
-_ENDLESS = 2**31 - 1
+_TO_THE_END = 2**31 - 1
+_IS_DEPTH_FIRST = {"DCR": True, "CRD": False}
 
 
 @maps("Constant")
@@ -188,16 +189,16 @@ def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim
         raise Unsupported("a step is 0")
     if length == 0:
         return 0, 0, 1
-    if step < 0 and end in (_ENDLESS, 2**63 - 1):
+    if step < 0 and end in (_TO_THE_END, 2**63 - 1):
         end = -(2**63)  # in ONNX Runtime these mean "to the end" in either direction
-    may_cross = any(isinstance(bound, int) and 1 < abs(bound) < _ENDLESS for bound in (start, end))
+    may_cross = any(isinstance(bound, int) and 1 < abs(bound) < _TO_THE_END for bound in (start, end))
     if step > 0:
         start, end = _clamped(g, start, length, 0, length), _clamped(g, end, length, 0, length)
     else:
         start, end = _clamped(g, start, length, 0, length - 1), _clamped(g, end, length, -1, length - 1)
     low, high = (start, end) if step > 0 else (end, start)
     distance = maximum(high - low, 0) if may_cross else high - g.limited(low, high)
-    if abs(step) >= (_ENDLESS if isinstance(distance, Size) else distance):
+    if abs(step) >= (_TO_THE_END if isinstance(distance, Size) else distance):
         return start, minimum(distance, 1), 1 if step > 0 else -1
     return start, ceil_div(distance, abs(step)), step
 
@@ -214,7 +215,7 @@ def _clamped(g: Builder, position: Dim, length: Dim, low: int, high: Dim) -> Dim
             return length - g.limited(-position, length - low)
         g.limited(0, position)
         return g.limited(position, high)
-    if abs(position) >= _ENDLESS and isinstance(length, Size):
+    if abs(position) >= _TO_THE_END and isinstance(length, Size):
         return high if position > 0 else low
     if position >= 0:
         return g.limited(position, high) if position <= 1 else minimum(position, high)
@@ -235,7 +236,7 @@ def tile(g: Builder, x: Tensor, repeats: Tensor) -> Tensor:
 def depth_to_space(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     n, c, h, w = x.shape
     b, depth = blocksize, c // blocksize**2
-    if _is_depth_first(mode):
+    if chosen("mode", mode, _IS_DEPTH_FIRST):
         blocks = g.transpose(g.reshape(x, (n, b, b, depth, h, w)), (0, 3, 4, 1, 5, 2))
     else:
         blocks = g.transpose(g.reshape(x, (n, depth, b, b, h, w)), (0, 1, 4, 2, 5, 3))
@@ -246,12 +247,6 @@ def depth_to_space(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") 
 def space_to_depth(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     n, c, h, w = x.shape
     b = blocksize
-    order = (0, 3, 5, 1, 2, 4) if _is_depth_first(mode) else (0, 1, 3, 5, 2, 4)
+    order = (0, 3, 5, 1, 2, 4) if chosen("mode", mode, _IS_DEPTH_FIRST) else (0, 1, 3, 5, 2, 4)
     blocks = g.transpose(g.reshape(x, (n, c, h // b, b, w // b, b)), order)
     return g.reshape(blocks, (n, c * b * b, h // b, w // b))
-
-
-def _is_depth_first(mode: str) -> bool:
-    if mode not in ("DCR", "CRD"):
-        raise Unsupported(f"mode={mode} is not supported")
-    return mode == "DCR"

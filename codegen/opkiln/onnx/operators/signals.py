@@ -5,7 +5,7 @@ from opkiln.onnx.draft import Tensor, constant
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.registry import maps
 
-# The waves are a matrix, whose size grows with the square of this.
+# The DFT basis is a matrix, whose size grows with the square of this.
 _LONGEST_FRAME = 4096
 
 
@@ -19,7 +19,7 @@ def short_time_transform(
     *,
     onesided: int,
 ) -> Tensor:
-    """A product of the frames with windowed waves. Frames are short, so it needs no fast transform."""
+    """A product of the frames with a windowed DFT basis. Frames are short, so it needs no fast transform."""
     # torch leaves out the last axis of a real signal.
     batch, samples, parts = signal.shape if signal.rank == 3 else (*signal.shape, 1)
     if g.fixed(parts, "the last axis") != 1:
@@ -37,21 +37,21 @@ def short_time_transform(
 
         y[n, j] = window[n] * (cos(angle(n, j // 2)) if j % 2 == 0 else -sin(angle(n, j // 2)))
     """
-    (waves,) = g.generate(
-        "windowed_waves",
-        "The real and the imaginary wave of each frequency, side by side.",
+    (basis,) = g.generate(
+        "windowed_dft_basis",
+        "The real and the imaginary part of each frequency, side by side.",
         {"window": (window or g.broadcast(constant(1, signal.dtype), [length]), "Length")},
         {"y": (signal.dtype, "Length, 2 * bins")},
         body,
         attrs={"bins": bins},
     )
-    g.same(waves.shape[0], length)
+    g.same(basis.shape[0], length)
     (y,) = g.generate(
         "correlate_frames",
-        "The product of each frame with each wave.",
-        {"x": (g.reshape(signal, (batch, samples)), "N, Samples"), "waves": (waves, "Length, J")},
+        "The product of each frame with the basis.",
+        {"x": (g.reshape(signal, (batch, samples)), "N, Samples"), "basis": (basis, "Length, J")},
         {"y": (signal.dtype, "N, Frames, J")},
-        f"y[b, f, j] = sum(x[b, {step} * f + n] * waves[n, j] for n in range(Length))",
+        f"y[b, f, j] = sum(x[b, {step} * f + n] * basis[n, j] for n in range(Length))",
         dims={"Frames": f"(Samples - Length) // {step} + 1"},
     )
     return g.reshape(y, (*y.shape[:2], bins, 2))

@@ -93,16 +93,17 @@ def split_padding(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
 
 def sliding(
     lengths: Sequence[Dim],
-    kernel: Sequence[int],
+    kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
 ) -> Windows:
+    """All but `lengths` are ONNX's attributes, which a mapping passes on as `**window`."""
     if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
         raise Unsupported(f"auto_pad={auto_pad} is not supported")
     rank = len(lengths)
-    kernel = per_axis(kernel, rank, 1, "kernel_shape")
+    kernel = per_axis(kernel_shape, rank, 1, "kernel_shape")
     pads = per_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, 0, "pads")
     strides, dilations = per_axis(strides, rank, 1, "strides"), per_axis(dilations, rank, 1, "dilations")
     axes = []
