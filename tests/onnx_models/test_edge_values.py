@@ -157,7 +157,8 @@ def test_float16_is_rounded_once(name, interpreted, onnx_runtime):
     assert_same(found, [y.astype(np.float16) for y in expected], 2e-3)
 
 
-@pytest.mark.parametrize(("operator", "axis"), product(["Softmax", "LogSoftmax"], [0, 1]))
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("axis", [0, 1])
 def test_a_float16_softmax_does_not_round_its_terms(operator, axis, interpreted, onnx_runtime):
     model, (x,) = one_node(operator, [half(40, 50, scale=4)], axis=axis)
     (found,), (expected,) = interpreted(model)(x), onnx_runtime(model)(x)

@@ -18,6 +18,7 @@ from opkiln.ir.facts import ATTR_LIMIT, Facts, slacks
 from opkiln.spec.dtypes import DType
 
 DIVISIONS = ("floordiv", "mod")
+_FEW_TERMS = 3
 
 QuotientAndRemainder = tuple[Polynomial, Polynomial]
 
@@ -88,7 +89,10 @@ class SizeRules:
         """`(whole, rest)` with `value == whole * unit + rest`, if `0 <= rest < unit` can be proved."""
         parts = divmod(value, unit)
         for whole, rest in (parts, _carried(*parts, unit)):
-            if self.facts.proves(unit - rest - 1) and self.facts.proves(rest):
+            # A proof that fails is slow for a long sum, so its terms are first tried one by one.
+            terms = rest.terms if len(rest.terms) > _FEW_TERMS and rest == rest.positive_terms else ()
+            claims = [*(unit - Polynomial((term,)) - 1 for term in terms), unit - rest - 1, rest]
+            if all(map(self.facts.proves, claims)):
                 return whole, rest
         return None
 
