@@ -61,7 +61,7 @@ def test_only_a_scatter_whose_order_is_free_is_atomic(plans):
 def test_the_plan_as_text():
     op = next(op for op in read_ops([SPEC]) if op.signature.name == "normalize")
     text = gpu.explain_text(op, DeviceKind.OPENCL)
-    assert "launch 1, a team of threads for each batch, sharing out d, 4 elements at a time" in text
+    assert "launch 1, a team of threads for each batch, parallel over d, 4 elements at a time" in text
     assert "memory e: in registers" in text
 
 
