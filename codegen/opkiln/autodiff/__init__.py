@@ -6,8 +6,8 @@ gives a contribution for each element that was read. `gathers` turns these into 
 """
 
 from opkiln.autodiff.errors import NoGradient
-from opkiln.autodiff.names import gradient_name
 from opkiln.autodiff.ops import derived_op
 from opkiln.autodiff.programs import reverse
+from opkiln.autodiff.signatures import gradient_name
 
 __all__ = ["NoGradient", "derived_op", "gradient_name", "reverse"]

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 
-from opkiln.autodiff.names import gradient_name
+from opkiln.autodiff.signatures import gradient_name
 from opkiln.ir.construct import call, whole_axis
 from opkiln.ir.expressions import BATCH_INDEX, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Carried, Define, Loop, Source, Step
+from opkiln.ir.traverse import tensors_written
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
@@ -47,7 +48,7 @@ class Draft:
         self._sums: dict[str, _Sum] = defaultdict(_Sum)
 
     def add(self, statement: Define | Loop) -> None:
-        self.makers.update(dict.fromkeys(made_by(statement), statement))
+        self.makers.update(dict.fromkeys(tensors_written(statement), statement))
 
     def new_tensor(self, hint: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:
         tensor = Tensor(self.names.name(hint), dtype, tuple(shape))
@@ -106,7 +107,3 @@ class Draft:
             total = self.tensors[target]
         assert total is not None
         return Gradient(total)
-
-
-def made_by(statement: Define | Loop) -> list[str]:
-    return [statement.target] if isinstance(statement, Define) else [c.tensor for c in statement.carried]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
-from opkiln.ir.dependence import Block, Place, all_loads, all_reads, reads, writes
+from opkiln.ir.dependence import Block, Place, all_loads, all_reads, breaks_out, reads, writes
 from opkiln.ir.expressions import FALSE, TRUE, Apply, Cast, Expr, Load, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
@@ -29,7 +29,7 @@ def without_breaks(steps: Sequence[Step], names: NameSupply, running: Var | None
             case Break():
                 assert running is not None
                 return (*result, Assign(running, FALSE))
-            case For(span, body) if _breaks(body):
+            case For(span, body) if breaks_out(body):
                 flag = names.var("running", DType.BOOL)
                 result += (Assign(flag, TRUE), For(span, (If(flag, without_breaks(body, names, flag)),)))
             case For(span, body):
@@ -38,7 +38,7 @@ def without_breaks(steps: Sequence[Step], names: NameSupply, running: Var | None
                 result.append(
                     If(condition, *(without_breaks(side, names, running) for side in (then, otherwise)))
                 )
-                if running and _breaks((step,)) and steps[position + 1 :]:
+                if running and breaks_out((step,)) and steps[position + 1 :]:
                     return (*result, If(running, without_breaks(steps[position + 1 :], names, running)))
             case _:
                 result.append(step)
@@ -92,11 +92,6 @@ def _writing(wanted: Set[Place], steps: Block) -> Block:
         if not writes([step]).isdisjoint(wanted):
             kept.append(step)
     return tuple(kept)
-
-
-def _breaks(steps: Block) -> bool:
-    """Whether they can leave the loop that they stand in."""
-    return any(isinstance(s, Break) or (isinstance(s, If) and _breaks(s.then + s.otherwise)) for s in steps)
 
 
 def _adds(store: Store) -> bool:

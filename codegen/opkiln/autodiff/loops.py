@@ -7,13 +7,13 @@ from opkiln.autodiff import flow
 from opkiln.autodiff.draft import Draft, Gradient
 from opkiln.autodiff.gathers import add_contributions, keep_values
 from opkiln.autodiff.rewind import rewind
-from opkiln.autodiff.sweep import Share, Sweep, converted
+from opkiln.autodiff.sweep import Share, Sweep
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir import dependence
 from opkiln.ir.construct import negation
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Expr, Load, Var
-from opkiln.ir.statements import Assign, Break, Carried, For, If, Loop, Store
-from opkiln.ir.traverse import walk_steps
+from opkiln.ir.statements import Assign, Carried, For, If, Loop, Store
 
 
 def reverse_loop(loop: Loop, draft: Draft) -> None:
@@ -33,11 +33,8 @@ def reverse_loop(loop: Loop, draft: Draft) -> None:
 
 
 def _only_adds(loop: Loop) -> bool:
-    has_break = any(isinstance(step, Break) for step in walk_steps(loop.body))
-    return not has_break and dependence.writes(loop.body) <= {
-        *flow.added_to(loop.body),
-        *dependence.temporaries(loop.body),
-    }
+    unordered = {*flow.added_to(loop.body), *dependence.temporaries(loop.body)}
+    return not dependence.has_break(loop.body) and dependence.writes(loop.body) <= unordered
 
 
 def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> None:
@@ -74,4 +71,4 @@ def _pass_to_initial(carried: Carried, gradient: Gradient, draft: Draft) -> None
     assert carried.initial is not None
     initial = draft.tensors[carried.initial]
     element: Load = draft.element(initial.name, gradient.tensor)
-    draft.add_term(initial.name, converted(element, initial.dtype.computed_as))
+    draft.add_term(initial.name, convert(element, initial.dtype.computed_as))

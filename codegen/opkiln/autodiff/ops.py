@@ -1,9 +1,8 @@
 """`<op>_grad` for an op with a `compute` body."""
 
 from opkiln.autodiff.errors import NoGradient
-from opkiln.autodiff.names import gradient_name
 from opkiln.autodiff.programs import reverse
-from opkiln.autodiff.signatures import float_ports, gradient_signature, is_variant_of
+from opkiln.autodiff.signatures import float_ports, gradient_name, gradient_signature, is_variant_of
 from opkiln.ir.program import Op, Program
 
 ONLY_PASSTHROUGH = "it has only passthrough bodies; add `compute`, or name a hand-written op in `gradient`"

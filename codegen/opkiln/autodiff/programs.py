@@ -4,19 +4,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from opkiln.autodiff.defines import reverse_define
-from opkiln.autodiff.draft import Draft, made_by
+from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.loops import reverse_loop
-from opkiln.autodiff.names import Copy
 from opkiln.autodiff.shifts import idle_shifts
-from opkiln.autodiff.sweep import converted
 from opkiln.autodiff.tape_to_expr import TOO_LARGE
 from opkiln.ir.construct import constant
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Expr, Load
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
-from opkiln.ir.statements import Define, Loop, Opaque, Source
-from opkiln.ir.traverse import bound_vars, children, statement_expressions, tensors_read
+from opkiln.ir.renaming import Copy
+from opkiln.ir.statements import Define, Loop, Source
+from opkiln.ir.traverse import bound_vars, children, statement_expressions, tensors_read, tensors_written
 
 _MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
 
@@ -34,12 +34,11 @@ def reverse(
 
     Both map the program's ports to new names. Outputs that are `given` are read, and not computed again.
     """
-    statements = [statement for statement in program.statements if not isinstance(statement, Opaque)]
     draft = Draft(program)
     for name, gradient in (*seeds.items(), *results.items()):
         draft.tensors[gradient] = Tensor(gradient, program.tensors[name].dtype, program.tensors[name].shape)
     try:
-        _differentiate(program, statements, seeds, results, draft)
+        _differentiate(program, seeds, results, draft)
         body = _needed(draft, list(results.values()), given)
     except RecursionError:
         raise NoGradient(TOO_LARGE) from None
@@ -48,30 +47,27 @@ def reverse(
 
     signature = program.signature
     declared = [port.name for port in (*signature.inputs, *signature.workspaces)]
-    used = {name for statement in body for name in (*made_by(statement), *tensors_read(statement))}
+    used = {name for statement in body for name in (*tensors_written(statement), *tensors_read(statement))}
     used.update(declared, seeds.values())
     return Body({name: tensor for name, tensor in draft.tensors.items() if name in used}, body)
 
 
 def _differentiate(
-    program: Program,
-    statements: Sequence[Define | Loop],
-    seeds: Mapping[str, str],
-    results: Mapping[str, str],
-    draft: Draft,
+    program: Program, seeds: Mapping[str, str], results: Mapping[str, str], draft: Draft
 ) -> None:
+    statements = program.computed
     idle = idle_shifts(statements, seeds)
     draft.active.update(results)
     for statement in statements:
         draft.add(statement)
         if tensors_read(statement) & draft.active:
-            made = (name for name in made_by(statement) if draft.tensors[name].dtype.is_float)
+            made = (name for name in tensors_written(statement) if draft.tensors[name].dtype.is_float)
             draft.active.update(set(made) - idle)
 
     for name, seed in seeds.items():
         if name in draft.active:
             element = draft.element(name, draft.tensors[seed])
-            draft.add_term(name, converted(element, element.dtype.computed_as))
+            draft.add_term(name, convert(element, element.dtype.computed_as))
     for statement in reversed(statements):
         if isinstance(statement, Define):
             reverse_define(statement, draft)
@@ -84,7 +80,7 @@ def _differentiate(
         gradient = draft.finish(name, locations[name])
         value = gradient.at(indices) if gradient else constant(0, dtype.computed_as)
         source = Source(f"the gradient of {spelling(name)}", locations[name])
-        draft.add(Define(result, indices, converted(value, dtype), source))
+        draft.add(Define(result, indices, convert(value, dtype), source))
 
 
 def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tuple[Define | Loop, ...]:
@@ -106,13 +102,13 @@ def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tup
         if not isinstance(item := pending.pop(), str):
             ordered.append(item)
         elif item not in seen:
-            seen.update(made_by(maker := makers[item]))
+            seen.update(tensors_written(maker := makers[item]))
             pending += (
                 maker,
                 *sorted(tensors_read(maker) & makers.keys(), key=ranks.__getitem__, reverse=True),
             )
     return tuple(
-        Copy(draft.names, renamed).binding(dict.fromkeys(bound_vars(each))).statement(each)
+        Copy(tensors=renamed, fresh=draft.names).binding(dict.fromkeys(bound_vars(each))).statement(each)
         for each in ordered
     )
 

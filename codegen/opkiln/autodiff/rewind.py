@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from opkiln.autodiff import flow
 from opkiln.autodiff.draft import Draft, Gradient
 from opkiln.autodiff.errors import NoGradient
-from opkiln.autodiff.names import Copy, gradient_name
 from opkiln.autodiff.sharing import worth_keeping
+from opkiln.autodiff.signatures import gradient_name
 from opkiln.autodiff.subscripts import trip_count
 from opkiln.autodiff.sweep import Share, Sweep
 from opkiln.autodiff.tape import Tape
@@ -23,6 +23,7 @@ from opkiln.ir.dependence import Block, Place
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Apply, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.names import spelling
+from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import Assign, Carried, For, If, Loop, Step, Store
 from opkiln.ir.traverse import walk_steps
 from opkiln.spec.limits import MAX_CORE_RANK
@@ -69,7 +70,7 @@ def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[
             starts[name] = total
         else:
             draft.add_term(name, draft.element(name, total.tensor))
-    steps = Copy(draft.names, twins).steps(steps)
+    steps = Copy(tensors=twins, fresh=draft.names).steps(steps)
     source = replace(loop.source, text=f"the gradient of {loop.source.text}")
     draft.add(Loop(tuple(carried), (For(batch, steps),) if batch else steps, source))
     return starts
@@ -117,7 +118,7 @@ class _Rewinder:
         forward = flow.only_for(dependence.all_reads(backward) - set(self._temporaries), forward)
         for name in sorted(self.notes.keys() & dependence.writes(forward)):
             self._check_note(self.notes[name])
-        return Copy(self._draft.names, {}).binding(self._temporaries).steps(forward) + backward
+        return Copy(fresh=self._draft.names).binding(self._temporaries).steps(forward) + backward
 
     def _find_active(self) -> set[Place]:
         own = {carried.tensor for carried in self._loop.carried}

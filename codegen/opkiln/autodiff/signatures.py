@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from opkiln.autodiff.errors import NoGradient
-from opkiln.autodiff.names import gradient_name
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Op, Port, Program, Signature
 from opkiln.spec.dtypes import DType
 from opkiln.spec.limits import MAX_PORTS
+
+
+def gradient_name(name: str) -> str:
+    return f"d_{name}"
 
 
 def gradient_op_name(op: str) -> str:
@@ -38,9 +41,8 @@ def gradient_signature(op: Op) -> Signature:
     seeds, results = tuple(map(gradient_port, outputs)), tuple(map(gradient_port, inputs))
     if (count := len(signature.inputs) + len(seeds) + len(results)) > MAX_PORTS:
         raise NoGradient(f"the gradient would have {count} inputs and outputs, and the limit is {MAX_PORTS}")
-    taken = _names(signature)
     for port in (*inputs, *outputs):
-        if (name := gradient_name(port.name)) in taken:
+        if (name := gradient_name(port.name)) in signature.names:
             raise NoGradient(
                 f"the gradient of `{port.name}` is called `{name}`, so `{name}` needs another name"
             )
@@ -64,15 +66,3 @@ def gradient_signature(op: Op) -> Signature:
 def is_variant_of(program: Program, gradient: Signature) -> bool:
     """Whether the gradient has a kernel for this program of the op."""
     return all(dtype in gradient.types[name] for name, dtype in program.types.items())
-
-
-def _names(signature: Signature) -> set[str]:
-    ports = (port.name for port in (*signature.inputs, *signature.workspaces, *signature.outputs))
-    attrs = (attr.var.name for attr in signature.attrs)
-    return {
-        *signature.types,
-        *signature.sizes,
-        *attrs,
-        *ports,
-        *(choice.name for choice in signature.choices),
-    }

@@ -17,6 +17,7 @@ from opkiln.ir.construct import (
     maximum,
     minimum,
     minus,
+    operands_of,
     whole_axis,
 )
 from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Apply, Expr, Range, Select, Var
@@ -239,7 +240,7 @@ class _Solver:
         if span.step != ONE:
             tests = [*tests, _divides(span.step, (Polynomial.of(value) - span.start).expr)]
         if self._is_positive(span.step):
-            lows, highs = _operands("max", span.start), _operands("min", span.stop)
+            lows, highs = operands_of("max", span.start), operands_of("min", span.stop)
             bounds = [
                 *(less(Polynomial.of(low) - 1, value) for low in lows),
                 *(less(value, high) for high in highs),
@@ -293,12 +294,6 @@ def _divides(divisor: Expr, dividend: Expr) -> Expr:
         if Polynomial.of(divisor).constant in (1, -1)
         else call("eq", call("mod", dividend, divisor), ZERO)
     )
-
-
-def _operands(function: str, expr: Expr) -> list[Expr]:
-    if isinstance(expr, Apply) and expr.function == function:
-        return [leaf for operand in expr.operands for leaf in _operands(function, operand)]
-    return [expr]
 
 
 def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:

@@ -10,6 +10,7 @@ from opkiln.autodiff.derivatives import DERIVATIVES, STEPS, THRESHOLDS, Term, ch
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir.construct import all_of, call, constant, negation
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Apply, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.spec.dtypes import DType
 
@@ -55,7 +56,7 @@ class Sweep:
                 case Load() | Var():
                     found.append(Contribution(entry.value, total))
                 case Cast(operand):
-                    self._pass(operand, converted(total.value, operand.dtype.computed_as), total.scope)
+                    self._pass(operand, convert(total.value, operand.dtype.computed_as), total.scope)
                 case Select(condition, then, otherwise):
                     self.send(then, Share(total.value, (*entry.scope, condition)))
                     self.send(otherwise, Share(total.value, (*entry.scope, negation(condition))))
@@ -157,9 +158,3 @@ class Sweep:
                 winner = tape.add(Reduce(Reducer.MAX, (*clauses[:start], *found), winner), scope)
             found.append(call("eq", span.var, winner))
             yield found[-1]
-
-
-def converted(value: Expr, dtype: DType) -> Expr:
-    if value.dtype.is_half and dtype is not value.dtype:
-        value = Cast(value, DType.FLOAT32)
-    return value if value.dtype is dtype else Cast(value, dtype)

@@ -75,16 +75,12 @@ def packed_ports(program: Program) -> list[PackedPort]:
 
 def passthrough_view(program: Program, body: Opaque) -> PassthroughView:
     signature = program.signature
-    ports = (*signature.inputs, *signature.outputs)
     inputs = [port.name for port in signature.inputs]
     updated = {port.updates for port in signature.outputs}
     counted = [size.name for size in counted_sizes(program)]
     symbols = call_fields(signature, "ok_in")
 
-    dtypes = {
-        port.name: port.dtype if isinstance(port.dtype, DType) else program.types[port.dtype]
-        for port in (*ports, *signature.workspaces)
-    }
+    dtypes = program.declared_dtypes
     parameters = [
         Parameter(
             f"{'const ' * (name in inputs and name not in updated)}{_c_type(dtype)} *{name}",

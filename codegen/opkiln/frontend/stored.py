@@ -7,8 +7,9 @@ from opkiln.frontend.layouts import Layout, relayout
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Load, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Program
-from opkiln.ir.statements import Carried, Define, For, If, Loop, Source, Step, Store
-from opkiln.ir.traverse import map_statement, substitute, transform
+from opkiln.ir.renaming import Substitution
+from opkiln.ir.statements import Define, Source
+from opkiln.ir.traverse import substitute, tensors_written, transform
 
 
 def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: NameSupply) -> Program:
@@ -19,8 +20,8 @@ def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Na
     if not blocked:
         return program
 
-    body = [statement for statement in program.statements if isinstance(statement, Define | Loop)]
-    written = {name for statement in body for name in _targets(statement)}
+    body = program.computed
+    written = {name for statement in body for name in tensors_written(statement)}
     tensors = dict(program.tensors)
     layouts: dict[str, Layout] = {}
     plain_names: dict[str, str] = {}
@@ -51,33 +52,5 @@ def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Na
         return node
 
     requirements = (replace(r, condition=transform(r.condition, from_storage)) for r in program.requirements)
-    statements = (*before, *(_renamed(statement, plain_names) for statement in body), *after)
+    statements = (*before, *map(Substitution(tensors=plain_names).statement, body), *after)
     return replace(program, tensors=tensors, requirements=tuple(requirements), statements=statements)
-
-
-def _targets(statement: Define | Loop) -> list[str]:
-    return [statement.target] if isinstance(statement, Define) else [c.tensor for c in statement.carried]
-
-
-def _renamed(statement: Define | Loop, names: Mapping[str, str]) -> Define | Loop:
-    def new(name: str) -> str:
-        return names.get(name, name)
-
-    def load(node: Expr) -> Expr:
-        return replace(node, tensor=new(node.tensor)) if isinstance(node, Load) else node
-
-    def step(old: Step) -> Step:
-        match old:
-            case Store():
-                return replace(old, tensor=new(old.tensor))
-            case For():
-                return replace(old, body=tuple(map(step, old.body)))
-            case If():
-                return If(old.condition, tuple(map(step, old.then)), tuple(map(step, old.otherwise)))
-        return old
-
-    statement = map_statement(statement, lambda expr: transform(expr, load))
-    if isinstance(statement, Define):
-        return replace(statement, target=new(statement.target))
-    carried = (Carried(new(c.tensor), c.initial and new(c.initial)) for c in statement.carried)
-    return replace(statement, carried=tuple(carried), body=tuple(map(step, statement.body)))

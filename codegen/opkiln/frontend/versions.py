@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opkiln.frontend.definitions import BATCH_FIX
-from opkiln.frontend.flow import Crossing, live_statements, reads
+from opkiln.frontend.flow import Crossing, live_statements
 from opkiln.frontend.lowering import Session
+from opkiln.ir.dependence import all_reads
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Range, Var
 from opkiln.ir.program import Tensor
-from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Source, Step, Store
-from opkiln.ir.traverse import free_vars, map_children, map_range, walk_steps
+from opkiln.ir.renaming import Substitution
+from opkiln.ir.statements import Assign, Carried, Define, For, Loop, Source, Step, Store
+from opkiln.ir.traverse import free_vars, tensors_written
 
 EVERY_POSITION = Range(BATCH_INDEX, ZERO, BATCH_SIZE, ONE)
 
@@ -41,11 +43,7 @@ class _Versions:
     ) -> None:
         self.tensors = dict(declared)
         self._session = session
-        self._writes_left = Counter(
-            name
-            for draft in drafts
-            for name in ([draft.target] if isinstance(draft, Define) else [c.tensor for c in draft.carried])
-        )
+        self._writes_left = Counter(name for draft in drafts for name in tensors_written(draft))
         self._current: dict[str, str] = {}
         self._stored: dict[Var, Load] = {}
         self._claimed: set[Var] = set()
@@ -60,13 +58,16 @@ class _Versions:
         # A redefinition reads the earlier version, and a recurrence the one that it makes.
         earlier = self._current.get(draft.target)
         target = self._next_version(draft.target)
-        value = self._expr(draft.value, self._stored, {**self._current, draft.target: earlier or target})
+        value = Substitution(self._stored, {**self._current, draft.target: earlier or target}).expr(
+            draft.value
+        )
         return replace(draft, target=target, value=value)
 
     def loop(self, draft: Loop, crossing: Crossing) -> Define | Loop:
         match draft.body:
             case (Assign(var, value),) if not draft.carried:
-                return self._define_local(var, self._expr(value, self._stored, self._current), draft.source)
+                value = Substitution(self._stored, self._current).expr(value)
+                return self._define_local(var, value, draft.source)
 
         carried = []
         for entry in draft.carried:
@@ -76,9 +77,9 @@ class _Versions:
         body: list[Step] = [
             Assign(own[var], self._stored[var]) for var in _in_order(crossing.incoming & crossing.assigned)
         ]
-        body += (self._step(step, own) for step in draft.body)
+        body += Substitution({**self._stored, **own}, self._current).steps(draft.body)
 
-        batched = any(BATCH_INDEX in reads(step) for step in walk_steps(body))
+        batched = BATCH_INDEX in all_reads(body)
         for var in _in_order(crossing.outgoing):
             element = self._store_local(var, batched=batched)
             carried.append(Carried(element.tensor, None))
@@ -110,30 +111,3 @@ class _Versions:
         self.tensors[name] = replace(self.tensors[tensor], name=name)
         self._current[tensor] = name
         return name
-
-    def _step(self, step: Step, own: Mapping[Var, Var]) -> Step:
-        def rewrite(expr: Expr) -> Expr:
-            return self._expr(expr, {**self._stored, **own}, self._current)
-
-        def block(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-            return tuple(self._step(inner, own) for inner in steps)
-
-        match step:
-            case Assign():
-                return Assign(own[step.var], rewrite(step.value))
-            case Store():
-                indices = tuple(map(rewrite, step.indices))
-                return Store(self._current[step.tensor], indices, rewrite(step.value), step.location)
-            case For():
-                return replace(step, range=map_range(step.range, rewrite), body=block(step.body))
-            case If():
-                return If(rewrite(step.condition), block(step.then), block(step.otherwise))
-        return step
-
-    def _expr(self, expr: Expr, locals_: Mapping[Var, Expr], versions: Mapping[str, str]) -> Expr:
-        if isinstance(expr, Var):
-            return locals_.get(expr, expr)
-        expr = map_children(expr, lambda child: self._expr(child, locals_, versions))
-        return (
-            replace(expr, tensor=versions.get(expr.tensor, expr.tensor)) if isinstance(expr, Load) else expr
-        )

@@ -114,11 +114,16 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 
 def conjuncts(condition: Expr) -> Iterator[Expr]:
-    if isinstance(condition, Apply) and condition.function == "and":
-        for operand in condition.operands:
-            yield from conjuncts(operand)
+    return operands_of("and", condition)
+
+
+def operands_of(function: str, expr: Expr) -> Iterator[Expr]:
+    """The leaves of a tree of one associative function."""
+    if isinstance(expr, Apply) and expr.function == function:
+        for operand in expr.operands:
+            yield from operands_of(function, operand)
     else:
-        yield condition
+        yield expr
 
 
 def whole_axis(var: Var, size: Expr) -> Range:

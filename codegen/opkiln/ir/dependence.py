@@ -65,6 +65,30 @@ def has_break(steps: Iterable[Step]) -> bool:
     return any(isinstance(step, Break) for step in walk_steps(steps))
 
 
+def breaks_out(steps: Iterable[Step]) -> bool:
+    """Whether they can leave the loop that they stand in."""
+    return any(
+        isinstance(s, Break) or (isinstance(s, If) and breaks_out(s.then + s.otherwise)) for s in steps
+    )
+
+
+def exposed_reads(steps: Iterable[Step], live_out: Set[Var] = frozenset()) -> set[Var]:
+    """Liveness: the variables that `steps`, or what follows them and reads `live_out`, may read unset."""
+    live = set(live_out)
+    for step in reversed(tuple(steps)):
+        match step:
+            case Assign(var):
+                live.discard(var)
+            case For(_, body):
+                live |= exposed_reads(body)
+            case If(_, then, otherwise):
+                live = exposed_reads(then, live) | exposed_reads(otherwise, live)
+            case Break():
+                live = set()  # the loop has counted what follows it
+        live.update(*map(free_vars, step_expressions(step)))
+    return live
+
+
 def temporaries(body: Block) -> list[Var]:
     """The locals that are set in one place, and read only further down in the same block."""
     counts = Counter(step.var for step in walk_steps(body) if isinstance(step, Assign))

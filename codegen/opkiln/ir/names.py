@@ -39,6 +39,13 @@ class NameSupply:
         self._taken.add(stem)
         return stem
 
+    def identifier(self, stem: str) -> str:
+        """For a port, a size or a node, which callers see: `stem`, `stem2`, `stem3`."""
+        if stem in self._taken:
+            return self._numbered(stem + "{}", first=2)
+        self._taken.add(stem)
+        return stem
+
     def version(self, tensor: str) -> str:
         return self._numbered(tensor + ".{}", first=1)
 

@@ -122,6 +122,13 @@ class Signature:
         bound = (size.name for size in self.bindings if not isinstance(size, Attr))
         return (BATCH_SIZE.name, *bound, *self.given_sizes)
 
+    @property
+    def names(self) -> set[str]:
+        """All that it declares."""
+        ports = (port.name for port in (*self.inputs, *self.workspaces, *self.outputs))
+        attrs = (*(attr.var.name for attr in self.attrs), *(choice.name for choice in self.choices))
+        return {*self.types, *self.sizes, *ports, *attrs}
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -188,6 +195,12 @@ class Program:
         bound = (var for statement in self.computed for var in bound_vars(statement))
         inner = (var for expr in expressions for var in inner_vars(expr))
         return {*self.tensors, *(var.name for var in (*bound, *inner))}
+
+    @property
+    def declared_dtypes(self) -> dict[str, DType]:
+        """Of inputs, outputs and workspaces, in that order. A 16-bit workspace is not widened here."""
+        ports = (*self.signature.inputs, *self.signature.outputs, *self.signature.workspaces)
+        return {p.name: p.dtype if isinstance(p.dtype, DType) else self.types[p.dtype] for p in ports}
 
     @property
     def label(self) -> str:

@@ -1,10 +1,11 @@
 """Copies of statements in other names: of variables, of tensors, and of the axes that tensors have."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import Expr, Let, Load, Range, Reduce, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import map_children
 
@@ -77,6 +78,37 @@ class Renaming:
                 return (If(self.expr(condition), self.steps(then), self.steps(otherwise)),)
             case Break():
                 return (step,)
+
+
+@dataclass(frozen=True)
+class Substitution(Renaming):
+    variables: Mapping[Var, Expr] = field(default_factory=dict)
+    tensors: Mapping[str, str] = field(default_factory=dict)
+
+    def variable(self, var: Var) -> Expr:
+        return self.variables.get(var, var)
+
+    def tensor(self, name: str) -> str:
+        return self.tensors.get(name, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(Substitution):
+    """Each variable that an expression or a loop binds gets a new name."""
+
+    fresh: NameSupply
+
+    def binding(self, variables: Iterable[Var]) -> "Copy":
+        return replace(self, variables={**self.variables, **{var: self.fresh.like(var) for var in variables}})
+
+    def expr(self, expr: Expr) -> Expr:
+        if isinstance(expr, Let | Reduce):
+            own = [expr.var] if isinstance(expr, Let) else [span.var for span in expr.ranges]
+            return Renaming.expr(self.binding(own), expr)
+        return Renaming.expr(self, expr)
+
+    def step(self, step: Step) -> tuple[Step, ...]:
+        return Renaming.step(self.binding([step.range.var]) if isinstance(step, For) else self, step)
 
 
 def _as_variable(expr: Expr) -> Var:

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from opkiln.backends.gpu.emit.host import PlanView, PortView, plan_view, port_views
+from opkiln.backends.gpu.emit.host import PlanView, plan_view
 from opkiln.backends.gpu.emit.library import prelude
 from opkiln.backends.gpu.emit.module import Module
-from opkiln.backends.gpu.emit.passthrough import BodyView, body_view, declared_dtypes, passthrough_for
+from opkiln.backends.gpu.emit.passthrough import BodyView, body_view, passthrough_for
 from opkiln.backends.gpu.emit.symbols import HostSymbols
 from opkiln.backends.gpu.schedule.pipeline import schedule, schedule_guards
 from opkiln.emit.devices import device_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.layout import lay_out
+from opkiln.emit.passthrough import PackedPort, packed_ports
 from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment, c_string
 from opkiln.ir.program import Program
@@ -29,7 +30,7 @@ class KernelView:
     symbol: str
     op: str
     label: str
-    ports: list[PortView]
+    ports: list[PackedPort]
     plans: list[PlanView]
     may_share: list[int]
     body: BodyView | None
@@ -41,7 +42,7 @@ class KernelView:
     @property
     def may_copy(self) -> bool:
         """Whether a port can have strides that only a packed copy makes fit."""
-        return self.body is not None or any("is_batched" in port.flags for port in self.ports)
+        return self.body is not None or any(port.is_batched for port in self.ports)
 
 
 def module_sources(name: str, programs: Mapping[str, Program], kind: DeviceKind) -> Sources:
@@ -86,12 +87,11 @@ def _kernel(
     scheduled = schedule_guards(program) if body else schedule(program)
     symbols = [HostSymbols(program, plan) for plan in scheduled.plans]
     inputs = [port.name for port in signature.inputs]
-    dtypes = declared_dtypes(program) if body else {name: t.dtype for name, t in program.tensors.items()}
     return KernelView(
         symbol,
         c_string(signature.name),
         c_comment(f"{signature.name} ({program.label})" if program.label else signature.name),
-        port_views(program, dtypes),
+        packed_ports(program),
         [plan_view(program, plan, module, own) for plan, own in zip(scheduled.plans, symbols, strict=True)],
         [
             sum(1 << inputs.index(name) for name in scheduled.shareable.get(p.name, ()))

@@ -7,11 +7,11 @@ from itertools import takewhile
 import graphviz  # type: ignore[import-untyped]
 
 from opkiln.graph.draw import labels
-from opkiln.graph.explain.formulas import axes
 from opkiln.graph.explain.wiring import logical_type
 from opkiln.graph.formats import converted_formats
 from opkiln.graph.model import Graph, Node, Role, Value
 from opkiln.graph.plan import GraphPlan, Launch
+from opkiln.ir.text import spell_shape
 from opkiln.target.devices import Device, DeviceKind
 
 Path = tuple[str, ...]  # of nested components
@@ -51,7 +51,7 @@ def _fill(device: Device) -> str:
 
 
 def _type_of(value: Value) -> str:
-    tensor = f"{value.tensor.dtype}[{', '.join(axes(value.tensor.shape))}]"
+    tensor = f"{value.tensor.dtype}{spell_shape(value.tensor.shape)}"
     return tensor if value.format == "ND" else f"{tensor} {value.format}"
 
 

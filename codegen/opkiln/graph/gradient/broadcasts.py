@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from opkiln.autodiff.sweep import converted
 from opkiln.ir.construct import whole_axis
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Load, Reduce, Reducer, Var
 from opkiln.ir.program import Op, Port, Program, Signature, SolvedSize, Tensor
 from opkiln.ir.statements import Define, Source
@@ -43,8 +43,8 @@ def sum_axis_op(gradients: Sequence[Op]) -> Op | None:
     )
 
     def program(dtype: DType) -> Program:
-        term = converted(Load("x", (BATCH_INDEX, k), dtype), dtype.computed_as)
-        total = converted(Reduce(Reducer.SUM, (whole_axis(k, size),), term), dtype)
+        term = convert(Load("x", (BATCH_INDEX, k), dtype), dtype.computed_as)
+        total = convert(Reduce(Reducer.SUM, (whole_axis(k, size),), term), dtype)
         define = Define(
             "y", (BATCH_INDEX,), total, Source("y[...] = sum(x[..., k] for k in range(K))", _LOCATION)
         )

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from opkiln.autodiff.sweep import converted
 from opkiln.graph.model import Call, Graph, Node, Value
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.construct import call, constant, whole_axis
-from opkiln.ir.conversion import cast_number
+from opkiln.ir.conversion import cast_number, convert
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Reduce, Reducer, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Signature, Tensor
 from opkiln.ir.statements import Define, Source
 from opkiln.spec.diagnostics import Location
@@ -32,16 +32,13 @@ class Builder:
         self.signature = signature
         self.values = dict(forward.values)
         self.nodes: list[Node] = []
-        self._names = {node.name for node in forward.nodes}
+        self._names = NameSupply(node.name for node in forward.nodes)
 
     def add(
         self, like: Node | Origin, suffix: str, op: str, made: Call, outputs: Mapping[str, Value]
     ) -> Mapping[str, str]:
         """Returns the new value of each port of `outputs`."""
-        name = f"{like.name}_{suffix}"
-        while name in self._names:
-            name += "_"
-        self._names.add(name)
+        name = self._names.identifier(f"{like.name}_{suffix}")
         names = {port: f"{name}/{port}" for port in outputs}
         for port, value in outputs.items():
             self.values[names[port]] = reshaped(value, names[port], value.tensor.shape)
@@ -51,7 +48,7 @@ class Builder:
 
     def filled(self, like: Node | Origin, value: Value, number: bool | int | float) -> str:
         dtype = value.tensor.dtype
-        element = converted(constant(cast_number(number, dtype), dtype.computed_as), dtype)
+        element = convert(constant(cast_number(number, dtype), dtype.computed_as), dtype)
         return self._define(like, "fill", value, {}, element, f"y = {number}")
 
     def copy(self, like: Node | Origin, name: str) -> str:
@@ -70,7 +67,7 @@ class Builder:
         while len(terms) > 1:  # in pairs, which keeps the expression shallow
             terms = [_added(terms[n : n + 2]) for n in range(0, len(terms), 2)]
         text = f"the gradient of {value.tensor.name}"
-        return self._define(like, "total", value, inputs, converted(terms[0], value.tensor.dtype), text)
+        return self._define(like, "total", value, inputs, convert(terms[0], value.tensor.dtype), text)
 
     def _define(
         self, like: Node | Origin, op: str, value: Value, inputs: Mapping[str, str], element: Expr, text: str
@@ -103,7 +100,7 @@ def _summed_to(target: Tensor, part: Tensor) -> Expr:
         is_summed = size == ONE and whole != ONE
         indices.append(other if is_summed else index)
         spans += [whole_axis(other, whole)] * is_summed
-    term = converted(Load(part.name, tuple(indices), part.dtype), part.dtype.computed_as)
+    term = convert(Load(part.name, tuple(indices), part.dtype), part.dtype.computed_as)
     return Reduce(Reducer.SUM, tuple(spans), term) if spans else term
 
 

@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from opkiln.autodiff import NoGradient, gradient_name, reverse
-from opkiln.autodiff.draft import made_by
 from opkiln.autodiff.ops import ONLY_PASSTHROUGH
 from opkiln.autodiff.signatures import gradient_op_name
 from opkiln.graph.gradient.keys import counterparts, written_for
 from opkiln.graph.model import Call
 from opkiln.graph.synthetic import port_of
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import loads, substitute, tensors_read
+from opkiln.ir.traverse import loads, substitute, tensors_read, tensors_written
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ def derived_backward(call: Call, seeds: Mapping[str, str], wanted: Collection[st
     program, forward = call.program, call.program.signature
     if not program.statements:
         raise NoGradient(ONLY_PASSTHROUGH)
-    names = _gradient_names(program, (*seeds, *wanted))
+    fresh = NameSupply({*program.tensors, *forward.names})
+    names = {port: fresh.identifier(gradient_name(port)) for port in (*seeds, *wanted)}
     # Later nodes' gradients need most outputs anyway, so reading one is cheaper than making it again.
     given = [s.target for s in program.statements if isinstance(s, Define) and s.target in call.outputs]
     body = reverse(
@@ -52,7 +53,7 @@ def derived_backward(call: Call, seeds: Mapping[str, str], wanted: Collection[st
     )
     used = read.union(names[port] for port in wanted)
     idle = {port.name for port in (*forward.inputs, *forward.workspaces)}.union(values) - used
-    made = {name for statement in body.statements for name in made_by(statement)}
+    made = {name for statement in body.statements for name in tensors_written(statement)}
     gradient = Program(
         signature,
         program.types,
@@ -78,17 +79,3 @@ def written_backward(call: Call, written: Op, values: Mapping[str, str]) -> Back
         Call(found.program, inputs, {}, arguments, call.batch),
         {name: port.name for name, port in results.items()},
     )
-
-
-def _gradient_names(program: Program, ports: Collection[str]) -> dict[str, str]:
-    """Nobody calls this program by its ports' names, so one that is taken can simply be longer."""
-    signature = program.signature
-    taken = {*program.tensors, *signature.sizes, *(attr.var.name for attr in signature.attrs)}
-    names = {}
-    for port in ports:
-        name = gradient_name(port)
-        while name in taken:
-            name += "_"
-        names[port] = name
-        taken.add(name)
-    return names

@@ -2,27 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, count
 
-from opkiln.graph.parallel.accesses import Statement, plain_statements, targets, variables_of
+from opkiln.graph.parallel.accesses import Statement, plain_statements
 from opkiln.graph.synthetic import port_of
 from opkiln.ir.checks import has_checks
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.names import spelling
+from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Port, Program, Requirement, Tensor
-from opkiln.ir.traverse import loads, statement_expressions, tensors_read
+from opkiln.ir.traverse import loads, statement_expressions, tensors_read, tensors_written
 from opkiln.passes.bounds import BoundsChecker
 
 
 def unused_name(stem: str, program: Program, taken: Iterable[str] = ()) -> str:
     """An identifier, since a cluster's workers pass it as a keyword."""
-    signature = program.signature
-    variables = variables_of(plain_statements(program), (r.condition for r in program.requirements))
-    variables = {*variables, *(attr.var for attr in signature.attrs)}
-    used = {*taken, *signature.sizes, *program.types, *program.choices, *map(spelling, program.tensors)}
-    used.update(spelling(var.name) for var in variables)
-    return next(name for name in chain([stem], (f"{stem}{n}" for n in count(2))) if name not in used)
+    return NameSupply({*taken, *program.signature.names, *map(spelling, program.names)}).identifier(stem)
 
 
 def resized(tensor: Tensor, axis: int, size: Expr) -> Tensor:
@@ -48,7 +42,7 @@ def derived(
 
     inputs = [port.name for port in signature.inputs] if inputs is None else list(inputs)
     outputs = [port.name for port in signature.outputs] if outputs is None else list(outputs)
-    made = [name for statement in statements for name in targets(statement)]
+    made = [name for statement in statements for name in tensors_written(statement)]
     signature = replace(
         signature,
         inputs=ports(inputs),
@@ -72,7 +66,7 @@ def needed(statements: Sequence[Statement], results: Iterable[str]) -> tuple[lis
     """The statements that `results` depend on, and all the tensors that those read."""
     wanted, kept = set(results), []
     for statement in reversed(statements):
-        if wanted.intersection(targets(statement)):
+        if wanted.intersection(tensors_written(statement)):
             kept.append(statement)
             wanted |= tensors_read(statement)
     return kept[::-1], wanted

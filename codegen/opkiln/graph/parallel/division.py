@@ -1,7 +1,6 @@
 """From a node's `parallel` annotation to a division of its program, or to the reason why there is none."""
 
 from opkiln.graph.model import Call, Graph, Node, Parallel, Scheme
-from opkiln.graph.parallel.accesses import targets
 from opkiln.graph.parallel.batches import split_by_batch
 from opkiln.graph.parallel.model import Division, Obstacle
 from opkiln.graph.parallel.pooling import shard_for_reading
@@ -9,6 +8,7 @@ from opkiln.graph.parallel.segments import split_by_length
 from opkiln.graph.parallel.tables import Tables
 from opkiln.graph.parallel.updates import shard_for_writing
 from opkiln.ir.guards import counted_sizes
+from opkiln.ir.traverse import tensors_written
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 
 _NEEDS = {
@@ -57,7 +57,7 @@ def divide(call: Call, parallel: Parallel) -> Division:
     if parallel.scheme is Scheme.SPLIT_BY_LENGTH:
         return split_by_length(program, key, _named_port(call, parallel.length, "length"))
     tables = Tables.of(program, key)
-    if any(name in tables.names for statement in tables.statements for name in targets(statement)):
+    if any(name in tables.names for statement in tables.statements for name in tensors_written(statement)):
         return shard_for_writing(tables)
     return shard_for_reading(tables)
 

@@ -7,29 +7,30 @@ combines the partial results and does the rest. Otherwise the rows themselves ar
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from opkiln.graph.parallel.accesses import Access, Statement, accesses, map_subscripts, reads, targets
+from opkiln.graph.parallel.accesses import Access, Statement, accesses
 from opkiln.graph.parallel.derived import derived, needed, tested_tensors, unused_name
 from opkiln.graph.parallel.model import Lookup, Pooling
-from opkiln.graph.parallel.tables import Tables
+from opkiln.graph.parallel.tables import RowMapping, Tables
 from opkiln.ir.construct import identity, whole_axis
 from opkiln.ir.expressions import BATCH_INDEX, Const, Expr, Let, Load, Range, Reduce, Select, Var
 from opkiln.ir.program import Tensor
-from opkiln.ir.statements import Define, Store
+from opkiln.ir.renaming import Substitution
+from opkiln.ir.statements import Define
 from opkiln.ir.traverse import (
     clause_parts,
     free_vars,
+    inner_vars,
+    loads,
     map_children,
     reductions,
     replace_all,
-    substitute,
     tensors_read,
-    transform,
+    tensors_written,
     unconditional,
     walk,
 )
 from opkiln.spec.dtypes import DType
-
-_MAX_DECLARED_AXES = 8
+from opkiln.spec.limits import MAX_CORE_RANK
 
 # Puts an expression under the conditions and locals around it, given its value where it is skipped.
 _Setting = Callable[[Expr, Expr], Expr]
@@ -50,13 +51,10 @@ def _lookup(tables: Tables) -> Lookup:
     program = tables.program
     slot, fetched = unused_name("slot", program), Var(unused_name("Fetched", program))
 
-    def subscripts(access: Load | Store) -> tuple[Expr, ...]:
-        if access.tensor not in tables.names:
-            return access.indices
-        row, *rest = access.indices
-        return (tables.tested(Load(slot, tables.position(row), DType.INT64), access.tensor), *rest)
+    def fetched_row(row: Expr, table: str) -> Expr:
+        return tables.tested(Load(slot, tables.position(row), DType.INT64), table)
 
-    statements = [map_subscripts(statement, subscripts) for statement in tables.statements]
+    statements = list(map(RowMapping(tables.names, fetched_row).statement, tables.statements))
     tensors = {
         **tables.with_rows(fetched),
         slot: Tensor(slot, DType.INT64, program.tensors[tables.key].shape),
@@ -110,14 +108,14 @@ class _Pooler:
 
     def _stacked(self, tensor: Tensor) -> Tensor:
         batch, axes = tensor.shape[: tensor.batched], tensor.shape[tensor.batched :]
-        if len(axes) == _MAX_DECLARED_AXES:
+        if len(axes) == MAX_CORE_RANK:
             raise _NotPooled
         return replace(tensor, shape=(*batch, self.tables.sizes.parts, *axes))
 
     def _without_tables(self, statement: Statement) -> Statement:
         read = tensors_read(statement)
         if read & {*self.later, *self.tables.names}:
-            self.later.update(targets(statement))
+            self.later.update(tensors_written(statement))
         if not read.intersection(self.tables.names):
             return statement
         if not isinstance(statement, Define):
@@ -132,7 +130,7 @@ class _Pooler:
                 child, define, lambda value, skipped: setting(around(value, skipped), skipped)
             )
 
-        if not self.tables.keys_in(reads(expr)):
+        if not self.tables.keys_in(loads(expr)):
             return expr
         match expr:
             case Load(tensor) if tensor in self.tables.names:
@@ -152,7 +150,7 @@ class _Pooler:
 
     def _pooled(self, reduction: Reduce, define: Define, setting: _Setting) -> Expr:
         tables, program = self.tables, self.tables.program
-        row, *others = tables.keys_in(reads(reduction))
+        row, *others = tables.keys_in(loads(reduction))
         inner = {node.var for node in walk(reduction) if isinstance(node, Let)}
         inner.update(span.var for each in list(reductions(reduction))[1:] for span in each.ranges)
         clauses, varying = reduction.clauses, free_vars(row)
@@ -168,11 +166,11 @@ class _Pooler:
         value = setting(masked, nothing)
 
         inside = [reduction.value, *(part for clause in tail for part in clause_parts(clause))]
-        shared = list(reads(replace_all(value, masked, replace(reduction, clauses=head, value=nothing))))
-        if tables.keys_in(shared) or any(access.tensor in self.later for access in reads(value)):
+        shared = list(loads(replace_all(value, masked, replace(reduction, clauses=head, value=nothing))))
+        if tables.keys_in(shared) or any(access.tensor in self.later for access in loads(value)):
             raise _NotPooled
         self.owned += ((access, None) for access in shared)
-        self.owned += ((access, row) for expr in inside for access in reads(expr))
+        self.owned += ((access, row) for expr in inside for access in loads(expr))
 
         name = unused_name("partial", program, self.partials)
         tensor = self.partials[name] = Tensor(name, reduction.dtype, program.tensors[define.target].shape)
@@ -186,17 +184,8 @@ class _Pooler:
 
 def _renamed(define: Define, suffix: str) -> Define:
     """Two reductions of one statement become two statements, whose names must differ."""
-    bound = [*define.indices, *(node.var for node in walk(define.value) if isinstance(node, Let))]
-    bound += (span.var for each in reductions(define.value) for span in each.ranges)
-    names = {var: var if var == BATCH_INDEX else Var(f"{var.name}.{suffix}", var.dtype) for var in bound}
-
-    def binders(node: Expr) -> Expr:
-        if isinstance(node, Let):
-            return replace(node, var=names[node.var])
-        if isinstance(node, Reduce):
-            clauses = (replace(c, var=names[c.var]) if isinstance(c, Range) else c for c in node.clauses)
-            return replace(node, clauses=tuple(clauses))
-        return node
-
-    value = transform(substitute(define.value, names), binders)
-    return replace(define, indices=tuple(names[index] for index in define.indices), value=value)
+    bound = (var for var in (*define.indices, *inner_vars(define.value)) if var != BATCH_INDEX)
+    renaming = Substitution({var: Var(f"{var.name}.{suffix}", var.dtype) for var in bound})
+    return replace(
+        define, indices=tuple(map(renaming.bound, define.indices)), value=renaming.expr(define.value)
+    )

@@ -7,13 +7,13 @@ within its segment, and its position is used for nothing else. What remains is a
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from opkiln.graph.parallel.accesses import Access, Statement, plain_statements, spans_whole, variables_of
+from opkiln.graph.parallel.accesses import Access, Statement, described, plain_statements, variables_of
 from opkiln.graph.parallel.batches import cut_of, in_parts, sizes_anything_else
 from opkiln.graph.parallel.model import LengthSplit, Obstacle
 from opkiln.graph.parallel.offsets import LENGTH, START, Offsets
 from opkiln.graph.parallel.rows import Rows
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import integer, minus, plus
+from opkiln.ir.construct import minus, plus, whole_axis
 from opkiln.ir.expressions import COMPARISONS, ZERO, Apply, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.names import spelling
@@ -122,7 +122,7 @@ class _Restater:
         if not isinstance(statement, Define):
             return replace(statement, body=self._steps(statement.body, place))
         for index, size in zip(statement.indices, self.program.tensors[statement.target].shape, strict=True):
-            _, place = self._enter(Range(index, ZERO, size, integer(1)), place)
+            _, place = self._enter(whole_axis(index, size), place)
         return replace(statement, value=self._expr(statement.value, place))
 
     def _outermost(self, location: Location) -> _Place:
@@ -130,9 +130,9 @@ class _Restater:
 
     def _enter(self, span: Range, place: _Place) -> tuple[Range, _Place]:
         if place.segment is None and place.any_key is None:
-            if spans_whole(span, self.segments):
+            if span == whole_axis(span.var, self.segments):
                 return span, replace(place, segment=span.var)
-            if spans_whole(span, self.keys):
+            if span == whole_axis(span.var, self.keys):
                 return replace(span, stop=self.segments), replace(place, any_key=span.var)
         relative = map_range(span, lambda bound: self._relative(bound, place))
         if START in free_vars(relative.start):
@@ -150,7 +150,7 @@ class _Restater:
                 return Assign(var, self._expr(value, place))
             case Store(tensor, indices, value, location):
                 relative = tuple(self._relative(index, place) for index in indices)
-                indices = self._subscripts(Access(tensor, relative, location, is_store=True), place)
+                indices = self._subscripts(replace(step, indices=relative), place)
                 return Store(tensor, indices, self._expr(value, place), location)
             case For(span, body):
                 span, inside = self._enter(span, place)
@@ -177,8 +177,8 @@ class _Restater:
                 raise Obstacle("it uses the position of a key among all the keys as a value", place.location)
             case Var() if expr == LENGTH and place.segment:
                 return Load(self.offsets.length, (place.segment,), DType.INT64)
-            case Load(tensor, indices, _, location):
-                return replace(expr, indices=self._subscripts(Access(tensor, indices, location), place))
+            case Load():
+                return replace(expr, indices=self._subscripts(expr, place))
             case Select(condition, then, otherwise):
                 taken = self._restated(then, place.where(condition))
                 skipped = self._restated(otherwise, place.where(condition, holds=False))
@@ -203,9 +203,11 @@ class _Restater:
 
     def _subscripts(self, access: Access, place: _Place) -> tuple[Expr, ...]:
         if access.tensor in self.offsets.shifts:
-            raise Obstacle(f"{access} for another segment than the one being computed", access.location)
+            raise Obstacle(
+                f"{described(access)} for another segment than the one being computed", access.location
+            )
         if place.any_key in access.indices and self.segments in self.program.tensors[access.tensor].shape:
-            raise Obstacle(f"{access} at the position of a key", access.location)
+            raise Obstacle(f"{described(access)} at the position of a key", access.location)
         return tuple(
             self._owner(index, access, place)
             if axis == self.by_key.get(access.tensor)
@@ -220,7 +222,9 @@ class _Restater:
         if place.segment and START not in free_vars(offset) and place.facts.proves_inside(offset, LENGTH):
             return place.segment
         length = spelling(self.offsets.length)
-        raise Obstacle(f"{access} where it may be outside the segment that `{length}` gives", access.location)
+        raise Obstacle(
+            f"{described(access)} where it may be outside the segment that `{length}` gives", access.location
+        )
 
 
 def _shifted(expr: Expr, indices: tuple[Var, ...]) -> Expr:

@@ -7,6 +7,7 @@ from opkiln.backends.cpu.sources import program_sources
 from opkiln.emit.jinja import render
 from opkiln.emit.printer import scalar_c
 from opkiln.emit.sources import Sources, runtime_sources
+from opkiln.emit.symbols import call_fields
 from opkiln.emit.text import c_comment, c_string
 from opkiln.graph.model import Scheme
 from opkiln.graph.parallel.derived import can_fail
@@ -141,10 +142,7 @@ def _shards_view(program: Program, division: Pooling | RowUpdate) -> dict[str, o
         role = "OK_TABLE" if name in division.tables else "OK_SHARED"
         return _ShardPort(name, role, names.index(name), element_bytes)
 
-    signature = program.signature
-    symbols = {Var(name): f"call->sizes[{slot}]" for slot, name in enumerate(signature.sizes)}
-    for slot, attr in enumerate(signature.attrs):
-        symbols[attr.var] = f"call->attrs[{slot}].{'real' if attr.var.dtype.is_float else 'integer'}"
+    symbols = call_fields(program.signature, "call")
     tensors = (shard.tensors[name] for name in partials)
     return {
         "kernels": {"shard": rows(shard), **({"combine": rows(combine)} if combine else {})},

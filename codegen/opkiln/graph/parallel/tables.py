@@ -1,9 +1,9 @@
 """The tables that a key indexes, and the expressions with which a shard finds its own rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opkiln.graph.parallel.accesses import Access, Statement, accesses, map_subscripts, plain_statements
+from opkiln.graph.parallel.accesses import Access, Statement, accesses, described, plain_statements
 from opkiln.graph.parallel.derived import resized, tested_tensors, unused_name
 from opkiln.graph.parallel.model import Obstacle, ShardSizes
 from opkiln.ir.checks import checked
@@ -11,7 +11,8 @@ from opkiln.ir.construct import all_of, call, less
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Select, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
-from opkiln.ir.statements import Loop, Store
+from opkiln.ir.renaming import Renaming
+from opkiln.ir.statements import Loop
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Tables:
     def _check(self, touched: Iterable[Access]) -> None:
         for access in touched:
             if access.tensor in self.names and not _key_load(access.indices[0], self.key):
-                raise Obstacle(f"{access} at a row that `{self.key}` does not name", access.location)
+                raise Obstacle(
+                    f"{described(access)} at a row that `{self.key}` does not name", access.location
+                )
         for name in self.names:
             if name == self.key:
                 raise Obstacle(f"`{name}` is its own table")
@@ -93,13 +96,10 @@ class Tables:
         )
 
     def in_shard(self, statement: Statement) -> Statement:
-        def subscripts(access: Load | Store) -> tuple[Expr, ...]:
-            if access.tensor not in self.names:
-                return access.indices
-            row, *rest = access.indices
-            return (call("floordiv", self.tested(row, access.tensor), self.sizes.parts), *rest)
+        def local_row(row: Expr, table: str) -> Expr:
+            return call("floordiv", self.tested(row, table), self.sizes.parts)
 
-        return map_subscripts(statement, subscripts)
+        return RowMapping(self.names, local_row).statement(statement)
 
     def dealt(self, owned: Iterable[tuple[Access, Expr | None]], inputs: Iterable[str]) -> tuple[str, ...]:
         """The inputs that a shard reads only at its own keys' positions.
@@ -117,6 +117,18 @@ class Tables:
             if row is None or access.indices[: len(key_shape)] != self.position(row):
                 candidates.discard(access.tensor)
         return tuple(sorted(candidates))
+
+
+@dataclass(frozen=True)
+class RowMapping(Renaming):
+    """Rewrites the first subscript of each access to a table."""
+
+    tables: tuple[str, ...]
+    new_row: Callable[[Expr, str], Expr]
+
+    def subscripts(self, tensor: str, indices: Sequence[Expr]) -> tuple[Expr, ...]:
+        indices = super().subscripts(tensor, indices)
+        return (self.new_row(indices[0], tensor), *indices[1:]) if tensor in self.tables else indices
 
 
 def _key_load(index: Expr, key: str) -> Load | None:

@@ -3,24 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from opkiln.graph.parallel.accesses import (
-    Access,
-    Statement,
-    accesses,
-    reads,
-    step_accesses,
-    targets,
-    what_links_iterations,
-)
+from opkiln.graph.parallel.accesses import Access, Statement, accesses, described, what_links_iterations
 from opkiln.graph.parallel.derived import checked_statements, derived
 from opkiln.graph.parallel.model import Obstacle, RowUpdate
 from opkiln.graph.parallel.tables import Tables
+from opkiln.ir import dependence
 from opkiln.ir.checks import Checked
 from opkiln.ir.expressions import TRUE, Expr
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
-from opkiln.ir.statements import Assign, For, If, Loop, Step
-from opkiln.ir.traverse import free_vars, reductions, step_expressions, walk, walk_steps
+from opkiln.ir.statements import For, If, Loop, Step
+from opkiln.ir.traverse import (
+    bound_vars_in,
+    free_vars,
+    inner_vars,
+    loads,
+    step_expressions,
+    tensors_written,
+    walk,
+    walk_steps,
+)
 
 
 def shard_for_writing(tables: Tables) -> RowUpdate:
@@ -43,11 +45,11 @@ class _Masker:
     owned: list[tuple[Access, Expr | None]] = field(default_factory=list)
 
     def statement(self, statement: Statement) -> Statement:
-        touched = list(accesses(statement))
+        touched = accesses(statement)
         if not isinstance(statement, Loop) or not self.tables.keys_in(touched):
             self._shared(touched)
             return statement
-        for name in targets(statement):
+        for name in tensors_written(statement):
             if name not in self.tables.names:
                 reason = f"the loop that touches rows of a table also writes `{spelling(name)}`"
                 raise Obstacle(reason, statement.source.location)
@@ -57,7 +59,9 @@ class _Masker:
         """These happen on every shard."""
         for access in touched:
             if access.tensor in self.tables.names:
-                raise Obstacle(f"{access} outside a loop that takes one key at a time", access.location)
+                raise Obstacle(
+                    f"{described(access)} outside a loop that takes one key at a time", access.location
+                )
             self.owned.append((access, None))
 
     def _steps(self, steps: tuple[Step, ...], loop: Loop) -> tuple[Step, ...]:
@@ -65,28 +69,23 @@ class _Masker:
 
     def _step(self, step: Step, loop: Loop) -> Step:
         if not isinstance(step, For | If):
-            self._shared(list(step_accesses([step])))
+            self._shared(dependence.accesses((step,)))
             return step
-        self._shared([access for expr in step_expressions(step) for access in reads(expr)])
+        self._shared([access for expr in step_expressions(step) for access in loads(expr)])
         if isinstance(step, If):
             return If(step.condition, self._steps(step.then, loop), self._steps(step.otherwise, loop))
-        rows = self.tables.keys_in(step_accesses(step.body))
+        rows = self.tables.keys_in(dependence.accesses(step.body))
         if len(rows) != 1 or not _is_settled(rows[0], step):
             return For(step.range, self._steps(step.body, loop))
         if link := what_links_iterations(step, loop):
             raise Obstacle(link, loop.source.location)
-        self.owned += ((access, rows[0]) for access in step_accesses(step.body))
+        self.owned += ((access, rows[0]) for access in dependence.accesses(step.body))
         return For(step.range, (If(self.tables.is_own(rows[0], TRUE, is_always_read=False), step.body),))
 
 
 def _is_settled(row: Expr, loop: For) -> bool:
     """Whether `row` has one value throughout an iteration."""
-    inner = {step.var for step in walk_steps(loop.body) if isinstance(step, Assign)}
-    for step in walk_steps(loop.body):
-        inner.update([step.range.var] if isinstance(step, For) else [])
-        inner.update(
-            span.var for e in step_expressions(step) for each in reductions(e) for span in each.ranges
-        )
+    inner = {*bound_vars_in(loop.body)}.union(*map(inner_vars, dependence.all_expressions(loop.body)))
     return not free_vars(row) & inner
 
 
@@ -106,8 +105,8 @@ def _failing_together(shard: Program, tables: Tables) -> Program:
     for statement in statements:
         for access in _tested_by_owner(statement, tables) if isinstance(statement, Loop) else ():
             if access.location in tested_by_data:
-                reason = f"{access} at a subscript that may be out of range, as only one shard would notice"
-                raise Obstacle(reason, access.location)
+                where = "at a subscript that may be out of range, as only one shard would notice"
+                raise Obstacle(f"{described(access)} {where}", access.location)
     if not whole_checker.entry_guards():
         return shard
     requirements = tuple(replace(r, condition=checker.condition(r.condition)) for r in shard.requirements)
@@ -119,7 +118,7 @@ def _tested_by_owner(loop: Loop, tables: Tables) -> Iterator[Access]:
     for step in walk_steps(loop.body):
         if not isinstance(step, If) or tables.sizes.part not in free_vars(step.condition):
             continue
-        touched = list(step_accesses(step.then))
+        touched = dependence.accesses(step.then)
         # A key that is not there is every shard's, and so is whatever else has its position and length.
         common = {
             node.operands

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count
 
 from opkiln.graph.pieces.manifest import Routine
 from opkiln.graph.synthetic import port_of
 from opkiln.ir.construct import constant
 from opkiln.ir.expressions import BATCH_SIZE, ONE, ZERO, Expr, Var
-from opkiln.ir.names import spelling
+from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Attr, Choice, DerivedSize, Op, Port, Program, Signature, SolvedSize, Tensor
 from opkiln.ir.traverse import substitute
 from opkiln.spec.dtypes import DType
-
-_MAX_ATTRS = 32  # OK_MAX_ATTRS
-_MAX_PORTS = 64  # OK_MAX_PORTS
+from opkiln.spec.limits import MAX_ATTRS, MAX_PORTS
 
 
 class Uncuttable(Exception):
@@ -30,20 +27,8 @@ class Interface:
     ruler: Tensor | None
 
 
-def unused(stem: str, taken: set[str]) -> str:
-    name = next(name for name in chain([stem], (f"{stem}_{n}" for n in count(2))) if name not in taken)
-    taken.add(name)
-    return name
-
-
-def names_in(signature: Signature) -> set[str]:
-    ports = (*signature.inputs, *signature.workspaces, *signature.outputs)
-    settings = (*(attr.var.name for attr in signature.attrs), *(choice.name for choice in signature.choices))
-    return {*signature.sizes, *signature.types, *settings, *(port.name for port in ports)}
-
-
 def interface(
-    name: str, label: str, signature: Signature, choices: Mapping[str, Choice], taken: set[str]
+    name: str, label: str, signature: Signature, choices: Mapping[str, Choice], fresh: NameSupply
 ) -> Interface:
     """For one variant of `signature`, whose ports have their dtypes and choices filled in."""
     chosen = _numbers(choices)
@@ -57,7 +42,7 @@ def interface(
         if solved := _solved(size, signature.inputs):
             bindings.append(solved)
             continue
-        keyword = unused(f"{spelling(size)}_size", taken)
+        keyword = fresh.identifier(f"{spelling(size)}_size")
         keywords[keyword] = size
         attrs.append(Attr(Var(keyword), None))
         bindings.append(DerivedSize(size, Var(keyword), keyword))
@@ -65,10 +50,12 @@ def interface(
 
     ports = (*signature.inputs, *signature.outputs)
     ruler = (
-        Tensor(unused("batch", taken), DType.BOOL, (BATCH_SIZE,)) if any(p.batched for p in ports) else None
+        Tensor(fresh.identifier("batch"), DType.BOOL, (BATCH_SIZE,))
+        if any(p.batched for p in ports)
+        else None
     )
-    if len(attrs) > _MAX_ATTRS or len(ports) + bool(ruler) > _MAX_PORTS:
-        raise Uncuttable(f"a piece would need more than {_MAX_PORTS} ports or {_MAX_ATTRS} sizes and attrs")
+    if len(attrs) > MAX_ATTRS or len(ports) + bool(ruler) > MAX_PORTS:
+        raise Uncuttable(f"a piece would need more than {MAX_PORTS} ports or {MAX_ATTRS} sizes and attrs")
     routine = Routine(
         name,
         label,
@@ -105,14 +92,16 @@ def op_of(name: str, label: str, program: Program) -> tuple[Op, Routine]:
         workspaces=concrete(signature.workspaces),
         outputs=concrete(signature.outputs),
     )
-    made = interface(name, label, signature, program.choices, names_in(signature) | program.tensors.keys())
+    made = interface(
+        name, label, signature, program.choices, NameSupply({*signature.names, *program.tensors})
+    )
     tensors = {**program.tensors, **({made.ruler.name: made.ruler} if made.ruler else {})}
     callable_program = replace(program, signature=made.signature, tensors=tensors)
     return Op(made.signature, (callable_program,), (), is_internal=True), made.routine
 
 
 def _concrete(port: Port, program: Program) -> Port:
-    dtype = port.dtype if isinstance(port.dtype, DType) else program.types[port.dtype]
+    dtype = program.declared_dtypes[port.name]
     shape = program.tensors[port.name].shape[port.batched :]
     return replace(port, dtype=dtype, shape=shape, format="ND", logical_shape=None, logical_text=())
 

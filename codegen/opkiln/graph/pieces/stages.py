@@ -7,9 +7,10 @@ from opkiln.graph.counts import capacities, counts_made, counts_needed
 from opkiln.graph.inline import whole_program
 from opkiln.graph.model import Graph, GraphOp, Node, Role, Scheme, Value
 from opkiln.graph.pieces.manifest import Stage, Wiring
-from opkiln.graph.pieces.routines import Uncuttable, interface, names_in, unused
+from opkiln.graph.pieces.routines import Uncuttable, interface
 from opkiln.graph.synthetic import port_of
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import DerivedSize, Port, Signature
 from opkiln.ir.traverse import loads
 
@@ -72,12 +73,12 @@ def stage_of(name: str, group: Group, graph: Graph, wanted: Set[str]) -> tuple[G
     outside = [value for value in dict.fromkeys(read) if value not in made]
     constants = {value: graph.constants[value] for value in outside if value in graph.constants}
 
-    taken = names_in(graph.signature) | graph.values.keys()
+    fresh = NameSupply({*graph.signature.names, *graph.values})
     own_inputs = {port.name for port in graph.signature.inputs}
     given = (value for value in outside if value not in constants)
-    ports = {value: value if value in own_inputs else unused("given", taken) for value in given}
+    ports = {value: value if value in own_inputs else fresh.identifier("given") for value in given}
     updated = _updated(group.nodes, ports.keys())
-    outputs = {unused("result", taken): value for value in made if value in wanted or value in updated}
+    outputs = {fresh.identifier("result"): value for value in made if value in wanted or value in updated}
 
     values = {value: graph.values[value] for value in (*constants, *made)}
     values |= {port: _renamed(graph.values[value], port) for value, port in ports.items()}
@@ -92,7 +93,7 @@ def stage_of(name: str, group: Group, graph: Graph, wanted: Set[str]) -> tuple[G
     )
     declared = _with_own_counts(declared, group)
     label = f"{graph.signature.name}: "
-    callable_form = interface(name, label, declared, graph.choices, taken)
+    callable_form = interface(name, label, declared, graph.choices, fresh)
     if ruler := callable_form.ruler:
         values[ruler.name] = Value(ruler)
 

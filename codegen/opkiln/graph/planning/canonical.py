@@ -11,7 +11,7 @@ from opkiln.graph.planning.groups import Group
 from opkiln.graph.planning.region import Region
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.expressions import BATCH_INDEX, Expr, Var
-from opkiln.ir.names import spelling
+from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Program
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Opaque
@@ -69,7 +69,7 @@ class _Standard(Renaming):
         self.region, self.ports = region, ports
         self.tensors: dict[str, str] = {}
         self._symbols = region.context.facts.symbols | {BATCH_INDEX}
-        self._taken = {var.name for var in self._symbols}
+        self._fresh = NameSupply(var.name for var in self._symbols)
         self._variables: dict[Var, Var] = {}
         self._counts: Counter[str] = Counter()
 
@@ -85,11 +85,6 @@ class _Standard(Renaming):
     def tensor(self, name: str) -> str:
         if name not in self.tensors:
             hints = self.region.hints if name in self.ports else self.region.makers
-            chosen = stem = re.sub(r"\W", "_", hints.get(name) or spelling(name), flags=re.ASCII)
-            number = 1
-            while chosen in self._taken:
-                number += 1
-                chosen = f"{stem}{number}"
-            self._taken.add(chosen)
-            self.tensors[name] = chosen
+            stem = re.sub(r"\W", "_", hints.get(name) or spelling(name), flags=re.ASCII)
+            self.tensors[name] = self._fresh.identifier(stem)
         return self.tensors[name]

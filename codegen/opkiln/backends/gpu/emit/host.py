@@ -64,27 +64,6 @@ class PlanView:
     counts: list[tuple[int, str]]
 
 
-@dataclass(frozen=True)
-class PortView:
-    name: str
-    element_bytes: int
-    rank: int
-    flags: list[str]
-    updates: int
-
-
-def port_views(program: Program, dtypes: dict[str, DType]) -> list[PortView]:
-    signature = program.signature
-    inputs = [port.name for port in signature.inputs]
-    views = []
-    for port in (*signature.inputs, *signature.outputs):
-        flags = ["is_batched"] * port.batched + ["is_written"] * (port.name not in inputs)
-        updates = inputs.index(port.updates) if port.updates else -1
-        rank = len(program.tensors[port.name].shape) - port.batched
-        views.append(PortView(port.name, dtypes[port.name].bytes, rank, flags, updates))
-    return views
-
-
 def plan_view(program: Program, plan: Plan, module: Module, symbols: HostSymbols) -> PlanView:
     value, shared = symbols.value, shared_buffers(plan)
     unfit = None if plan.unfit == FALSE else value(plan.unfit)

@@ -53,14 +53,8 @@ def passthrough_for(program: Program, kind: DeviceKind) -> Opaque | None:
     raise SpecError([Diagnostic(program.signature.location, message, fix)])
 
 
-def declared_dtypes(program: Program) -> dict[str, DType]:
-    signature = program.signature
-    ports = (*signature.inputs, *signature.outputs, *signature.workspaces)
-    return {p.name: p.dtype if isinstance(p.dtype, DType) else program.types[p.dtype] for p in ports}
-
-
 def body_view(program: Program, body: Opaque, module: Module, symbols: HostSymbols, banner: str) -> BodyView:
-    signature, dtypes = program.signature, declared_dtypes(program)
+    signature, dtypes = program.signature, program.declared_dtypes
     read_only = {port.name for port in signature.inputs} - {port.updates for port in signature.outputs}
     counted = [size.name for size in counted_sizes(program)]
     scalars = [Var(name) for name in signature.sizes if name not in counted]

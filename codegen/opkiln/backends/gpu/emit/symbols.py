@@ -5,7 +5,7 @@ from opkiln.backends.gpu.emit.printer import jumps
 from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, BATCH_RUNS, MOST_TEAM, Plan
 from opkiln.emit.lines import Line, Variable
 from opkiln.emit.printer import C, ScalarPrinter, value_type
-from opkiln.emit.symbols import port_numbers
+from opkiln.emit.symbols import call_fields, port_numbers
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import walk
@@ -39,11 +39,7 @@ class HostSymbols:
 
 
 def _fields(program: Program) -> dict[Var, str]:
-    signature = program.signature
-    fields = {Var(name): f"job->call->sizes[{slot}]" for slot, name in enumerate(signature.sizes)}
-    for slot, attr in enumerate(signature.attrs):
-        fields[attr.var] = f"job->call->attrs[{slot}].{'real' if attr.var.dtype.is_float else 'integer'}"
-    return fields | {
+    return call_fields(program.signature, "job->call") | {
         BATCH: "job->call->sizes[0]",
         BATCH_RUN: "job->batch_run",
         BATCH_RUNS: "job->batch_runs",

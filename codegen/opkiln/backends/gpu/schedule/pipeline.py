@@ -17,7 +17,7 @@ from opkiln.backends.gpu.schedule.scans import (
     split_prefix,
 )
 from opkiln.backends.gpu.schedule.split import split_define, split_guard, totals_of
-from opkiln.backends.gpu.schedule.stages import for_device, plain_batch, with_plain_batch
+from opkiln.backends.gpu.schedule.stages import PLAIN_BATCH, for_device
 from opkiln.backends.gpu.schedule.tiles import TiledStage, tiled_launch, tiled_stage
 from opkiln.backends.gpu.schedule.workspaces import shared_buffers
 from opkiln.ir import statements as ir
@@ -59,7 +59,7 @@ class _Planner(Planner[Plan]):
         context = self.context
         context.facts = context.facts.with_symbols(*HOST_SYMBOLS).assuming(less(-1, BATCH))
         for name, tensor in program.tensors.items():
-            context.tensors[name] = replace(tensor, shape=tuple(map(plain_batch, tensor.shape)))
+            context.tensors[name] = replace(tensor, shape=tuple(map(PLAIN_BATCH.expr, tensor.shape)))
         self._is_alone, self._is_fused = is_alone, variant is Variant.FUSED
         self._guards: list[Guard] = []
         self._scans: dict[str, Prefix] = {}
@@ -71,10 +71,11 @@ class _Planner(Planner[Plan]):
 
     def statements(self) -> list[Statement]:
         """The host makes the tests on sizes."""
-        statements, is_symbolic = (
-            list(map(with_plain_batch, super().statements())),
-            self.context.facts.is_symbolic,
-        )
+        statements = [
+            PLAIN_BATCH.guard(s) if isinstance(s, Guard) else PLAIN_BATCH.statement(s)
+            for s in super().statements()
+        ]
+        is_symbolic = self.context.facts.is_symbolic
         self._guards = [
             s
             for s in statements

@@ -10,7 +10,7 @@ from opkiln.backends.gpu.schedule.split import cut
 from opkiln.backends.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import COMBINERS, call, identity, less, minus, negation, whole_axis
+from opkiln.ir.construct import COMBINERS, call, identity, less, minus, negation, operands_of, whole_axis
 from opkiln.ir.expressions import TRUE, ZERO, Apply, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.facts import slacks
 from opkiln.ir.statements import Define, Source
@@ -61,14 +61,14 @@ def find_prefix(define: Define, context: PlanContext) -> Prefix | None:
     if not isinstance(later, Apply) or later.function not in _REDUCERS:
         return None
     previous = Load(define.target, (*define.indices[:-1], minus(along.var, 1)), later.dtype)
-    operands = list(_operands(later, later.function))
+    operands = list(operands_of(later.function, later))
     others = [operand for operand in operands if operand != previous]
     if len(others) != len(operands) - 1 or any(map(reads_target, (first, *others))):
         return None
     reducer = _REDUCERS[later.function]
     nothing = identity(reducer, later.dtype)
     term = reduce(lambda a, b: call(later.function, a, b), others)
-    if [operand for operand in _operands(first, later.function) if operand != nothing] != others:
+    if [operand for operand in operands_of(later.function, first) if operand != nothing] != others:
         term = Select(less(0, along.var), term, first)
     return Prefix(
         define.target, define.indices, reducer, term, nothing, tuple(rows), along, along.stop, define.source
@@ -143,11 +143,3 @@ def _resolved(value: Expr, along: Var, is_first: bool) -> Expr:
         return node
 
     return transform(value, choose)
-
-
-def _operands(expr: Expr, function: str) -> Iterator[Expr]:
-    if isinstance(expr, Apply) and expr.function == function:
-        for operand in expr.operands:
-            yield from _operands(operand, function)
-    else:
-        yield expr
