@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from graphs.specs import graph_text, node, plan_of, read, transfers
-from opkiln.graph.emit.stand_ins import stand_ins
+from opkiln.graph.emit.staging import staging_buffers
 from support import require_tool, run_python
 
 SPEC = """\
@@ -72,7 +72,7 @@ def test_a_transfer_never_writes_what_a_copy_would_spare(lines, is_direct):
     graph = graph_text({"only": node("step", x="x", device="opencl")}, inputs={"x": "int32[N]"})
     plan = plan_of(read(f"{op}\n---\n{graph}"), "cpu,opencl")
     there, back = transfers(plan)
-    assert set(stand_ins(plan)) == {there.source, *[back.target] * is_direct}
+    assert set(staging_buffers(plan)) == {there.source, *[back.target] * is_direct}
 
 
 def test_threads_share_no_arena(package):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gradients.evaluated import assert_matches_differences, function_of, gradient_of, slopes
-from opkiln.autodiff.derivatives import DERIVATIVES, STEPS
+from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT
 from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.expressions import ARITHMETIC, FLOAT_ARITHMETIC, TRANSCENDENTAL, Apply
 from opkiln.ir.statements import Loop
@@ -41,7 +41,7 @@ def has_loop(op):
 
 
 def test_every_float_primitive_has_a_rule():
-    assert DERIVATIVES.keys() | STEPS == ARITHMETIC | FLOAT_ARITHMETIC | TRANSCENDENTAL
+    assert DERIVATIVES.keys() | PIECEWISE_CONSTANT == ARITHMETIC | FLOAT_ARITHMETIC | TRANSCENDENTAL
 
 
 @pytest.mark.parametrize(
@@ -243,7 +243,7 @@ def test_the_signature(op):
         ),
         (
             ("y[i] = x[i]\nfor k in range(n):\n    y[0] = sin(y[0])", "x: T[N]; n: int64[]"),
-            "no size bounds the steps of `k`",
+            "no size bounds the iterations of `k`",
         ),
     ],
 )
@@ -253,6 +253,6 @@ def test_refusals(arguments, reason, op):
     assert reason in reasons["sample"]
 
 
-def test_a_bounded_count_from_data_is_rewound(op):
+def test_a_bounded_count_from_data_is_reversed(op):
     sample = op("y[i] = x[i]\nfor k in range(min(n, N)):\n    y[0] = y[0] * y[0]", "x: T[N]; n: int64[]")
     assert slopes(sample, x=[2, 1, 1], n=np.array(2)) == [[32, 1, 1]]

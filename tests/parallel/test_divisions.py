@@ -77,7 +77,7 @@ def test_segments_are_recognised_however_they_are_spelt(division, body):
 
 
 @pytest.mark.parametrize(
-    ("output", "body", "kind", "dealt"),
+    ("output", "body", "kind", "per_key"),
     [
         (
             "float32[D]",
@@ -99,10 +99,10 @@ def test_segments_are_recognised_however_they_are_spelt(division, body):
         ),
     ],
 )
-def test_shards_reduce_their_rows_where_they_can(division, output, body, kind, dealt):
+def test_shards_reduce_their_rows_where_they_can(division, output, body, kind, per_key):
     found = division(SHARD, output, body)
     assert isinstance(found, kind)
-    assert dealt is None or found.dealt == tuple(dealt.split())
+    assert per_key is None or found.per_key == tuple(per_key.split())
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_shards_reduce_their_rows_where_they_can(division, output, body, kind, d
         (SHARD, IN_PLACE, "a = 0.0\nfor k in range(L):\n  a += 1\n  y[keys[k], 0] = a", "`a` carries"),
     ],
 )
-def test_a_refusal_names_what_stands_in_the_way(division, parallel, output, body, reason):
+def test_a_refusal_names_its_cause(division, parallel, output, body, reason):
     with pytest.raises(SpecError) as refusal:
         division(parallel, output, body)
     (diagnostic,) = refusal.value.diagnostics
@@ -159,6 +159,6 @@ def test_a_refusal_names_what_stands_in_the_way(division, parallel, output, body
         ("y[k] = 1", "passthrough:\n- {language: c, function: 'y[0] = 1;', effects: true}", "has `effects`"),
     ],
 )
-def test_more_than_the_statements_can_stand_in_the_way(division, body, more, reason):
+def test_more_than_the_statements_can_rule_a_scheme_out(division, body, more, reason):
     with pytest.raises(SpecError, match=reason):
         division(BATCH, "float32[L]", body, more)

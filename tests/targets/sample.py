@@ -44,7 +44,7 @@ class Exam:
         [self.program] = op.programs
         trials = Trials(self.program, op.examples, Random(op.signature.name))
         trials.calibrate()
-        self._trials = [*trials.everyday(), *trials.large({})]
+        self._trials = [*trials.standard(), *trials.large({})]
 
     def hold(self, function):
         checker = Checker(self.program, function)

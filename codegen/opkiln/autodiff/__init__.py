@@ -1,8 +1,8 @@
-"""Reverse-mode gradients, as a pass from statements to statements.
+"""Reverse-mode automatic differentiation, as a pass from statements to statements.
 
-A statement's expressions go onto a `tape`. A `sweep` applies the table of `derivatives` to it in reverse, and
-gives a contribution for each element that was read. `gathers` turns these into statements, by inverting
-`subscripts` where it can. Sequential code is run again and undone step by step, in `rewind`.
+`programs` takes the statements in reverse order. Each one's expressions go onto a `tape`, and `adjoints`
+applies the table of `derivatives` to it. That gives a contribution for each element that was read, which
+`gathers` turns into statements, by inverting `subscripts` where it can. Sequential code has `loop_reversal`.
 """
 
 from opkiln.autodiff.errors import NoGradient

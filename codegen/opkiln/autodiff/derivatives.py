@@ -141,5 +141,4 @@ THRESHOLDS: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "min": lambda g, y, a, b: (g.unless(a.apply("ge", b)), g.unless(b.apply("ge", a))),
 }
 
-# Flat between their jumps.
-STEPS = frozenset({"floor", "ceil", "trunc", "round", "sign", "floordiv"})
+PIECEWISE_CONSTANT = frozenset({"floor", "ceil", "trunc", "round", "sign", "floordiv"})

@@ -42,13 +42,13 @@ class Draft:
         self.names = NameSupply(program.names)
         self.facts = Facts.of(program)
         self.tensors = dict(program.tensors)
-        self.makers: dict[str, Define | Loop] = {}
+        self.producers: dict[str, Define | Loop] = {}
         self.active: set[str] = set()  # the tensors that depend on an input whose gradient is wanted
         self._axes: dict[str, tuple[Range, ...]] = {}
         self._sums: dict[str, _Sum] = defaultdict(_Sum)
 
     def add(self, statement: Define | Loop) -> None:
-        self.makers.update(dict.fromkeys(tensors_written(statement), statement))
+        self.producers.update(dict.fromkeys(tensors_written(statement), statement))
 
     def new_tensor(self, hint: str, dtype: DType, shape: Iterable[Expr]) -> Tensor:
         tensor = Tensor(self.names.name(hint), dtype, tuple(shape))
@@ -62,10 +62,10 @@ class Draft:
     def axes(self, name: str) -> tuple[Range, ...]:
         """The indices in which the terms of a tensor's gradient are written."""
         if name not in self._axes:
-            maker = self.makers.get(name)
+            producer = self.producers.get(name)
             shape = self.tensors[name].shape
-            if isinstance(maker, Define):
-                indices = [self.names.like(index) for index in maker.indices]
+            if isinstance(producer, Define):
+                indices = [self.names.like(index) for index in producer.indices]
             else:
                 indices = [
                     self.names.var(size.name.lower() if isinstance(size, Var) else "i") for size in shape

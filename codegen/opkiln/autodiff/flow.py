@@ -1,4 +1,18 @@
-"""The rewrites that make a loop reversible."""
+"""The rewrites that make a loop reversible, such as the removal of `break`.
+
+    for t in range(T):
+        if x[t] < 0:
+            break
+        h = h * x[t]
+becomes
+    running = True
+    for t in range(T):
+        if running:
+            if x[t] < 0:
+                running = False
+            if running:
+                h = h * x[t]
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
@@ -73,8 +87,8 @@ def with_stable_control(steps: Iterable[Step], names: NameSupply) -> Block:
     return tuple(result)
 
 
-def only_for(wanted: Set[Place], steps: Block) -> Block:
-    """Without the steps on which none of `wanted` depends."""
+def sliced(wanted: Set[Place], steps: Block) -> Block:
+    """The backward slice: without the steps on which none of `wanted` depends."""
     while True:
         kept = _writing(wanted, steps)
         if (needed := all_reads(kept)) <= wanted:

@@ -1,16 +1,23 @@
-"""From a tape's contributions to tensor statements: a gather where subscripts invert, and else a scatter."""
+"""From a tape's contributions to statements: a gather where subscripts invert, and else a scatter.
+
+    y[i] = x[i + 1] + table[k[i]]
+becomes
+    d_x[j] = d_y[j - 1] if 0 <= j - 1 < N else 0
+    for i in range(N):
+        d_table[k[i]] += d_y[i]
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from opkiln.autodiff.adjoints import Adjoint, Contribution
 from opkiln.autodiff.derivatives import chain_product
 from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.sharing import worth_keeping
 from opkiln.autodiff.subscripts import readers_of
-from opkiln.autodiff.sweep import Contribution, Share
 from opkiln.autodiff.tape import Scope, Tape, ranges_of
-from opkiln.autodiff.tape_to_expr import Speller
+from opkiln.autodiff.tape_to_expr import ExprBuilder
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import all_of, call, constant, less, maximum, whole_axis
 from opkiln.ir.expressions import (
@@ -38,7 +45,7 @@ def keep_values(
     contributions: Sequence[Contribution],
     source: Source,
     result: tuple[Expr, Load] | None = None,
-) -> Speller:
+) -> ExprBuilder:
     """Gives workspaces to the values that are worth it. `result` is one that has a tensor already."""
     kept: dict[Var, Expr] = {}
     if result and isinstance(result[0], Var) and result[0] in tape.entries and not tape.is_read(result[0]):
@@ -55,34 +62,34 @@ def keep_values(
         workspaces[var] = draft.new_tensor(var.name, var.dtype, sizes).name
         kept[var] = Load(workspaces[var], tuple(span.var for span in spans), var.dtype)
 
-    speller = Speller(tape, draft.names, kept)
+    builder = ExprBuilder(tape, draft.names, kept)
     for var, name in workspaces.items():
-        tests = [speller.expr(clause) for clause in tape.entries[var].scope if not isinstance(clause, Range)]
+        tests = [builder.expr(clause) for clause in tape.entries[var].scope if not isinstance(clause, Range)]
         indices = tuple(span.var for span in axes[var])
-        draft.add(Define(name, indices, _only_if(tests, speller.definition(var)), source))
-    return speller
+        draft.add(Define(name, indices, _only_if(tests, builder.definition(var)), source))
+    return builder
 
 
 def add_contributions(
-    draft: Draft, tape: Tape, speller: Speller, contributions: Sequence[Contribution]
+    draft: Draft, tape: Tape, builder: ExprBuilder, contributions: Sequence[Contribution]
 ) -> None:
     for contribution in contributions:
-        read, share = contribution.place, contribution.share
+        read, adjoint = contribution.place, contribution.adjoint
         assert isinstance(read, Load)
-        if found := gathered(draft, tape, speller, read, share):
+        if found := gathered(draft, tape, builder, read, adjoint):
             draft.add_term(read.tensor, found)
         else:
-            _scatter(draft, tape, speller, read, share)
+            _scatter(draft, tape, builder, read, adjoint)
 
 
-def gathered(draft: Draft, tape: Tape, speller: Speller, read: Load, share: Share) -> Expr | None:
-    """What the share adds to the element at `draft.axes`."""
+def gathered(draft: Draft, tape: Tape, builder: ExprBuilder, read: Load, adjoint: Adjoint) -> Expr | None:
+    """What the adjoint adds to the element at `draft.axes`."""
     axes = draft.axes(read.tensor)
-    readers = readers_of(axes, read.indices, share.scope, draft.facts, draft.names, tape.is_plain)
+    readers = readers_of(axes, read.indices, adjoint.scope, draft.facts, draft.names, tape.is_plain)
     if readers is None:
         return None
-    clauses = tuple(speller.clause(clause, readers.values) for clause in readers.clauses)
-    return _sum(clauses, speller.expr(share.value, readers.values), draft.facts.within(*axes), draft)
+    clauses = tuple(builder.clause(clause, readers.values) for clause in readers.clauses)
+    return _sum(clauses, builder.expr(adjoint.value, readers.values), draft.facts.within(*axes), draft)
 
 
 def _axes(var: Var, tape: Tape, facts: Facts) -> tuple[Range, ...] | None:
@@ -154,11 +161,11 @@ def _product(factors: Sequence[Expr]) -> Expr:
     return reduce(chain_product, factors)
 
 
-def _scatter(draft: Draft, tape: Tape, speller: Speller, read: Load, share: Share) -> None:
+def _scatter(draft: Draft, tape: Tape, builder: ExprBuilder, read: Load, adjoint: Adjoint) -> None:
     # Of the ranges that no clause needs, those that are no subscript's become a sum within each update.
-    # The one along a row goes innermost, where it gets vectors.
-    needed = frozenset({BATCH_INDEX}).union(*map(tape.variables, share.scope))
-    spans = (span for span in ranges_of(share.scope) if span.var not in needed)
+    # The one along a row goes innermost, where it is vectorised.
+    needed = frozenset({BATCH_INDEX}).union(*map(tape.variables, adjoint.scope))
+    spans = (span for span in ranges_of(adjoint.scope) if span.var not in needed)
     loose = [
         span
         for span in spans
@@ -169,14 +176,14 @@ def _scatter(draft: Draft, tape: Tape, speller: Speller, read: Load, share: Shar
     # Where a sum has no terms, the element is not read at all, and its subscripts need not be valid.
     places = (
         less(0, clause.stop) if isinstance(clause, Range) and clause in summed else clause
-        for clause in share.scope
+        for clause in adjoint.scope
     )
     scope = (*(clause for clause in places if clause not in along and clause != TRUE), *along)
 
-    amount = speller.expr(share.value)
+    amount = builder.expr(adjoint.value)
     if summed:
-        amount = Reduce(Reducer.SUM, tuple(map(speller.clause, summed)), amount)
+        amount = Reduce(Reducer.SUM, tuple(map(builder.clause, summed)), amount)
     target = draft.new_gradient(read.tensor)
-    indices = tuple(map(speller.expr, read.indices))
+    indices = tuple(map(builder.expr, read.indices))
     update = Store(target.name, indices, call("add", Load(target.name, indices, target.dtype), amount))
-    draft.add_scatter(read.tensor, target, speller.nested(scope, update))
+    draft.add_scatter(read.tensor, target, builder.nested(scope, update))

@@ -1,13 +1,19 @@
-"""The gradient of a `Loop`."""
+"""The gradient of a `Loop`. One that only adds into its targets needs no reversal:
+
+    for i in range(N):
+        y[k[i]] += x[i]
+becomes
+    d_x[i] = d_y[k[i]]
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from opkiln.autodiff import flow
+from opkiln.autodiff.adjoints import Adjoint, Backprop
 from opkiln.autodiff.draft import Draft, Gradient
 from opkiln.autodiff.gathers import add_contributions, keep_values
-from opkiln.autodiff.rewind import rewind
-from opkiln.autodiff.sweep import Share, Sweep
+from opkiln.autodiff.loop_reversal import reverse_sequential
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir import dependence
 from opkiln.ir.construct import negation
@@ -26,7 +32,7 @@ def reverse_loop(loop: Loop, draft: Draft) -> None:
     if _only_adds(loop):
         _reverse_additions(loop, gradients, draft)
     else:
-        gradients = rewind(loop, gradients, draft)
+        gradients = reverse_sequential(loop, gradients, draft)
     for carried in loop.carried:
         if carried.initial in draft.active and carried.tensor in gradients:
             _pass_to_initial(carried, gradients[carried.tensor], draft)
@@ -43,14 +49,14 @@ def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Dra
 
     def recorded(
         steps: dependence.Block, scope: Scope, values: dict[Var, Expr]
-    ) -> Iterator[tuple[Expr, Share]]:
+    ) -> Iterator[tuple[Expr, Adjoint]]:
         for step in steps:
             match step:
                 case Assign(var, value):
                     values[var] = tape.record(value, scope, values)
                 case Store(tensor, indices, value) if tensor in gradients:
                     seed = tape.record(gradients[tensor].at(indices), scope, values)
-                    yield tape.record(value, scope, values), Share(seed, scope)
+                    yield tape.record(value, scope, values), Adjoint(seed, scope)
                 case For(span, body):
                     yield from recorded(body, (*scope, tape.clause(span, scope, values)), values)
                 case If(condition, then, otherwise):
@@ -59,10 +65,10 @@ def _reverse_additions(loop: Loop, gradients: Mapping[str, Gradient], draft: Dra
                     yield from recorded(otherwise, (*scope, negation(test)), values)
 
     results = list(recorded(loop.body, (), {}))
-    sweep = Sweep(tape, draft.active - {carried.tensor for carried in loop.carried})
-    for result, share in results:
-        sweep.send(result, share)
-    contributions = sweep.contributions()
+    backprop = Backprop(tape, draft.active - {carried.tensor for carried in loop.carried})
+    for result, adjoint in results:
+        backprop.add_adjoint(result, adjoint)
+    contributions = backprop.contributions()
     source = replace(loop.source, text=f"for the gradient of {loop.source.text}")
     add_contributions(draft, tape, keep_values(draft, tape, contributions, source), contributions)
 

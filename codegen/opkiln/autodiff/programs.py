@@ -1,4 +1,14 @@
-"""Reverse mode, from a program's statements to those of its gradient."""
+"""Reverse mode, from a program's statements to those of its gradient.
+
+    h[i] = exp(x[i])
+    y[i] = h[i] * h[i]
+becomes
+    h[i] = exp(x[i])
+    d_h[i] = d_y[i] * h[i] + d_y[i] * h[i]
+    d_x[i] = d_h[i] * h[i]
+
+Forward statements that the gradient does not read are dropped.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +17,7 @@ from opkiln.autodiff.defines import reverse_define
 from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.loops import reverse_loop
-from opkiln.autodiff.shifts import idle_shifts
+from opkiln.autodiff.shifts import cancelling_shifts
 from opkiln.autodiff.tape_to_expr import TOO_LARGE
 from opkiln.ir.construct import constant
 from opkiln.ir.conversion import convert
@@ -56,13 +66,13 @@ def _differentiate(
     program: Program, seeds: Mapping[str, str], results: Mapping[str, str], draft: Draft
 ) -> None:
     statements = program.computed
-    idle = idle_shifts(statements, seeds)
+    cancelling = cancelling_shifts(statements, seeds)
     draft.active.update(results)
     for statement in statements:
         draft.add(statement)
         if tensors_read(statement) & draft.active:
             made = (name for name in tensors_written(statement) if draft.tensors[name].dtype.is_float)
-            draft.active.update(set(made) - idle)
+            draft.active.update(set(made) - cancelling)
 
     for name, seed in seeds.items():
         if name in draft.active:
@@ -85,27 +95,27 @@ def _differentiate(
 
 def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tuple[Define | Loop, ...]:
     """The statements that `results` depend on, each after those that it reads."""
-    makers = {name: maker for name, maker in draft.makers.items() if name not in given}
+    producers = {name: producer for name, producer in draft.producers.items() if name not in given}
     # A result that only copies a workspace takes that workspace's place.
     renamed: dict[str, str] = {}
     for result in results:
-        match makers[result]:
-            case Define(value=Load(tensor)) if tensor in makers and tensor not in renamed:
+        match producers[result]:
+            case Define(value=Load(tensor)) if tensor in producers and tensor not in renamed:
                 renamed[tensor] = result
     roots = [next((old for old, new in renamed.items() if new == result), result) for result in results]
 
     ordered: list[Define | Loop] = []
     seen: set[str] = set()
     pending: list[str | Define | Loop] = [*reversed(roots)]
-    ranks = {name: rank for rank, name in enumerate(makers)}
+    ranks = {name: rank for rank, name in enumerate(producers)}
     while pending:
         if not isinstance(item := pending.pop(), str):
             ordered.append(item)
         elif item not in seen:
-            seen.update(tensors_written(maker := makers[item]))
+            seen.update(tensors_written(producer := producers[item]))
             pending += (
-                maker,
-                *sorted(tensors_read(maker) & makers.keys(), key=ranks.__getitem__, reverse=True),
+                producer,
+                *sorted(tensors_read(producer) & producers.keys(), key=ranks.__getitem__, reverse=True),
             )
     return tuple(
         Copy(tensors=renamed, fresh=draft.names).binding(dict.fromkeys(bound_vars(each))).statement(each)

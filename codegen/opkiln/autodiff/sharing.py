@@ -1,9 +1,14 @@
-"""Which values of a tape are worth computing once and keeping."""
+"""Chooses between storing a tape's values and recomputing them: reductions and shared costly ones stay.
+
+    y[r, d] = x[r, d] / sum(x[r, k] for k in range(D))
+gives its gradient the workspace
+    total[r] = sum(x[r, k] for k in range(D))
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 
-from opkiln.autodiff.sweep import Contribution
+from opkiln.autodiff.adjoints import Contribution
 from opkiln.autodiff.tape import Entry, Scope, Tape, ranges_of
 from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Expr, Reduce, Var
 from opkiln.ir.traverse import clause_parts
@@ -45,10 +50,10 @@ def worth_keeping(
                 use(part, scope[:depth], by)
 
     for position, contribution in enumerate(contributions):
-        share = contribution.share
-        use(share.value, share.scope, {position})
-        use(contribution.place, share.scope, {position})
-        use_clauses(share.scope, {position})
+        adjoint = contribution.adjoint
+        use(adjoint.value, adjoint.scope, {position})
+        use(contribution.place, adjoint.scope, {position})
+        use_clauses(adjoint.scope, {position})
 
     def is_worthwhile(var: Var, entry: Entry) -> bool:
         if users[var] == {_FORWARD} or tape.is_read(var):

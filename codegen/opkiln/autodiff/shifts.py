@@ -1,6 +1,11 @@
 """Finds a maximum that is only there to keep `exp` from overflowing, as softmax's is.
 
-Adding a constant to it changes no output, so its gradient is exactly zero and need not be computed.
+    top = max(x[k] for k in range(N))
+    y = top + log(sum(exp(x[k] - top) for k in range(N)))
+is differentiated as if it began
+    top = stop_gradient(max(x[k] for k in range(N)))
+
+Adding a constant to `top` changes no output, so its gradient is exactly zero.
 """
 
 import math
@@ -21,11 +26,11 @@ class _Change:
     is_factor: bool = False
 
 
-class _Matters(Exception):
+class _DoesNotCancel(Exception):
     pass
 
 
-def idle_shifts(statements: Sequence[Define | Loop], outputs: Collection[str]) -> set[str]:
+def cancelling_shifts(statements: Sequence[Define | Loop], outputs: Collection[str]) -> set[str]:
     return {
         statement.target
         for position, statement in enumerate(statements)
@@ -45,7 +50,7 @@ def _cancels(shift: Define, later: Sequence[Define | Loop], outputs: Collection[
             return False
         try:
             change = _Analysis(changed).of(statement.value)
-        except _Matters:
+        except _DoesNotCancel:
             return False
         if change:
             changed[statement.target] = (statement.indices, change)
@@ -82,18 +87,18 @@ class _Analysis:
                     return self._within(change, {span.var for span in expr.ranges})
             case Apply(), _:
                 return _applied(expr, parts)
-        raise _Matters
+        raise _DoesNotCancel
 
     def _within(self, change: _Change | None, bound: set[Var]) -> _Change | None:
         if change and any(free_vars(index) & bound for index in change.place):
-            raise _Matters
+            raise _DoesNotCancel
         return change
 
 
 def _applied(operation: Apply, parts: Sequence[_Change | None]) -> _Change | None:
     changes = [part for part in parts if part]
     if len({(change.place, change.is_factor) for change in changes}) > 1:
-        raise _Matters
+        raise _DoesNotCancel
     first, degrees = changes[0], [part.degree if part else 0 for part in parts]
     match operation.function, first.is_factor:
         case ("add", False) | ("mul", True):
@@ -111,5 +116,5 @@ def _applied(operation: Apply, parts: Sequence[_Change | None]) -> _Change | Non
         ):
             return None
         case _:
-            raise _Matters
+            raise _DoesNotCancel
     return replace(first, degree=degree) if degree else None

@@ -1,5 +1,9 @@
 """Inverts subscripts: which points of a statement's ranges read a given element?
 
+    x[2 * i + k] for i in range(N) for k in range(K)
+reads `x[j]` at
+    i = (j - k) // 2 for k in range(K) if (j - k) % 2 == 0 and 0 <= i < N
+
 With the answer, the element's gradient is a sum that it computes for itself, in parallel with all others.
 """
 
@@ -82,7 +86,7 @@ class _Solver:
     values: dict[Var, Expr] = field(default_factory=dict)
 
     def solve(self) -> bool:
-        ways = (self._compare, self._digit, self._linear, self._periodic, self._join, self._cut)
+        ways = (self._compare, self._digit, self._linear, self._periodic, self._join, self._split)
         while self.equations:
             self.equations.sort(key=lambda equation: len(self._open_in(equation.subscript)))
             if not any(way(equation) for way in ways for equation in list(self.equations)):
@@ -91,7 +95,7 @@ class _Solver:
 
     def readers(self) -> Readers:
         """Tests that need no open index come first, and then the ranges that need nothing."""
-        spans = [span for span in self._ranges() if self._stands_alone(span)]
+        spans = [span for span in self._ranges() if self._is_independent(span)]
         tests = [c for c in self.clauses if not isinstance(c, Range) and self.is_static(c)]
         first = [test for test in tests if not self._open_in(test)]
         kept: list[Range | Expr] = []
@@ -113,7 +117,7 @@ class _Solver:
         used = {var for expr in exprs for var in free_vars(expr)}
         return [span for span in self._ranges() if span.var in used]
 
-    def _stands_alone(self, span: Range) -> bool:
+    def _is_independent(self, span: Range) -> bool:
         return all(map(self.is_static, clause_parts(span))) and not self._open_in(*clause_parts(span))
 
     def _is_positive(self, value: Expr | Polynomial) -> bool:
@@ -133,11 +137,11 @@ class _Solver:
         known = Polynomial(tuple(term for term in whole.terms if not self._open_in(*term[0])))
         for span in self._open_in(equation.subscript):
             higher = exact_quotient(whole - known - span.var, Polynomial.of(span.stop))
-            is_digit = (span.start, span.step) == (ZERO, ONE) and self._stands_alone(span)
+            is_digit = (span.start, span.step) == (ZERO, ONE) and self._is_independent(span)
             if is_digit and higher and higher.terms and span.var not in higher.variables:
                 rest = (Polynomial.of(equation.wanted) - known).expr
-                self._retire(equation, _Equation(higher.expr, floor_divide(rest, span.stop)))
-                self._settle(span, call("mod", rest, span.stop))
+                self._discharge(equation, _Equation(higher.expr, floor_divide(rest, span.stop)))
+                self._eliminate(span, call("mod", rest, span.stop))
                 return True
         return False
 
@@ -148,15 +152,15 @@ class _Solver:
             if parts is None or not all(map(self.is_static, clause_parts(span))):
                 continue
             factor, rest = parts
-            if self._open_in(factor.expr) or not all(map(self._stands_alone, self._open_in(rest.expr))):
+            if self._open_in(factor.expr) or not all(map(self._is_independent, self._open_in(rest.expr))):
                 continue
             gap = Polynomial.of(equation.wanted) - rest
             if not self._is_positive(factor):
                 factor, gap = -factor, -gap
             if self._is_positive(factor) and self._has_direction(span):
-                self._retire(equation)
+                self._discharge(equation)
                 tests = [] if factor.constant == 1 else [_divides(factor.expr, gap.expr)]
-                self._settle(span, floor_divide(gap, factor), tests)
+                self._eliminate(span, floor_divide(gap, factor), tests)
                 return True
         return False
 
@@ -165,10 +169,10 @@ class _Solver:
         match equation.subscript, self._open_in(equation.subscript):
             case Apply("mod", (moving, period)), [span] if span == whole_axis(span.var, period):
                 shift = Polynomial.of(moving) - span.var
-                if span.var not in shift.variables and self._stands_alone(span):
-                    self._retire(equation)
+                if span.var not in shift.variables and self._is_independent(span):
+                    self._discharge(equation)
                     value = call("mod", (Polynomial.of(equation.wanted) - shift).expr, period)
-                    self._settle(span, value, [less(-1, equation.wanted), less(equation.wanted, period)])
+                    self._eliminate(span, value, [less(-1, equation.wanted), less(equation.wanted, period)])
                     return True
         return False
 
@@ -187,12 +191,12 @@ class _Solver:
             if other.subscript in quotients:
                 self.equations.remove(other)
                 joined = Polynomial.of(other.wanted) * size + equation.wanted
-                self._retire(equation, _Equation(whole, joined.expr))
+                self._discharge(equation, _Equation(whole, joined.expr))
                 self.clauses += (less(-1, equation.wanted), less(equation.wanted, size))
                 return True
         return False
 
-    def _cut(self, equation: _Equation) -> bool:
+    def _split(self, equation: _Equation) -> bool:
         """Under `m // G` or `m % G`, `m` becomes a group and a place in it."""
         spans = {span.var: span for span in self._ranges() if span == whole_axis(span.var, span.stop)}
         for node in walk(equation.subscript):
@@ -200,12 +204,12 @@ class _Solver:
                 case Apply("floordiv" | "mod", (Var() as var, size)) if var in spans and not self._open_in(
                     size
                 ):
-                    if self._stands_alone(spans[var]) and self._is_positive(Polynomial.of(size) + 1):
-                        self._cut_range(spans[var], size)
+                    if self._is_independent(spans[var]) and self._is_positive(Polynomial.of(size) + 1):
+                        self._split_range(spans[var], size)
                         return True
         return False
 
-    def _cut_range(self, span: Range, size: Expr) -> None:
+    def _split_range(self, span: Range, size: Expr) -> None:
         group, place = self.names.var("group"), self.names.like(span.var)
         quotient, remainder = call("floordiv", span.var, size), call("mod", span.var, size)
         parts: dict[Expr, Expr] = {quotient: group, remainder: place}
@@ -217,12 +221,12 @@ class _Solver:
         groups = floor_divide(Polynomial.of(span.stop) + size - 1, size)
         position = self.clauses.index(span)
         self.clauses[position:position] = [whole_axis(group, groups), whole_axis(place, size)]
-        self._settle(span, (Polynomial.of(group) * size + place).expr)
+        self._eliminate(span, (Polynomial.of(group) * size + place).expr)
 
     def _has_direction(self, span: Range) -> bool:
         return self._is_positive(span.step) or self._is_positive(-Polynomial.of(span.step))
 
-    def _retire(self, equation: _Equation, *successors: _Equation) -> None:
+    def _discharge(self, equation: _Equation, *successors: _Equation) -> None:
         """A test of the subscript, as padding has, is now a test of the element, and most likely holds."""
         self.equations.remove(equation)
         self.equations += successors
@@ -235,7 +239,7 @@ class _Solver:
                 if not self._open_in(restated.expr) and _holds(self.facts, restated):
                     self.clauses[position] = TRUE
 
-    def _settle(self, span: Range, value: Expr, tests: Sequence[Expr] = ()) -> None:
+    def _eliminate(self, span: Range, value: Expr, tests: Sequence[Expr] = ()) -> None:
         """Closes an index. What is left of its range is the test that `value` lies in it."""
         if span.step != ONE:
             tests = [*tests, _divides(span.step, (Polynomial.of(value) - span.start).expr)]
@@ -247,7 +251,7 @@ class _Solver:
             ]
         else:
             bounds = [less(span.stop, value), less(value, Polynomial.of(span.start) + 1)]
-        if not self._stands_alone(span):
+        if not self._is_independent(span):
             bounds = [bound for bound in bounds if not self._narrows(bound)]
         position = self.clauses.index(span)
         self.clauses[position : position + 1] = [*tests, *bounds]
@@ -257,7 +261,9 @@ class _Solver:
     def _narrows(self, bound: Expr) -> bool:
         """Makes a bound on one open index part of its range, so that a sliding window stays short."""
         match self._open_in(bound), slacks(bound):
-            case [span], [slack] if span.step == ONE and self._stands_alone(span) and span.var != BATCH_INDEX:
+            case [span], [slack] if (
+                span.step == ONE and self._is_independent(span) and span.var != BATCH_INDEX
+            ):
                 parts = slack.linear_in(span.var)
             case _:
                 return False

@@ -1,4 +1,9 @@
-"""Expressions as lists of named values, so that a value used many times is differentiated once."""
+"""Expressions in A-normal form, so that a value used many times is differentiated once.
+
+    exp(x[i]) / (1 + exp(x[i]))
+becomes
+    a = x[i]; b = exp(a); c = 1 + b; d = b / c
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""From a tape back to expressions, with a `Let` for each value that is used more than once."""
+"""From a tape back to expressions, with a `Let` for each value that is used more than once.
+
+    a = x[i]; b = exp(a); c = 1 + b; d = b / c
+becomes
+    let b = exp(x[i]) in b / (1 + b)
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +22,7 @@ _MAX_OPERATIONS = 60_000
 TOO_LARGE = "its derivative is too large an expression; split the body with workspaces"
 
 
-class Speller:
+class ExprBuilder:
     """`kept` has the entries that are computed elsewhere, each with the expression that reads it."""
 
     def __init__(self, tape: Tape, names: NameSupply, kept: Values) -> None:
@@ -107,11 +112,11 @@ class Speller:
             return Select(self._filled(entry.value.condition, values), *branches)
         clauses = []
         for clause in entry.value.clauses:
-            spelt = self.clause(clause, values)
-            if isinstance(spelt, Range):
-                own = self._names.like(spelt.var)
-                values, spelt = {**values, spelt.var: own}, replace(spelt, var=own)
-            clauses.append(spelt)
+            built = self.clause(clause, values)
+            if isinstance(built, Range):
+                own = self._names.like(built.var)
+                values, built = {**values, built.var: own}, replace(built, var=own)
+            clauses.append(built)
         return Reduce(entry.value.reducer, tuple(clauses), self.expr(entry.value.value, values))
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opkiln.emit.names import Names
+from opkiln.emit.names import Identifiers
 from opkiln.emit.text import c_comment, c_string
 from opkiln.errors import BuildError
 from opkiln.ir.expressions import BATCH_SIZE
@@ -93,7 +93,7 @@ def op_views(ops: Sequence[Op]) -> list[OpView]:
 
 def _view(op: Op, position: int) -> OpView:
     signature = op.signature
-    names = Names()
+    names = Identifiers()
     for word in _RESERVED:
         names.unused(word)
     for port in signature.inputs + signature.outputs:
@@ -116,7 +116,7 @@ def _view(op: Op, position: int) -> OpView:
     )
 
 
-def _fields(signature: Signature, names: Names) -> Iterator[Field]:
+def _fields(signature: Signature, names: Identifiers) -> Iterator[Field]:
     free = [BATCH_SIZE.name] * any(port.batched for port in signature.inputs)
     free += (size.name for size in signature.bindings if isinstance(size, SolvedSize))
     for size in free:
@@ -157,12 +157,12 @@ def _choice_field(choice: ChoiceAttr, name: str, slot: int) -> Field:
     return Field(name, f"{c_type}{name}", doc, taker, slot, table, spellings[0])
 
 
-def _figure(size: DerivedSize, signature: Signature, names: Names) -> Figure:
+def _figure(size: DerivedSize, signature: Signature, names: Identifiers) -> Figure:
     doc = f"at most {size.text}" if size.at_most else size.text
     return Figure(names.unused(size.name), signature.sizes.index(size.name), c_comment(doc))
 
 
-def _variant(program: Program, kernel: int, names: Names) -> Variant:
+def _variant(program: Program, kernel: int, names: Identifiers) -> Variant:
     signature = program.signature
     updated = {port.updates for port in signature.outputs}
 

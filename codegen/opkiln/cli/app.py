@@ -146,7 +146,7 @@ def verify(
     fuse: Fuse = True,
     seed: Annotated[int, typer.Option(help="Which random inputs to draw.")] = 0,
 ) -> None:
-    """Hold the compiled kernels against the reference evaluator and the specs' examples."""
+    """Check the compiled kernels against the reference evaluator and the specs' examples."""
     from opkiln.cli.loading import Selection
     from opkiln.cli.verdicts import report_verdicts
 

@@ -94,7 +94,7 @@ class Attempt:
             "label": routine.label,
             "outputs": list(routine.outputs),
             "updates": dict(routine.updates),
-            "ruler": routine.ruler,
+            "ruler": routine.batch_input,
             "batch": list(batch),
             "keywords": dict(keywords),
             **extras,

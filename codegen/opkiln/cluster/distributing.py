@@ -128,7 +128,7 @@ class Dealer:
     def _dealt(self, step: Pool | Update, keys: Array, part: int, at: Array) -> dict[str, Operand]:
         """A shard is sent its own entries, and fills the gaps between its keys with another shard's."""
         attempt, home, dealt = self.site.attempt, self.homes[part], {}
-        for port, beyond in step.sharding.dealt.items():
+        for port, beyond in step.sharding.per_key.items():
             is_key = port == step.sharding.key
             value, shape = keys if is_key else self.site.inputs.get(port), self.site.shapes.get(port, ())
             if value is None or isinstance(value, Stored) or shape[: len(shape) - beyond] != keys.shape:

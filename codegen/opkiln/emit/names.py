@@ -18,8 +18,8 @@ _TAKEN_PATTERN = re.compile(
 )
 
 
-class Names:
-    """A name is free again once its block has closed, so sibling loops can both count with `d`."""
+class Identifiers:
+    """A scoped symbol table. A name is free again after its block, so sibling loops can both use `d`."""
 
     def __init__(self) -> None:
         self._spelt: dict[Hashable, str] = {}

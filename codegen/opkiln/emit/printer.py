@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
-from opkiln.emit.names import Names
+from opkiln.emit.names import Identifiers
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import ONE, ZERO, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.loops.buffers import Buffer
@@ -132,7 +132,9 @@ def _float_size(value: float, dtype: DType) -> str:
 class ScalarPrinter:
     """With `overflow`, the address of a flag, int64 arithmetic sets that flag when it wraps."""
 
-    def __init__(self, names: Names, buffers: Mapping[str, Buffer], overflow: str | None = None) -> None:
+    def __init__(
+        self, names: Identifiers, buffers: Mapping[str, Buffer], overflow: str | None = None
+    ) -> None:
         self.names, self.buffers, self._overflow = names, buffers, overflow
 
     def scalar(self, expr: Expr) -> C:
@@ -235,7 +237,7 @@ class ScalarPrinter:
 
 def scalar_c(expr: Expr, names: Mapping[Var, str], overflow: str | None = None) -> str:
     """An expression of sizes and attrs alone."""
-    table = Names()
+    table = Identifiers()
     for var, name in names.items():
         table[var] = name
     return ScalarPrinter(table, {}, overflow).scalar(expr).text

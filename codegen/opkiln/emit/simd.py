@@ -79,7 +79,7 @@ class Vector:
         return [start + lane // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
 
     def resize(self, value: str, bits: int) -> str:
-        """C that converts signed lanes of this width to `bits`, in steps: GCC takes a leap lane by lane."""
+        """C that converts signed lanes of this width to `bits`, in steps: GCC scalarises a larger one."""
         width = self.element.bits
         while width != bits:
             width = width * 2 if width < bits else width // 2

@@ -74,7 +74,7 @@ def _is_failed_choice_test(state: BodyState, test: ast.expr) -> bool:
     has_text = any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(test))
     if not has_text and not any(name.id in state.variant.choices for name in value_names(test)):
         return False
-    session = replace(state.lowerer.session, namer=NameSupply(()))
+    session = replace(state.lowerer.session, name_supply=NameSupply(()))
     return attempt(replace(state.lowerer, session=session).condition, test) is None
 
 

@@ -1,4 +1,4 @@
-"""`examples`, held against the signature."""
+"""`examples`, checked against the signature."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar

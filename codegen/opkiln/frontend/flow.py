@@ -1,4 +1,4 @@
-"""Walking sequential steps, and finding which locals carry a value from one statement to the next."""
+"""Liveness of locals: which carry a value from one statement to the next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,29 +10,29 @@ from opkiln.ir.traverse import free_vars, walk_steps
 
 
 @dataclass(frozen=True)
-class Crossing:
+class Liveness:
     """The locals that a statement needs from earlier ones, that it sets, and that later ones need from it."""
 
-    incoming: frozenset[Var]
+    live_in: frozenset[Var]
     assigned: frozenset[Var]
-    outgoing: frozenset[Var]
+    live_out: frozenset[Var]
 
 
-def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop, Crossing]]:
+def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop, Liveness]]:
     """Leaves out the statements that only set locals which nothing reads."""
     assigned = [_assigned(draft) for draft in drafts]
     locals_ = frozenset[Var]().union(*assigned)
     live: frozenset[Var] = frozenset()
-    kept: list[tuple[Define | Loop, Crossing]] = []
+    kept: list[tuple[Define | Loop, Liveness]] = []
     for draft, sets in zip(reversed(drafts), reversed(assigned), strict=True):
-        outgoing = sets & live
+        live_out = sets & live
         if isinstance(draft, Define):
             exposed = free_vars(draft.value)
-        elif draft.carried or outgoing:
-            exposed = exposed_reads(draft.body, outgoing)
+        elif draft.carried or live_out:
+            exposed = exposed_reads(draft.body, live_out)
         else:
             continue
-        kept.append((draft, Crossing(locals_ & exposed, sets, outgoing)))
+        kept.append((draft, Liveness(locals_ & exposed, sets, live_out)))
         live = live - sets | locals_ & exposed
     return kept[::-1]
 

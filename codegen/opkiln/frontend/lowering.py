@@ -62,7 +62,7 @@ class Session:
     """
 
     reporter: Reporter
-    namer: NameSupply
+    name_supply: NameSupply
     doubtful: set[str]
     in_signature: bool = False
     nodes: int = 0
@@ -104,7 +104,7 @@ class Lowerer:
         return self.inner.get(name) or self.outer.get(name)
 
     def fresh(self, name: str, dtype: DType = DType.INT64) -> Var:
-        return Var(self.session.namer.written(name), dtype)
+        return Var(self.session.name_supply.written(name), dtype)
 
     def fail(self, node: Node, message: str, fix: str) -> NoReturn:
         self.session.reporter.fail(self.snippet.locate(node), message, fix)
@@ -199,7 +199,7 @@ class Lowerer:
         return binding.expr
 
     def named(self, name: str, value: Value) -> tuple[Value, Callable[[Value], Value]]:
-        """A stand-in for `value`, and the function that wraps an expression in its definition."""
+        """A variable for `value`, and the function that wraps an expression in its definition."""
         if isinstance(value.expr, Const | Var) or (value.real and is_repeatable(value.expr)):
             return value, lambda body: body
         var = self.fresh(name, value.dtype.computed_as)

@@ -84,7 +84,7 @@ def _program(
         statements,
         tuple(with_choices(opaque, variant) for opaque in passthrough),
     )
-    return in_stored_layouts(program, variant.constants, session.namer), session.reporter
+    return in_stored_layouts(program, variant.constants, session.name_supply), session.reporter
 
 
 def _merge_mistakes(results: Sequence[tuple[Program, Reporter]], reporter: Reporter) -> None:

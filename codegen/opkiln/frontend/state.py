@@ -64,7 +64,7 @@ class BodyState:
     def assign(self, lowerer: Lowerer, name: str, value: Value) -> Assign:
         dtype, weak, origin = self._types.admit(name, value)
         if name not in self.local_names:
-            self.local_names[name] = lowerer.session.namer.written(name)
+            self.local_names[name] = lowerer.session.name_supply.written(name)
         var = Var(self.local_names[name], dtype)
         self.locals[name] = Value(var, weak, origin)
         assignment = Assign(var, operand(value, dtype))

@@ -12,7 +12,7 @@ from opkiln.ir.statements import Define, Source
 from opkiln.ir.traverse import substitute, tensors_written, transform
 
 
-def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: NameSupply) -> Program:
+def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], name_supply: NameSupply) -> Program:
     """The body works on plain tensors, which are views of the inputs and are packed into the outputs."""
     signature = program.signature
     ports = (*signature.inputs, *signature.workspaces, *signature.outputs)
@@ -35,15 +35,15 @@ def in_stored_layouts(program: Program, constants: Mapping[Var, Expr], namer: Na
         if not body or (port not in signature.inputs and port.name not in written):
             continue
         plain_layout = replace(layout, format="NCHW")
-        plain = replace(declared, name=namer.version(port.name))
+        plain = replace(declared, name=name_supply.version(port.name))
         tensors[plain.name], plain_names[port.name] = plain, plain.name
         if port in signature.inputs:
             source = Source(f"{port.name}, read from {port.format}", port.location)
-            names = list(map(namer.written, plain_layout.index_names))
+            names = list(map(name_supply.written, plain_layout.index_names))
             before.append(relayout(port.name, layout, plain, plain_layout, names, source))
         else:
             source = Source(f"{port.name}, stored as {port.format}", port.location)
-            names = list(map(namer.written, layout.index_names))
+            names = list(map(name_supply.written, layout.index_names))
             after.append(relayout(plain.name, plain_layout, stored, layout, names, source))
 
     def from_storage(node: Expr) -> Expr:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opkiln.frontend.definitions import BATCH_FIX
-from opkiln.frontend.flow import Crossing, live_statements
+from opkiln.frontend.flow import Liveness, live_statements
 from opkiln.frontend.lowering import Session
 from opkiln.ir.dependence import all_reads
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Range, Var
@@ -27,8 +27,8 @@ def single_assignment(
 ) -> tuple[tuple[Define | Loop, ...], dict[str, Tensor]]:
     versions = _Versions(drafts, declared, session)
     statements = tuple(
-        versions.define(draft, crossing) if isinstance(draft, Define) else versions.loop(draft, crossing)
-        for draft, crossing in live_statements(drafts)
+        versions.define(draft, liveness) if isinstance(draft, Define) else versions.loop(draft, liveness)
+        for draft, liveness in live_statements(drafts)
     )
     return statements, versions.tensors
 
@@ -48,8 +48,8 @@ class _Versions:
         self._stored: dict[Var, Load] = {}
         self._claimed: set[Var] = set()
 
-    def define(self, draft: Define, crossing: Crossing) -> Define:
-        for var in _in_order(crossing.incoming):
+    def define(self, draft: Define, liveness: Liveness) -> Define:
+        for var in _in_order(liveness.live_in):
             if self._stored[var].indices and BATCH_INDEX not in draft.indices:
                 message = (
                     f"`{draft.target}` has no `...`, but `{var.name}` differs from one position to the next"
@@ -63,7 +63,7 @@ class _Versions:
         )
         return replace(draft, target=target, value=value)
 
-    def loop(self, draft: Loop, crossing: Crossing) -> Define | Loop:
+    def loop(self, draft: Loop, liveness: Liveness) -> Define | Loop:
         match draft.body:
             case (Assign(var, value),) if not draft.carried:
                 value = Substitution(self._stored, self._current).expr(value)
@@ -73,14 +73,14 @@ class _Versions:
         for entry in draft.carried:
             initial = self._current.get(entry.tensor, entry.initial)
             carried.append(Carried(self._next_version(entry.tensor), initial))
-        own = {var: Var(self._claim(var), var.dtype) for var in _in_order(crossing.assigned)}
+        own = {var: Var(self._claim(var), var.dtype) for var in _in_order(liveness.assigned)}
         body: list[Step] = [
-            Assign(own[var], self._stored[var]) for var in _in_order(crossing.incoming & crossing.assigned)
+            Assign(own[var], self._stored[var]) for var in _in_order(liveness.live_in & liveness.assigned)
         ]
         body += Substitution({**self._stored, **own}, self._current).steps(draft.body)
 
         batched = BATCH_INDEX in all_reads(body)
-        for var in _in_order(crossing.outgoing):
+        for var in _in_order(liveness.live_out):
             element = self._store_local(var, batched=batched)
             carried.append(Carried(element.tensor, None))
             body.append(Store(element.tensor, element.indices, own[var], draft.source.location))
@@ -101,13 +101,13 @@ class _Versions:
     def _claim(self, var: Var) -> str:
         """The local's own name the first time, and a new one after that."""
         if var in self._claimed:
-            return self._session.namer.written(var.name)
+            return self._session.name_supply.written(var.name)
         self._claimed.add(var)
         return var.name
 
     def _next_version(self, tensor: str) -> str:
         self._writes_left[tensor] -= 1
-        name = self._session.namer.version(tensor) if self._writes_left[tensor] else tensor
+        name = self._session.name_supply.version(tensor) if self._writes_left[tensor] else tensor
         self.tensors[name] = replace(self.tensors[tensor], name=name)
         self._current[tensor] = name
         return name

@@ -44,7 +44,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Slot:
-    """A stretch of a device's arena, as long as the largest of the buffers that take turns in it."""
+    """A range of a device's arena, as long as the largest of the buffers that share it."""
 
     device: Device
     buffers: tuple[str, ...]

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from opkiln.reference.values import Array, Value, storage_dtype, swing, working_dtype
+from opkiln.reference.values import Array, Value, deviation, storage_dtype, working_dtype
 from opkiln.spec.dtypes import DType
 
 _FLOAT32_EPSILON = 2.0**-23
@@ -30,7 +30,7 @@ def rounded(value: Value, dtype: DType) -> Value:
         slip = np.where(inexact, _FLOAT32_EPSILON * np.abs(value.data), 0.0)
         value = Value.within(value.data, value.bound + slip)
     result = _round(dtype, value.data)
-    return Value.within(result, swing(partial(_round, dtype), result, [value]))
+    return Value.within(result, deviation(partial(_round, dtype), result, [value]))
 
 
 def _round(dtype: DType, data: Array) -> Array:
@@ -56,4 +56,4 @@ def _float_as_integer(value: Value, target: DType) -> Value:
         return whole
 
     result = truncate(value.data)
-    return Value.within(result, swing(truncate, result, [value]))
+    return Value.within(result, deviation(truncate, result, [value]))

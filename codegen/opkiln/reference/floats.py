@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opkiln.reference.integers import COMPARISONS
-from opkiln.reference.values import Array, Value, all_exact, swing, total_error
+from opkiln.reference.values import Array, Value, all_exact, deviation, total_error
 
 FUNCTION_ROUNDINGS = 8  # what a math function may be off by, counted in roundings
 _SIMPLE_FRACTION = 2.0**-8
@@ -150,9 +150,9 @@ def _inherited_error(function: str, result: Array, operands: Sequence[Value]) ->
         return np.zeros(result.shape)
     error = _by_formula(function, operands)
     if error is None:
-        error = swing(_FUNCTIONS[function], result, operands)
+        error = deviation(_FUNCTIONS[function], result, operands)
     elif not (regular := np.isfinite(error + result)).all():
-        error = np.where(regular, error, swing(_FUNCTIONS[function], result, operands))
+        error = np.where(regular, error, deviation(_FUNCTIONS[function], result, operands))
     jumps = _jumps(function, operands)
     return error if jumps is None else np.where(jumps, np.inf, error)
 
@@ -174,7 +174,7 @@ def _jumps(function: str, operands: Sequence[Value]) -> Array | None:
         case "div" | "chain_div" | "floordiv":
             return _reaches_zero(last.data, last)
         case "mod" | "fmod":
-            quotient = swing(np.floor_divide, first.data // last.data, operands)
+            quotient = deviation(np.floor_divide, first.data // last.data, operands)
             return np.logical_or(quotient > 0, _reaches_zero(last.data, last))
         case "pow":
             return np.logical_and(_reaches_zero(first.data, first), last.data <= last.bound)

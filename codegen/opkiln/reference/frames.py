@@ -1,4 +1,4 @@
-"""Lanes: many evaluations of one expression, side by side.
+"""Vectorised evaluation: each *lane* of a NumPy array is one evaluation of an expression.
 
 There are no masks. A branch or a filter narrows the lanes to those that take it, and a range widens them to
 one for each iteration, so that what is not taken is never computed.

@@ -1,4 +1,4 @@
-"""Which iterations of a loop can be interpreted side by side.
+"""Which iterations of a loop can be interpreted together, as one NumPy operation.
 
 This only saves time. It recognises one plain case, and every other loop runs an iteration at a time.
 """

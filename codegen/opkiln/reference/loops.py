@@ -20,9 +20,9 @@ Partitions = Mapping[int, Partition | None]  # by the `id` of a `For`
 def run_loop(loop: Loop, machine: Machine, sizes: Frame) -> None:
     """The carried tensors hold their first values already."""
     partitions = dict(_partitions(loop.body, frozenset()))
-    team = _Team(machine, partitions, Frame(1, {}, sizes), ())
-    team.run(loop.body, np.arange(1))
-    team.spoil([carried.tensor for carried in loop.carried])
+    group = _LaneGroup(machine, partitions, Frame(1, {}, sizes), ())
+    group.run(loop.body, np.arange(1))
+    group.invalidate([carried.tensor for carried in loop.carried])
 
 
 def _partitions(steps: Sequence[Step], read_later: frozenset[Var]) -> Iterator[tuple[int, Partition | None]]:
@@ -37,22 +37,22 @@ def _partitions(steps: Sequence[Step], read_later: frozenset[Var]) -> Iterator[t
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Owner:
     """Each lane's key in a partitioned loop that surrounds it."""
 
     axes: Mapping[str, int]
     keys: Array
 
 
-class _Team:
+class _LaneGroup:
     """Lanes that share no written element. `active` always lists, in order, those that reach a step."""
 
-    def __init__(self, machine: Machine, partitions: Partitions, frame: Frame, shares: Sequence[_Share]):
+    def __init__(self, machine: Machine, partitions: Partitions, frame: Frame, owners: Sequence[_Owner]):
         self._machine = machine
         self._partitions = partitions
         self._frame = frame
-        self._shares = shares
-        self._astray = np.zeros(frame.lanes, bool)  # lanes that a kernel may have sent another way
+        self._owners = owners
+        self._diverged = np.zeros(frame.lanes, bool)  # lanes that a kernel may have sent another way
 
     def run(self, steps: Sequence[Step], active: Array) -> Array:
         """Returns the lanes that did not break."""
@@ -73,20 +73,20 @@ class _Team:
                     return active[:0]
         return active
 
-    def spoil(self, tensors: Sequence[str]) -> None:
-        """Whatever a lane that went astray could have written is unknown."""
-        for lane in np.flatnonzero(self._astray):
+    def invalidate(self, tensors: Sequence[str]) -> None:
+        """Whatever a lane that diverged could have written is unknown."""
+        for lane in np.flatnonzero(self._diverged):
             for name in tensors:
                 error = self._machine.tensors[name].bound
                 region = [slice(None)] * error.ndim
-                for share in self._shares:
-                    key = int(share.keys[lane])
-                    region[share.axes[name]] = slice(key, key + 1)
+                for owner in self._owners:
+                    key = int(owner.keys[lane])
+                    region[owner.axes[name]] = slice(key, key + 1)
                 error[tuple(region)] = np.inf
 
-    def _note(self, doubtful: Array, active: Array) -> None:
+    def _mark_diverged(self, doubtful: Array, active: Array) -> None:
         if np.count_nonzero(doubtful):
-            self._astray[active] |= doubtful
+            self._diverged[active] |= doubtful
 
     def _assign(self, var: Var, value: Value, active: Array) -> None:
         lanes = self._frame.lanes
@@ -100,24 +100,24 @@ class _Team:
     def _store(self, store: Store, frame: Frame, active: Array) -> None:
         value = self._machine.value(store.value, frame)
         place, doubtful = self._machine.locate(store.tensor, store.indices, frame)
-        self._note(doubtful, active)
+        self._mark_diverged(doubtful, active)
         self._machine.store(store.tensor, place, value, store.value.dtype)
 
     def _branch(self, branch: If, frame: Frame, active: Array) -> Array:
         condition = self._machine.value(branch.condition, frame).spread(len(active))
-        self._note(self._machine.doubts([condition]), active)
+        self._mark_diverged(self._machine.doubts([condition]), active)
         then = self.run(branch.then, active[condition.data])
         otherwise = self.run(branch.otherwise, active[~condition.data])
         return active if len(then) + len(otherwise) == len(active) else np.sort(np.append(then, otherwise))
 
     def _loop(self, loop: For, frame: Frame, active: Array) -> None:
         trips = self._machine.trips(loop.range, frame)
-        self._note(trips.doubtful, active)
+        self._mark_diverged(trips.doubtful, active)
         parts = self._partitions[id(loop)]
-        if parts is None or not self._run_side_by_side(loop, parts, trips, active):
-            self._run_in_turn(loop, trips, active)
+        if parts is None or not self._run_vectorised(loop, parts, trips, active):
+            self._run_serially(loop, trips, active)
 
-    def _run_in_turn(self, loop: For, trips: Trips, active: Array) -> None:
+    def _run_serially(self, loop: For, trips: Trips, active: Array) -> None:
         going = np.flatnonzero(trips.count > 0)  # positions in `active`
         trip = 0
         while len(going):
@@ -127,7 +127,7 @@ class _Team:
             trip += 1
             going = going[trips.count[going] > trip]
 
-    def _run_side_by_side(self, loop: For, parts: Partition, trips: Trips, active: Array) -> bool:
+    def _run_vectorised(self, loop: For, parts: Partition, trips: Trips, active: Array) -> bool:
         """Does nothing and returns False if a key cannot be read: a guard in the body may skip it."""
 
         def iterations(lanes: Array, positions: Array) -> Frame:
@@ -140,28 +140,28 @@ class _Team:
         except (IndexError, ValueError):
             return False
 
-        strays = []
+        diverged = []
         for (lanes, positions), key in zip(chunks, keys, strict=True):
             key = key.spread(len(lanes))
-            self._astray[lanes[np.flatnonzero(self._machine.doubts([key]))]] = True
-            for turn in _turns(lanes, key.data):
+            self._diverged[lanes[np.flatnonzero(self._machine.doubts([key]))]] = True
+            for wavefront in _wavefronts(lanes, key.data):
                 self._machine.spend(0)
-                shares = [_Share(share.axes, share.keys[lanes[turn]]) for share in self._shares]
-                shares.append(_Share(parts.axes, key.data[turn]))
-                frame = iterations(lanes[turn], positions[turn])
-                team = _Team(self._machine, self._partitions, frame, shares)
-                team.run(loop.body, np.arange(len(turn)))
-                if team._astray.any():
-                    strays.append(team)
-        for team in strays:
-            team.spoil(list(parts.axes))
+                owners = [_Owner(owner.axes, owner.keys[lanes[wavefront]]) for owner in self._owners]
+                owners.append(_Owner(parts.axes, key.data[wavefront]))
+                frame = iterations(lanes[wavefront], positions[wavefront])
+                group = _LaneGroup(self._machine, self._partitions, frame, owners)
+                group.run(loop.body, np.arange(len(wavefront)))
+                if group._diverged.any():
+                    diverged.append(group)
+        for group in diverged:
+            group.invalidate(list(parts.axes))
         return True
 
 
-def _turns(lanes: Array, keys: Array) -> list[Array]:
-    """Turn `t` holds, for each lane and key, the `t`-th iteration that has them."""
+def _wavefronts(lanes: Array, keys: Array) -> list[Array]:
+    """Wavefront `t` holds, for each lane and key, the `t`-th iteration that has them."""
     order = np.lexsort((keys, lanes))
     serial = np.arange(len(order))
     opens = np.append(True, (np.diff(lanes[order]) != 0) | (np.diff(keys[order]) != 0))
-    turn = serial - np.maximum.accumulate(np.where(opens, serial, 0))
-    return np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
+    wavefront = serial - np.maximum.accumulate(np.where(opens, serial, 0))
+    return np.split(order[np.argsort(wavefront, kind="stable")], np.cumsum(np.bincount(wavefront))[:-1])

@@ -96,7 +96,7 @@ def _read_by(requirement: Requirement) -> set[str]:
     return {load.tensor for load in loads(requirement.condition)}
 
 
-def _timetable(program: Program) -> tuple[Mapping[int, list[Requirement]], Mapping[int, list[str]]]:
+def _lifetimes(program: Program) -> tuple[Mapping[int, list[Requirement]], Mapping[int, list[str]]]:
     """After each number of statements: the requirements to test, and then the tensors that are done with."""
     made: dict[str, int] = {}
     last_use: dict[str, int] = {}
@@ -139,7 +139,7 @@ class _Run:
 
     def _execute_all(self, statements: Sequence[Statement]) -> float:
         """Returns the terms of the busiest."""
-        tests, releases = _timetable(self.program)
+        tests, releases = _lifetimes(self.program)
         self._check(tests[0])
         work: float = 0
         for done, statement in enumerate(statements, 1):

@@ -97,7 +97,7 @@ def distance(a: Array, b: Array) -> Array:
     return np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def swing(function: Callable[..., Array], result: Array, operands: Sequence[Value]) -> Array:
+def deviation(function: Callable[..., Array], result: Array, operands: Sequence[Value]) -> Array:
     """How far `function` moves from `result` over the corners of its float operands' intervals."""
     error = np.zeros(result.shape)
     if all_exact(operands):

@@ -61,7 +61,7 @@ def _build(document: Node, diagnostics: list[Diagnostic]) -> OpSpec:
 
 
 def _not_an_op(document: Node) -> Diagnostic | None:
-    """Such a document gets one message, because holding it against the schema would give only noise."""
+    """Such a document gets one message, because validating it against the schema would give only noise."""
     if not isinstance(document.value, dict):
         fix = "put a line of `---` between two ops, and no `-` before them" if document.children else None
         message = f"a spec must be a mapping with an `op` key, not {document.describe()}"

@@ -1,4 +1,4 @@
-"""Holds a document against the JSON Schema, and marks the values that fail it."""
+"""Validates a document against the JSON Schema, and marks the values that fail it."""
 
 from collections.abc import Iterator
 from functools import cache

@@ -92,7 +92,7 @@ class _Counter:
         return times * trips
 
     def _ragged_trips(self, span: Range, body: Sequence[Expr]) -> float:
-        """Supposes that the runs share out the axis which they index."""
+        """Supposes that the runs partition the axis which they index."""
         lengths = [
             scalar(axis, self.typical)
             for load in (load for expr in body for load in loads(expr))

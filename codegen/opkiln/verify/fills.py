@@ -11,7 +11,7 @@ from opkiln.verify.roles import Role
 
 
 @dataclass(frozen=True)
-class Order:
+class Request:
     """`limit` is the shortest axis that the input indexes, and `total` what it should add up to."""
 
     generator: np.random.Generator
@@ -26,7 +26,7 @@ class Order:
         return self.generator.integers(low, max(high, low + 1), self.count, self.dtype.value)
 
 
-Fill = Callable[[Order], Array]
+Fill = Callable[[Request], Array]
 
 
 def fills_for(dtype: DType, role: Role) -> list[Fill]:
@@ -44,80 +44,80 @@ def fills_for(dtype: DType, role: Role) -> list[Fill]:
     return [*fallbacks, offsets] if role.bounds_a_range else [mixed, *fallbacks]
 
 
-def between(low: float, high: float, order: Order) -> Array:
+def between(low: float, high: float, request: Request) -> Array:
     """A range that small sizes leave empty gives `low`."""
-    if order.dtype.is_float:
-        return order.generator.uniform(low, max(high, low), order.count)
-    if order.dtype is DType.BOOL:
-        return order.generator.integers(int(low), max(int(high), int(low) + 1), order.count)
-    return order.integers(int(np.ceil(low)), int(np.ceil(high)))
+    if request.dtype.is_float:
+        return request.generator.uniform(low, max(high, low), request.count)
+    if request.dtype is DType.BOOL:
+        return request.generator.integers(int(low), max(int(high), int(low) + 1), request.count)
+    return request.integers(int(np.ceil(low)), int(np.ceil(high)))
 
 
-def signed(order: Order) -> Array:
-    return order.generator.standard_normal(order.count)
+def signed(request: Request) -> Array:
+    return request.generator.standard_normal(request.count)
 
 
-def positive(order: Order) -> Array:
-    return between(0.1, 2, order)
+def positive(request: Request) -> Array:
+    return between(0.1, 2, request)
 
 
-def fractions(order: Order) -> Array:
-    return between(0.02, 0.98, order)
+def fractions(request: Request) -> Array:
+    return between(0.02, 0.98, request)
 
 
-def above_one(order: Order) -> Array:
-    return between(1.1, 4, order)
+def above_one(request: Request) -> Array:
+    return between(1.1, 4, request)
 
 
-def rising(order: Order) -> Array:
-    return np.sort(positive(order))
+def rising(request: Request) -> Array:
+    return np.sort(positive(request))
 
 
-def coins(order: Order) -> Array:
-    return order.generator.random(order.count) < 0.5
+def coins(request: Request) -> Array:
+    return request.generator.random(request.count) < 0.5
 
 
-def zeros(order: Order) -> Array:
-    return np.zeros(order.count, np.int64)
+def zeros(request: Request) -> Array:
+    return np.zeros(request.count, np.int64)
 
 
-def ones(order: Order) -> Array:
-    return np.ones(order.count, np.int64)
+def ones(request: Request) -> Array:
+    return np.ones(request.count, np.int64)
 
 
-def small(order: Order) -> Array:
-    return order.integers(0, 4)
+def small(request: Request) -> Array:
+    return request.integers(0, 4)
 
 
-def counts(order: Order) -> Array:
-    return order.integers(1, 6)
+def counts(request: Request) -> Array:
+    return request.integers(1, 6)
 
 
-def mixed(order: Order) -> Array:
+def mixed(request: Request) -> Array:
     """Small values, which tie and repeat, among larger ones of both signs."""
-    return np.where(coins(order), small(order), order.integers(-200, 256))
+    return np.where(coins(request), small(request), request.integers(-200, 256))
 
 
-def indices(order: Order) -> Array:
-    return order.integers(0, order.limit)
+def indices(request: Request) -> Array:
+    return request.integers(0, request.limit)
 
 
-def low_indices(order: Order) -> Array:
-    return order.integers(0, order.limit // 4)
+def low_indices(request: Request) -> Array:
+    return request.integers(0, request.limit // 4)
 
 
-def distinct(order: Order) -> Array:
-    return np.resize(order.generator.permutation(max(order.limit, 1)), order.count)
+def distinct(request: Request) -> Array:
+    return np.resize(request.generator.permutation(max(request.limit, 1)), request.count)
 
 
-def offsets(order: Order) -> Array:
+def offsets(request: Request) -> Array:
     """From 0 up to the limit itself, as in a CSR matrix."""
-    values = np.sort(order.generator.integers(0, order.limit + 1, order.count))
-    values[:1], values[1:][-1:] = 0, order.limit
+    values = np.sort(request.generator.integers(0, request.limit + 1, request.count))
+    values[:1], values[1:][-1:] = 0, request.limit
     return values
 
 
-def shares(order: Order) -> Array:
+def shares(request: Request) -> Array:
     """Uneven parts of the total."""
-    cuts = np.sort(order.generator.integers(0, order.total + 1, max(order.count - 1, 0)))
-    return np.diff(cuts, prepend=0, append=order.total)[: order.count]
+    cuts = np.sort(request.generator.integers(0, request.total + 1, max(request.count - 1, 0)))
+    return np.diff(cuts, prepend=0, append=request.total)[: request.count]

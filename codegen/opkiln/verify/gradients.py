@@ -1,4 +1,4 @@
-"""Holds a compiled gradient against central differences of the op, one input and one direction at a time."""
+"""Checks a compiled gradient against central differences of the op, one input and one direction at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ def verify_gradient(
         checker = _Checker(subject.program, program, package, device, random)
         try:
             checker.run(_cases(subject.program, trials, random))
-            passed, detail = checker.is_complete, checker.summary(trials.obstacle)
+            passed, detail = checker.is_complete, checker.summary(trials.skip_reason)
         except Mismatch as mismatch:
             passed, detail = False, str(mismatch)
         yield Verdict(name, program.label, passed, detail)
@@ -121,16 +121,18 @@ class _Checker:
         self._compared = {port.name: 0 for port in float_ports(signature.inputs, signature)}
         self._narrowest = _narrowest(forward)
         self._skipped = 0
-        self._obstacle = ""
+        self._skip_reason = ""
 
     @property
     def is_complete(self) -> bool:
         return all(self._compared.values())
 
-    def summary(self, obstacle: str) -> str:
+    def summary(self, skip_reason: str) -> str:
         if not self.is_complete:
             names = ", ".join(gradient_name(name) for name, count in self._compared.items() if not count)
-            reason = self._obstacle or obstacle or "every direction met a kink, or there were no elements"
+            reason = (
+                self._skip_reason or skip_reason or "every direction met a kink, or there were no elements"
+            )
             return (
                 f"compared nothing of {names}: {reason}. Add `examples` with `ranges` where the op is smooth"
             )
@@ -233,10 +235,10 @@ class _Checker:
                 rounding = _ROUNDING[self._narrowest]
                 outputs = {name: Expected(value, np.abs(value) * rounding) for name, value in values.items()}
         except _UNUSABLE as error:
-            self._obstacle = str(error)
+            self._skip_reason = str(error)
             return None
         if not all(np.isfinite(outputs[name].value).all() for name in self._outputs):
-            self._obstacle = "the op gave NaN or infinity"
+            self._skip_reason = "the op gave NaN or infinity"
             return None
         return {name: outputs[name] for name in self._outputs}
 

@@ -12,7 +12,7 @@ from opkiln.ir.program import Example, Port
 from opkiln.reference import Array, scalar, storage_dtype
 from opkiln.reference.binding import Shape, shape_of
 from opkiln.verify.calls import updated_inputs
-from opkiln.verify.fills import Fill, Order, between, fills_for, zeros
+from opkiln.verify.fills import Fill, Request, between, fills_for, zeros
 from opkiln.verify.roles import input_roles
 from opkiln.verify.sizes import Sizing
 from opkiln.verify.subjects import Subject
@@ -104,12 +104,12 @@ class Inputs:
         dtype, role = self._program.tensors[port.name].dtype, self._roles[port.name]
         limit = self._limit(port.name, sizing)
         total = limit if role.total is None else max(int(scalar(role.total, sizing.scalars)), 0)
-        order = Order(self._generator, math.prod(shape), dtype, limit, total)
+        request = Request(self._generator, math.prod(shape), dtype, limit, total)
         if port.name in self.ranges and role.total is None:
             low, high = (scalar(end, sizing.scalars) for end in self.ranges[port.name])
-            values = between(low, high, order)
+            values = between(low, high, request)
         else:
-            values = self.fills[port.name](order)
+            values = self.fills[port.name](request)
         array = values.astype(storage_dtype(dtype)).reshape(shape)
         if port.logical_shape is not None and array.size:
             _clear_padding(array, port.format, shape_of(port.logical_shape, sizing.scalars))

@@ -1,4 +1,4 @@
-"""Finding sizes and attrs that an op accepts, near those wished for."""
+"""Finding sizes and attrs that an op accepts, near those asked for."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -60,7 +60,7 @@ def drawn_attrs(program: Program, random: Random, vary: bool) -> dict[str, Scala
 
 def fit(
     program: Program,
-    wish: Mapping[str, Scalar],
+    target: Mapping[str, Scalar],
     random: Random,
     *,
     pinned: Collection[str] = (),
@@ -70,7 +70,7 @@ def fit(
 
     No axis is left empty unless a pinned size is 0.
     """
-    chosen = dict(wish)
+    chosen = dict(target)
     shortest = 0 if any(chosen[name] == 0 for name in pinned) else 1
     objections = _objections(program, chosen, shortest)
     for _ in range(_REPAIRS):

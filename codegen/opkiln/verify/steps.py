@@ -54,7 +54,7 @@ def step_timings(plan: GraphPlan, seconds: Sequence[float]) -> tuple[StepTiming,
 
 
 def component_timings(plan: GraphPlan, steps: Sequence[StepTiming]) -> tuple[ComponentTiming, ...]:
-    """A step that fuses several components is shared out among them by their numbers of nodes."""
+    """A step that fuses several components is divided among them by their numbers of nodes."""
     components = {node.name: node.component for node in plan.graph.nodes}
     totals: defaultdict[str, float] = defaultdict(float)
     for step in steps:

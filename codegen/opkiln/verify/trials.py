@@ -24,7 +24,7 @@ _GROWTH_BUDGET = Budget(terms=_BUDGET.terms, steps=12_000)
 _EXAMPLE_BUDGET = Budget(terms=30_000_000, steps=400_000)
 _MODEL_TERMS = 200_000_000  # enough for a few tokens of a small transformer
 _TAILS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
-_MODEST = 20_000  # the product of an everyday case's sizes
+_MODEST = 20_000  # the product of a standard case's sizes
 _INFORMATIVE = 0.9
 _ATTEMPTS = 4
 _FILL_ATTEMPTS = 40
@@ -38,14 +38,14 @@ class Trial:
 
 
 class Trials:
-    """Draws one variant's cases. `obstacle` is the latest reason that a draw was of no use."""
+    """Draws one variant's cases. `skip_reason` is the latest reason that a draw was of no use."""
 
     def __init__(self, subject: Subject | Program, examples: Sequence[Example], random: Random) -> None:
         subject = subject if isinstance(subject, Subject) else Subject(subject)
         self.program = program = subject.program
         self.inputs = Inputs(subject, examples, random)
-        self._trusting, self._slack = subject.runs_passthrough, subject.slack
-        self.obstacle = ""
+        self._is_unchecked, self._slack = subject.runs_passthrough, subject.slack
+        self.skip_reason = ""
         self._random = random
         self._sizes = free_sizes(program)
         # Attrs that only an example knows good values for.
@@ -63,12 +63,12 @@ class Trials:
             result = evaluate(self.program, case.inputs, case.attrs, budget=budget, slack=self._slack)
             return Trial(case, result)
         except OverBudget:
-            self.obstacle = "the reference ran out of its budget"
+            self.skip_reason = "the reference ran out of its budget"
         except Undecidable as doubt:
-            self.obstacle = f"a near-tie decides {doubt}"
+            self.skip_reason = f"a near-tie decides {doubt}"
         except (IndexError, ValueError) as error:
-            self.obstacle = str(error)
-            if isinstance(error, Refused) or not self._trusting:
+            self.skip_reason = str(error)
+            if isinstance(error, Refused) or not self._is_unchecked:
                 return Trial(case, error)
         return None
 
@@ -93,8 +93,8 @@ class Trials:
                 best = inputs.fills
         inputs.fills = best
 
-    def everyday(self) -> Iterator[Trial]:
-        """Tiny, empty, awkward and long shapes; then extreme values and bad indices."""
+    def standard(self) -> Iterator[Trial]:
+        """Tiny, empty and long shapes, and those with tails; then extreme values and bad indices."""
         yield from self._tries("all sizes 1", dict.fromkeys(self._sizes, 1))
         yield from self._tries("tiny", self._between(1, 3), vary=True)
         for name in self._some_sizes(4):
@@ -102,12 +102,12 @@ class Trials:
         for turn, tail in enumerate(self._random.sample(_TAILS, len(_TAILS))):
             favoured = self._sizes[turn % len(self._sizes) :][:1] if self._sizes else []
             yield from self._tries(
-                "awkward", self._awkward(dict.fromkeys(favoured, tail)), vary=turn % 2 == 1
+                "tails", self._with_tails(dict.fromkeys(favoured, tail)), vary=turn % 2 == 1
             )
         for name in self._some_sizes(4):
-            yield from self._tries("long", self._awkward({name: self._random.randint(260, 1100)}))
+            yield from self._tries("long", self._with_tails({name: self._random.randint(260, 1100)}))
         for _ in range(2):
-            yield from self._hostile()
+            yield from self._special_values()
 
     def large(self, hint: dict[str, Scalar]) -> Iterator[Trial]:
         """Grows one size at a time until the work is worth threads. `hint` remembers the sizes reached."""
@@ -120,16 +120,16 @@ class Trials:
         work, steps = 0.0, 0
         while work < THREADED_WORK and (growing := [name for name in setbacks if setbacks[name] < 2]):
             [name] = self._random.choices(growing, [appetite[n] / 8 ** setbacks[n] for n in growing])
-            wish = self._enlarged(chosen, name, 1.3 * THREADED_WORK / max(work, 1))
-            trial = self._grown(wish)
-            if trial is None or not isinstance(trial.outcome, Result) or wish[name] <= chosen[name]:
+            target = self._enlarged(chosen, name, 1.3 * THREADED_WORK / max(work, 1))
+            trial = self._grown(target)
+            if trial is None or not isinstance(trial.outcome, Result) or target[name] <= chosen[name]:
                 setbacks[name] += 1
                 continue
             if trial.outcome.work <= work:  # such as the rows of a table
                 appetite[name] /= 2
             if trial.outcome.steps < 0.75 * steps:  # such as more bins, which leave room for more labels
                 setbacks = dict.fromkeys(setbacks, 0)
-            chosen, best, work, steps = wish, trial, trial.outcome.work, trial.outcome.steps
+            chosen, best, work, steps = target, trial, trial.outcome.work, trial.outcome.steps
         if best is not None:
             hint.update(chosen)
             yield best
@@ -152,8 +152,8 @@ class Trials:
         given |= run_time_attrs(example, self.program)
         if example.batch is not None:
             given[BATCH_SIZE.name] = math.prod(example.batch)
-        wish = self._complete(self._between(5, 9), vary=False) | given
-        return fit(self.program, wish, self._random, pinned=given, batch=example.batch)
+        target = self._complete(self._between(5, 9), vary=False) | given
+        return fit(self.program, target, self._random, pinned=given, batch=example.batch)
 
     def affords(self, sizing: Sizing) -> bool:
         return sizing.largest_tensor(self.program) <= _BUDGET.terms and (
@@ -165,11 +165,11 @@ class Trials:
         return Case(title, self.inputs.draw(sizing, omitted, broadcast=vary), sizing.attrs(self.program))
 
     def fit(
-        self, wish: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
+        self, target: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
     ) -> Sizing | None:
-        sizing = fit(self.program, self._complete(wish, vary), self._random, pinned=pinned)
+        sizing = fit(self.program, self._complete(target, vary), self._random, pinned=pinned)
         if sizing is None:
-            self.obstacle = "no sizes were found that meet the shapes and `requires`"
+            self.skip_reason = "no sizes were found that meet the shapes and `requires`"
         return sizing
 
     def _complete(self, sizes: Mapping[str, Scalar], vary: bool) -> dict[str, Scalar]:
@@ -181,11 +181,11 @@ class Trials:
     def _some_sizes(self, most: int) -> list[str]:
         return self._random.sample(self._sizes, min(most, len(self._sizes)))
 
-    def _terms(self, wish: Mapping[str, Scalar]) -> float:
-        sizing = self.fit(wish)
+    def _terms(self, target: Mapping[str, Scalar]) -> float:
+        sizing = self.fit(target)
         return 0 if sizing is None else cost(self.program, sizing.scalars).terms
 
-    def _awkward(self, given: Mapping[str, int]) -> dict[str, Scalar]:
+    def _with_tails(self, given: Mapping[str, int]) -> dict[str, Scalar]:
         """Sizes with tails. To keep the case quick, those not `given` shrink first."""
         sizes = {name: self._random.choice(_TAILS) for name in self._sizes} | dict(given)
         while math.prod(sizes.values()) > _MODEST or self._terms(sizes) > 8 * _MODEST:
@@ -202,17 +202,17 @@ class Trials:
         """One size a few times larger, but so that the work grows by little more than `wanted`."""
         factor, most = self._random.uniform(2.5, 5), wanted * self._terms(chosen)
         while True:
-            wish = {**chosen, name: int(chosen[name] * factor + 1) | 1}
-            if factor < 1.2 or self._terms(wish) <= most:
-                return wish
+            target = {**chosen, name: int(chosen[name] * factor + 1) | 1}
+            if factor < 1.2 or self._terms(target) <= most:
+                return target
             factor **= 0.75
 
     def _tries(
-        self, title: str, wish: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
+        self, title: str, target: Mapping[str, Scalar], pinned: Collection[str] = (), vary: bool = False
     ) -> Iterator[Trial]:
         """Draws until one succeeds. Those that fail are trials too: the kernel must refuse them."""
         for attempt in range(_ATTEMPTS):
-            sizing = self.fit(wish, pinned, vary and attempt < _ATTEMPTS - 1)
+            sizing = self.fit(target, pinned, vary and attempt < _ATTEMPTS - 1)
             if sizing is None or not self.affords(sizing):
                 continue
             trial = self.judge(self.case(title, sizing, vary), _BUDGET)
@@ -221,27 +221,27 @@ class Trials:
             if trial is None or isinstance(trial.outcome, Result):
                 return
 
-    def _hostile(self) -> Iterator[Trial]:
-        if (sizing := self.fit(self._awkward({}))) is None or not self.affords(sizing):
+    def _special_values(self) -> Iterator[Trial]:
+        if (sizing := self.fit(self._with_tails({}))) is None or not self.affords(sizing):
             return
         usual = self.case("", sizing)
         variations = {"strides of 0": self.inputs.with_repeats(usual.inputs)}
-        if not self._trusting:
+        if not self._is_unchecked:
             variations["extreme values"] = self.inputs.with_extremes(usual.inputs)
             variations["a bad index"] = self.inputs.with_bad_index(usual.inputs, sizing) or {}
         for title, inputs in variations.items():
             if inputs and (trial := self.judge(Case(title, inputs, usual.attrs), _BUDGET)):
                 yield trial
 
-    def _grown(self, wish: dict[str, Scalar]) -> Trial | None:
-        """A trial that succeeds. `wish` is updated to the sizes that it has."""
-        sizing = self.fit(wish)
-        if sizing is None or not self.affords(sizing) or any(wish[n] > _BUDGET.terms for n in self._sizes):
+    def _grown(self, target: dict[str, Scalar]) -> Trial | None:
+        """A trial that succeeds. `target` is updated to the sizes that it has."""
+        sizing = self.fit(target)
+        if sizing is None or not self.affords(sizing) or any(target[n] > _BUDGET.terms for n in self._sizes):
             return None
         trial = self.judge(self.case("large", sizing), _GROWTH_BUDGET)
         if trial is None or not isinstance(trial.outcome, Result):
             return None
-        wish.update(sizing.chosen)
+        target.update(sizing.chosen)
         return trial
 
     def _score(self) -> float:

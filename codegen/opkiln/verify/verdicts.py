@@ -87,19 +87,19 @@ def _drawn_trials(
             continue
         if trial := trials.judge(case):
             yield trial
-    yield from trials.everyday()
+    yield from trials.standard()
     yield from trials.large(large_sizes)
 
 
 def _summary(checker: Checker, trials: Trials) -> str:
     if not checker.compared:
-        return f"compared nothing: {_advice(checker.program, trials.obstacle)}"
+        return f"compared nothing: {_advice(checker.program, trials.skip_reason)}"
     refusals = f", {checker.refusals} rightly refused" if checker.refusals else ""
     return f"{checker.compared:,} elements in {checker.calls} calls{refusals}"
 
 
-def _advice(program: Program, obstacle: str) -> str:
+def _advice(program: Program, skip_reason: str) -> str:
     if not program.statements:
         return "the op has no `compute` to hold it against. Add `examples` with `inputs` and `outputs`"
-    reason = obstacle or "every result was empty, NaN or decided by a near-tie"
+    reason = skip_reason or "every result was empty, NaN or decided by a near-tie"
     return f"{reason}. Add `examples` with `sizes` and `ranges` that the op accepts, or with `inputs`"

@@ -37,7 +37,7 @@ static double byte_count(const ok_trip *trip, const ok_buffer *buffer) {
 
 /* Whether the buffer's port takes its place in this call. One that is broadcast has too few bytes. */
 static bool is_bypassed(const ok_trip *trip, const ok_buffer *buffer) {
-    if (!buffer->is_stand_in) return false;
+    if (!buffer->is_staging) return false;
     const ok_tensor *port = &trip->call->tensors[buffer->port];
     double elements = 1;
     for (int axis = port->rank - 1; axis >= 0; elements *= (double)port->shape[axis--])

@@ -33,7 +33,7 @@ typedef struct {
     uint64_t unit_axes;   /* a bit for each axis that fused kernels do not see */
     const int32_t *shape; /* terms */
     size_t offset;        /* within the file */
-    bool is_stand_in;     /* it only takes `port` to or from a transfer, which a packed port does not need */
+    bool is_staging;      /* it only takes `port` to or from a transfer, which a packed port does not need */
     int8_t port;
     void **uploads;       /* of weights, by ordinal, where the place is not the host */
 } ok_buffer;
@@ -49,7 +49,7 @@ typedef struct {
     const ok_kernel *kernel;
     int8_t place, buffer_count, size_count, attr_count, batch_rank, count_count;
     bool is_fused;
-    bool is_staging; /* it copies between a port and its stand-in */
+    bool is_staging; /* it copies between a port and its staging buffer */
     bool has_batch; /* its `...` is the graph's, followed by `batch` */
     const int32_t *buffers, *sizes, *attrs, *batch;
     const ok_count *counts; /* those that it makes */

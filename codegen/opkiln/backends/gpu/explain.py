@@ -23,7 +23,7 @@ from opkiln.loops.steps import Check, walk_block
 from opkiln.target.devices import DeviceKind
 from opkiln.target.dialects import DIALECTS
 
-_SPREAD = "when rows are too few to fill the device, or too long for registers"
+_SPLIT_PLAN_USE = "when rows are too few to fill the device, or too long for registers"
 
 
 def explain(op: Op, kind: DeviceKind) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _plan(program: Program, plan: Plan, kind: DeviceKind, number: int) -> dict[s
     memory += (_memory(buffer, "per point", spelt) for buffer in private)
     memory += in_registers(program, stored={entry["name"] for entry in memory})
     return {
-        "when": _SPREAD
+        "when": _SPLIT_PLAN_USE
         if number
         else "always"
         if plan.unfit == FALSE

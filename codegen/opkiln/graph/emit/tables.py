@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from opkiln.emit.names import Names
+from opkiln.emit.names import Identifiers
 from opkiln.emit.printer import ScalarPrinter, value_type
 from opkiln.emit.symbols import call_fields, scalar_member
 from opkiln.emit.text import c_comment, c_string
 from opkiln.frontend.scope import ChoiceName
 from opkiln.graph.counts import capacities, counts_made
-from opkiln.graph.emit.stand_ins import stand_ins
+from opkiln.graph.emit.staging import staging_buffers
 from opkiln.graph.emit.weights import WeightFiles
 from opkiln.graph.plan import Buffer, GraphPlan, Home, Launch, Transfer
 from opkiln.ir.construct import product
@@ -80,7 +80,7 @@ class _Tables:
             dict.fromkeys([plan.home, *(each.device for each in plan.buffers.values()), *launches])
         )
         self.numbers = {name: number for number, name in enumerate(plan.buffers)}
-        self.stand_ins = stand_ins(plan)
+        self.staging_buffers = staging_buffers(plan)
         self.terms: dict[Expr, int] = {}
 
     def view(self) -> RouteView:
@@ -90,7 +90,7 @@ class _Tables:
         buffers = [self._buffer(buffer) for buffer in self.plan.buffers.values()]
         steps = [self._launch(s) if isinstance(s, Launch) else self._transfer(s) for s in self.plan.steps]
 
-        names, used = Names(), {var for term in self.terms for var in free_vars(term)}
+        names, used = Identifiers(), {var for term in self.terms for var in free_vars(term)}
         for taken in ("call", "terms", "overflow"):
             names.unused(taken)
         fields = call_fields(self.signature, "call")
@@ -123,8 +123,8 @@ class _Tables:
                 "is_splat": buffer.is_splat,
                 "unit_axes": sum(1 << axis for axis, size in enumerate(shape) if size == ONE),
                 "offset": offset,
-                "is_stand_in": buffer.name in self.stand_ins,
-                "port": self.stand_ins.get(buffer.name, 0),
+                "is_staging": buffer.name in self.staging_buffers,
+                "port": self.staging_buffers.get(buffer.name, 0),
             },
             is_uploaded=is_weights and buffer.device != HOST,
         )
@@ -145,7 +145,7 @@ class _Tables:
             (signature.sizes.index(name), self.signature.sizes.index(count.name), self._capacity(count))
             for name, count in counts_made(call).items()
         ]
-        is_staging = not self.stand_ins.keys().isdisjoint(buffers.values())
+        is_staging = not self.staging_buffers.keys().isdisjoint(buffers.values())
         flags = {"is_fused": launch.is_fused, "is_staging": is_staging, "has_batch": has_batch}
         return StepView(
             c_string(_nodes_text(launch.nodes)),

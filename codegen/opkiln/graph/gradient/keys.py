@@ -113,10 +113,10 @@ def _attr_mistakes(forward: Signature, written: Signature) -> Iterator[Diagnosti
         else:
             continue
         message = f"the attr `{name}` of `{written.name}` {problem}"
-        yield Diagnostic(written.location, message, "declare it alike in both ops")
+        yield Diagnostic(written.location, message, "declare it the same way in both ops")
     for choice in (choice for choice in written.choices if choice.name in dtypes):
         message = f"the attr `{choice.name}` of `{written.name}` is of another type in `{forward.name}`"
-        yield Diagnostic(written.location, message, "declare it alike in both ops")
+        yield Diagnostic(written.location, message, "declare it the same way in both ops")
 
 
 def _shape_mistakes(program: Program, own: Program) -> Iterator[Diagnostic]:

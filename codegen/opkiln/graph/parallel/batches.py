@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opkiln.graph.parallel.accesses import plain_statements, variables_of
 from opkiln.graph.parallel.derived import derived, resized, unused_name
-from opkiln.graph.parallel.model import BatchSplit, Cut, Obstacle
+from opkiln.graph.parallel.model import BatchSplit, Cut, IllegalScheme
 from opkiln.graph.parallel.rows import Rows
 from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
 from opkiln.ir.program import DerivedSize, Program
@@ -15,7 +15,7 @@ from opkiln.ir.traverse import free_vars
 def split_by_batch(program: Program, has_batch_axes: bool) -> BatchSplit:
     statements = plain_statements(program)
     along_batch = has_batch_axes and any(tensor.batched for tensor in program.tensors.values())
-    rows = _leading_axis(program, along_batch).spread(statements, program.tensors)
+    rows = _leading_axis(program, along_batch).propagated(statements, program.tensors)
     rows.check(statements, program.requirements)
     if not along_batch:
         _refuse_whole_inputs(program, rows)
@@ -49,10 +49,10 @@ def _leading_axis(program: Program, along_batch: bool) -> Rows:
     lead = (BATCH_SIZE,) if along_batch else leads[outputs[0].name]
     for port in outputs:
         if not leads[port.name]:
-            raise Obstacle(f"the output `{port.name}` has no axis to split along", port.location)
+            raise IllegalScheme(f"the output `{port.name}` has no axis to split along", port.location)
         if leads[port.name] != lead:
             other = "`...`" if along_batch else f"the same axis as `{outputs[0].name}`"
-            raise Obstacle(f"the output `{port.name}` does not start with {other}", port.location)
+            raise IllegalScheme(f"the output `{port.name}` does not start with {other}", port.location)
     names = [name for port in outputs for name in (port.name, port.updates) if name]
     if isinstance(lead[0], Var):
         names += (name for name in leads if leads[name] == lead)
@@ -67,7 +67,7 @@ def _refuse_whole_inputs(program: Program, rows: Rows) -> None:
             f"no input follows the leading axis of `{output.name}`, which is `{output.shape_text[0]}`; "
             f"`{port.name}` starts with `{port.shape_text[0]}`"
         )
-        raise Obstacle(reason, output.location)
+        raise IllegalScheme(reason, output.location)
 
 
 def sizes_anything_else(size: Var, program: Program, axes: Mapping[str, int]) -> bool:

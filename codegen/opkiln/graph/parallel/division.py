@@ -2,7 +2,7 @@
 
 from opkiln.graph.model import Call, Graph, Node, Parallel, Scheme
 from opkiln.graph.parallel.batches import split_by_batch
-from opkiln.graph.parallel.model import Division, Obstacle
+from opkiln.graph.parallel.model import Division, IllegalScheme
 from opkiln.graph.parallel.pooling import shard_for_reading
 from opkiln.graph.parallel.segments import split_by_length
 from opkiln.graph.parallel.tables import Tables
@@ -33,11 +33,9 @@ def check(node: Node, graph: Graph) -> None:
         raise SpecError([Diagnostic(parallel.location, message, fix)])
     try:
         divide(node.call, parallel)
-    except Obstacle as obstacle:
-        where = f" (at {obstacle.location})" if obstacle.location else ""
-        message = (
-            f"node `{node.name}` cannot use `{parallel.scheme}` on `{node.op}`: {obstacle.reason}{where}"
-        )
+    except IllegalScheme as refusal:
+        where = f" (at {refusal.location})" if refusal.location else ""
+        message = f"node `{node.name}` cannot use `{parallel.scheme}` on `{node.op}`: {refusal.reason}{where}"
         fix = f"choose another scheme, or remove `parallel`; for this one, {_NEEDS[parallel.scheme]}"
         raise SpecError([Diagnostic(parallel.location, message, fix)]) from None
 
@@ -45,11 +43,11 @@ def check(node: Node, graph: Graph) -> None:
 def divide(call: Call, parallel: Parallel) -> Division:
     program = call.program
     if call.has_effects:
-        raise Obstacle("it has `effects`, which every piece would repeat")
+        raise IllegalScheme("it has `effects`, which every piece would repeat")
     if not program.statements:
-        raise Obstacle("it has no `compute`, and a passthrough body does not show what it touches")
+        raise IllegalScheme("it has no `compute`, and a passthrough body does not show what it touches")
     for size in counted_sizes(program):
-        raise Obstacle(f"the size `{size.name}` is known only once all of it has run")
+        raise IllegalScheme(f"the size `{size.name}` is known only once all of it has run")
     if parallel.scheme is Scheme.SPLIT_BY_BATCH:
         return split_by_batch(program, has_batch_axes=bool(call.batch))
 
@@ -64,8 +62,8 @@ def divide(call: Call, parallel: Parallel) -> Division:
 
 def _named_port(call: Call, port: str | None, role: str) -> str:
     if port is None or port not in call.inputs:
-        raise Obstacle(f"`{role}` must name one of the node's inputs")
+        raise IllegalScheme(f"`{role}` must name one of the node's inputs")
     dtype = call.program.tensors[port].dtype
     if role == "length" and not dtype.is_integer:
-        raise Obstacle(f"`{role}` names `{port}`, which holds {dtype} and not integers")
+        raise IllegalScheme(f"`{role}` names `{port}`, which holds {dtype} and not integers")
     return port

@@ -8,8 +8,8 @@ from opkiln.ir.program import Program
 from opkiln.spec.diagnostics import Location
 
 
-class Obstacle(Exception):
-    """What in a body stands in a scheme's way, and where it is written."""
+class IllegalScheme(Exception):
+    """What in a body rules a scheme out, and where it is written."""
 
     def __init__(self, reason: str, location: Location | None = None) -> None:
         super().__init__(reason)
@@ -18,7 +18,7 @@ class Obstacle(Exception):
 
 @dataclass(frozen=True)
 class Cut:
-    """The ports that each piece gets a stretch of, and the size that tells it how long that is.
+    """The ports that each piece gets a slice of, and the size that tells it how long that is.
 
     `axes` counts from the end, so that `...` does not matter; None stands for the first axis of `...`.
     """
@@ -63,15 +63,15 @@ class ShardSizes:
 class Pooling:
     """`shard` reduces the rows that it has. `combine` takes each of its outputs with an axis of parts added.
 
-    A shard reads the `dealt` ports only at the positions of its own keys. Keys that are out of range are the
-    first shard's. `identities` has what each of its outputs is where it has no key.
+    A shard reads the `per_key` ports only at the positions of its own keys. Keys that are out of range are
+    the first shard's. `identities` has what each of its outputs is where it has no key.
     """
 
     key: str
     tables: tuple[str, ...]
     sizes: ShardSizes
     shard: Program
-    dealt: tuple[str, ...]
+    per_key: tuple[str, ...]
     combine: Program
     identities: Mapping[str, Const]
 
@@ -87,7 +87,7 @@ class RowUpdate:
     tables: tuple[str, ...]
     sizes: ShardSizes
     shard: Program
-    dealt: tuple[str, ...]
+    per_key: tuple[str, ...]
 
 
 @dataclass(frozen=True)

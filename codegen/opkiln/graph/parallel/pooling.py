@@ -103,7 +103,13 @@ class _Pooler:
         kept = [*(name for name in inputs if name in read), *stacked]
         combine = derived(program, {**program.tensors, **stacked}, statements, (), [sizes.parts], kept)
         return Pooling(
-            tables.key, tables.ports, sizes, shard, tables.dealt(self.owned, given), combine, self.identities
+            tables.key,
+            tables.ports,
+            sizes,
+            shard,
+            tables.per_key(self.owned, given),
+            combine,
+            self.identities,
         )
 
     def _stacked(self, tensor: Tensor) -> Tensor:

@@ -1,13 +1,13 @@
-"""Whether the positions along one axis are independent, so that any stretch of them can run by itself."""
+"""Whether the positions along one axis are independent, so that any slice of them can run by itself."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from opkiln.graph.parallel.accesses import Access, Statement, accesses, described, what_links_iterations
-from opkiln.graph.parallel.model import Obstacle
+from opkiln.graph.parallel.model import IllegalScheme
 from opkiln.ir import dependence
 from opkiln.ir.construct import plus, whole_axis
-from opkiln.ir.expressions import FALSE, Apply, Expr, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import FALSE, Apply, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Requirement, Tensor
 from opkiln.ir.renaming import Renaming
@@ -56,7 +56,7 @@ class Rows:
             span for span in spans if span.var in subscripts and span == whole_axis(span.var, self.extent)
         )
 
-    def spread(self, statements: Sequence[Statement], tensors: Mapping[str, Tensor]) -> "Rows":
+    def propagated(self, statements: Sequence[Statement], tensors: Mapping[str, Tensor]) -> "Rows":
         """Also cuts whatever is subscripted by an own index, and what a loop starts a cut tensor from."""
         axes = dict(self.axes)
         for statement in reversed(statements):
@@ -68,7 +68,7 @@ class Rows:
             for carried in statement.carried if isinstance(statement, Loop) else ():
                 if carried.initial and carried.tensor in axes and tensors[carried.initial].shape:
                     axes.setdefault(carried.initial, axes[carried.tensor])
-        return self if axes == self.axes else replace(self, axes=axes).spread(statements, tensors)
+        return self if axes == self.axes else replace(self, axes=axes).propagated(statements, tensors)
 
     def check(self, statements: Sequence[Statement], requirements: Sequence[Requirement]) -> None:
         for statement in statements:
@@ -77,13 +77,13 @@ class Rows:
             if isinstance(statement, Loop):
                 self._check_loop(statement, own)
             elif any(span.var in own for each in reductions(statement.value) for span in each.ranges):
-                raise Obstacle(f"`{spelling(statement.target)}` reduces over every {self.noun}")
+                raise IllegalScheme(f"`{spelling(statement.target)}` reduces over every {self.noun}")
         for requirement in requirements:
             try:
                 self._check_accesses(loads(requirement.condition), self.tested_indices(requirement.condition))
-            except Obstacle:
+            except IllegalScheme:
                 reason = f"`requires: {requirement.source.text}` looks at more than one {self.noun} at once"
-                raise Obstacle(reason, requirement.source.location) from None
+                raise IllegalScheme(reason, requirement.source.location) from None
 
     def _check_accesses(self, touched: Iterable[Access], own: Set[Var]) -> None:
         for access in sorted(touched, key=lambda access: isinstance(access, Load)):  # a store says more
@@ -91,23 +91,25 @@ class Rows:
                 where = (
                     f"at another {self.noun} than the one being computed" if own else f"at any {self.noun}"
                 )
-                raise Obstacle(f"{described(access)} {where}, so no piece can stand alone", access.location)
+                raise IllegalScheme(
+                    f"{described(access)} {where}, so no piece can stand alone", access.location
+                )
 
     def _check_loop(self, loop: Loop, own: Set[Var]) -> None:
         location = loop.source.location
         for carried in loop.carried:
             axis = self.axes.get(carried.initial or "")
             if axis is not None and axis != self.axes.get(carried.tensor):
-                raise Obstacle(f"`{spelling(carried.tensor)}` starts from every {self.noun}", location)
+                raise IllegalScheme(f"`{spelling(carried.tensor)}` starts from every {self.noun}", location)
         for step in walk_steps(loop.body):
             if not isinstance(step, For) or step.range.var not in own:
                 continue
             self._check_accesses(dependence.accesses(step.body), {step.range.var})
             for access in dependence.accesses(step.body):
                 if isinstance(access, Store) and access.tensor not in self.axes:
-                    raise Obstacle(f"{described(access)} by more than one {self.noun}", access.location)
+                    raise IllegalScheme(f"{described(access)} by more than one {self.noun}", access.location)
             if link := what_links_iterations(step, loop):
-                raise Obstacle(link, location)
+                raise IllegalScheme(link, location)
 
     def in_piece(self, statement: Statement, size: Var, origin: Var, others: Mapping[Var, Expr]) -> Statement:
         """Own indices run up to `size`, and count from `origin` wherever they do not subscript a cut axis."""

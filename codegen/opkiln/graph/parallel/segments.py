@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from opkiln.graph.parallel.accesses import Access, Statement, described, plain_statements, variables_of
 from opkiln.graph.parallel.batches import cut_of, in_parts, sizes_anything_else
-from opkiln.graph.parallel.model import LengthSplit, Obstacle
+from opkiln.graph.parallel.model import IllegalScheme, LengthSplit
 from opkiln.graph.parallel.offsets import LENGTH, START, Offsets
 from opkiln.graph.parallel.rows import Rows
 from opkiln.ir.algebra import Polynomial
@@ -29,19 +29,19 @@ _ORIGIN, _PIECE = Var("segment.origin"), Var("segment.count")
 def split_by_length(program: Program, key: str, length: str) -> LengthSplit:
     segments, keys = _size_of(length, program), _size_of(key, program)
     if segments == keys or len(program.tensors[length].shape) != 1:
-        raise Obstacle(f"`{length}` is not a list of lengths, one for each segment of `{key}`")
+        raise IllegalScheme(f"`{length}` is not a list of lengths, one for each segment of `{key}`")
     offsets = Offsets(length)
     statements = [s for s in plain_statements(program) if not (isinstance(s, Define) and offsets.learn(s))]
     by_segment, by_key = _axes_of(segments, program), _axes_of(keys, program)
     for port in program.signature.outputs:
         if port.name in offsets.shifts or (port.name in by_segment) == (port.name in by_key):
             reason = f"the output `{port.name}` does not belong to single segments or keys"
-            raise Obstacle(reason, port.location)
+            raise IllegalScheme(reason, port.location)
 
-    restater = _Restater(program, offsets, segments, keys, by_key)
-    statements = [restater.statement(statement) for statement in statements]
-    tested = (each for each in program.requirements if not restater.is_balance(each.condition))
-    requirements = [restater.requirement(requirement) for requirement in tested]
+    rewriter = _SegmentRewriter(program, offsets, segments, keys, by_key)
+    statements = [rewriter.statement(statement) for statement in statements]
+    tested = (each for each in program.requirements if not rewriter.is_balance(each.condition))
+    requirements = [rewriter.requirement(requirement) for requirement in tested]
     rows = Rows(segments, {**by_segment, **by_key}, "segment")
     rows.check(statements, requirements)
 
@@ -54,7 +54,7 @@ def split_by_length(program: Program, key: str, length: str) -> LengthSplit:
     others = replace(program, tensors={n: t for n, t in program.tensors.items() if n not in offsets.shifts})
     for size, axes in ((segments, by_segment), (keys, by_key)):
         if sizes_anything_else(size, others, axes) or by_segment.keys() & by_key.keys():
-            raise Obstacle(f"`{size.name}` decides other sizes, which a piece would get wrong")
+            raise IllegalScheme(f"`{size.name}` decides other sizes, which a piece would get wrong")
 
     piece = in_parts(program, rows.axes, [segments, keys])
     return LengthSplit(piece, length, cut_of(program, segments, by_segment), cut_of(program, keys, by_key))
@@ -63,7 +63,7 @@ def split_by_length(program: Program, key: str, length: str) -> LengthSplit:
 def _size_of(port: str, program: Program) -> Var:
     tensor = program.tensors[port]
     if tensor.batched or not tensor.shape or not isinstance(tensor.shape[0], Var):
-        raise Obstacle(f"the first axis of `{port}` is not a size of its own, such as `L`")
+        raise IllegalScheme(f"the first axis of `{port}` is not a size of its own, such as `L`")
     return tensor.shape[0]
 
 
@@ -73,7 +73,9 @@ def _axes_of(size: Var, program: Program) -> dict[str, int]:
 
 def _refuse_counting(used: Set[Var], location: Location) -> None:
     if used:
-        raise Obstacle("it uses the number of a segment, or of all segments or keys, as a value", location)
+        raise IllegalScheme(
+            "it uses the number of a segment, or of all segments or keys, as a value", location
+        )
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class _Place:
 
 
 @dataclass(frozen=True)
-class _Restater:
+class _SegmentRewriter:
     program: Program
     offsets: Offsets
     segments: Var
@@ -174,7 +176,9 @@ class _Restater:
     def _restated(self, expr: Expr, place: _Place) -> Expr:
         match expr:
             case Var() if expr == START:
-                raise Obstacle("it uses the position of a key among all the keys as a value", place.location)
+                raise IllegalScheme(
+                    "it uses the position of a key among all the keys as a value", place.location
+                )
             case Var() if expr == LENGTH and place.segment:
                 return Load(self.offsets.length, (place.segment,), DType.INT64)
             case Load():
@@ -203,11 +207,11 @@ class _Restater:
 
     def _subscripts(self, access: Access, place: _Place) -> tuple[Expr, ...]:
         if access.tensor in self.offsets.shifts:
-            raise Obstacle(
+            raise IllegalScheme(
                 f"{described(access)} for another segment than the one being computed", access.location
             )
         if place.any_key in access.indices and self.segments in self.program.tensors[access.tensor].shape:
-            raise Obstacle(f"{described(access)} at the position of a key", access.location)
+            raise IllegalScheme(f"{described(access)} at the position of a key", access.location)
         return tuple(
             self._owner(index, access, place)
             if axis == self.by_key.get(access.tensor)
@@ -222,7 +226,7 @@ class _Restater:
         if place.segment and START not in free_vars(offset) and place.facts.proves_inside(offset, LENGTH):
             return place.segment
         length = spelling(self.offsets.length)
-        raise Obstacle(
+        raise IllegalScheme(
             f"{described(access)} where it may be outside the segment that `{length}` gives", access.location
         )
 

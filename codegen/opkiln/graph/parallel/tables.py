@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opkiln.graph.parallel.accesses import Access, Statement, accesses, described, plain_statements
 from opkiln.graph.parallel.derived import resized, tested_tensors, unused_name
-from opkiln.graph.parallel.model import Obstacle, ShardSizes
+from opkiln.graph.parallel.model import IllegalScheme, ShardSizes
 from opkiln.ir.checks import checked
 from opkiln.ir.construct import all_of, call, less
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Select, Var
@@ -31,7 +31,7 @@ class Tables:
         touched = [access for statement in statements for access in accesses(statement)]
         indexed = [a.tensor for a in touched if a.indices and _key_load(a.indices[0], key)]
         if not indexed:
-            raise Obstacle(f"no tensor has `{key}[…]` itself as its first subscript")
+            raise IllegalScheme(f"no tensor has `{key}[…]` itself as its first subscript")
         sizes = ShardSizes(*(Var(unused_name(stem, program)) for stem in ("ShardRows", "Part", "Parts")))
         tables = Tables(program, statements, key, _with_versions(indexed, statements), sizes)
         tables._check(touched)
@@ -49,17 +49,19 @@ class Tables:
     def _check(self, touched: Iterable[Access]) -> None:
         for access in touched:
             if access.tensor in self.names and not _key_load(access.indices[0], self.key):
-                raise Obstacle(
+                raise IllegalScheme(
                     f"{described(access)} at a row that `{self.key}` does not name", access.location
                 )
         for name in self.names:
             if name == self.key:
-                raise Obstacle(f"`{name}` is its own table")
+                raise IllegalScheme(f"`{name}` is its own table")
             if self.program.tensors[name].shape[0] != self.rows:
                 first, other = spelling(self.names[0]), spelling(name)
-                raise Obstacle(f"`{self.key}` indexes both `{first}` and `{other}`, whose lengths may differ")
+                raise IllegalScheme(
+                    f"`{self.key}` indexes both `{first}` and `{other}`, whose lengths may differ"
+                )
             if name in tested_tensors(self.program):
-                raise Obstacle(f"`requires` reads the table `{name}`")
+                raise IllegalScheme(f"`requires` reads the table `{name}`")
 
     def keys_in(self, touched: Iterable[Access]) -> list[Expr]:
         """The different subscripts that pick a table's row."""
@@ -75,13 +77,13 @@ class Tables:
         tensors = self.program.tensors
         return {**tensors, **{name: resized(tensors[name], 0, rows) for name in self.names}}
 
-    def is_own(self, row: Expr, stray: Expr, is_always_read: bool) -> Expr:
-        """Whether this shard has `row`. `stray` decides for a key that names no row, or is not there."""
+    def is_own(self, row: Expr, if_invalid: Expr, is_always_read: bool) -> Expr:
+        """Whether this shard has `row`. `if_invalid` decides for a key that names no row, or is not there."""
         is_mine = call("eq", call("mod", row, self.sizes.parts), self.sizes.part)
-        is_own = Select(_inside([row], [self.rows]), is_mine, stray)
+        is_own = Select(_inside([row], [self.rows]), is_mine, if_invalid)
         if is_always_read:
             return is_own
-        return Select(_inside(self.position(row), self.program.tensors[self.key].shape), is_own, stray)
+        return Select(_inside(self.position(row), self.program.tensors[self.key].shape), is_own, if_invalid)
 
     @property
     def is_first(self) -> Expr:
@@ -101,7 +103,7 @@ class Tables:
 
         return RowMapping(self.names, local_row).statement(statement)
 
-    def dealt(self, owned: Iterable[tuple[Access, Expr | None]], inputs: Iterable[str]) -> tuple[str, ...]:
+    def per_key(self, owned: Iterable[tuple[Access, Expr | None]], inputs: Iterable[str]) -> tuple[str, ...]:
         """The inputs that a shard reads only at its own keys' positions.
 
         `owned` has the shard's accesses, each with the row that is known to be its own there.

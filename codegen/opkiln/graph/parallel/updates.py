@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from opkiln.graph.parallel.accesses import Access, Statement, accesses, described, what_links_iterations
 from opkiln.graph.parallel.derived import checked_statements, derived
-from opkiln.graph.parallel.model import Obstacle, RowUpdate
+from opkiln.graph.parallel.model import IllegalScheme, RowUpdate
 from opkiln.graph.parallel.tables import Tables
 from opkiln.ir import dependence
 from opkiln.ir.checks import Checked
@@ -29,14 +29,16 @@ def shard_for_writing(tables: Tables) -> RowUpdate:
     program, sizes = tables.program, tables.sizes
     for port in program.signature.outputs:
         if port.name not in tables.names:
-            raise Obstacle(f"it writes rows of a table, and also the output `{port.name}`", port.location)
+            raise IllegalScheme(
+                f"it writes rows of a table, and also the output `{port.name}`", port.location
+            )
     masker = _Masker(tables)
     statements = [tables.in_shard(masker.statement(statement)) for statement in tables.statements]
     new_sizes = (sizes.rows, sizes.part, sizes.parts)
     shard = derived(program, tables.with_rows(sizes.rows), statements, program.requirements, new_sizes)
     shard = _failing_together(shard, tables)
-    dealt = tables.dealt(masker.owned, (port.name for port in program.signature.inputs))
-    return RowUpdate(tables.key, tables.ports, sizes, shard, dealt)
+    per_key = tables.per_key(masker.owned, (port.name for port in program.signature.inputs))
+    return RowUpdate(tables.key, tables.ports, sizes, shard, per_key)
 
 
 @dataclass
@@ -52,14 +54,14 @@ class _Masker:
         for name in tensors_written(statement):
             if name not in self.tables.names:
                 reason = f"the loop that touches rows of a table also writes `{spelling(name)}`"
-                raise Obstacle(reason, statement.source.location)
+                raise IllegalScheme(reason, statement.source.location)
         return replace(statement, body=self._steps(statement.body, statement))
 
     def _shared(self, touched: list[Access]) -> None:
         """These happen on every shard."""
         for access in touched:
             if access.tensor in self.tables.names:
-                raise Obstacle(
+                raise IllegalScheme(
                     f"{described(access)} outside a loop that takes one key at a time", access.location
                 )
             self.owned.append((access, None))
@@ -75,15 +77,15 @@ class _Masker:
         if isinstance(step, If):
             return If(step.condition, self._steps(step.then, loop), self._steps(step.otherwise, loop))
         rows = self.tables.keys_in(dependence.accesses(step.body))
-        if len(rows) != 1 or not _is_settled(rows[0], step):
+        if len(rows) != 1 or not _is_invariant(rows[0], step):
             return For(step.range, self._steps(step.body, loop))
         if link := what_links_iterations(step, loop):
-            raise Obstacle(link, loop.source.location)
+            raise IllegalScheme(link, loop.source.location)
         self.owned += ((access, rows[0]) for access in dependence.accesses(step.body))
         return For(step.range, (If(self.tables.is_own(rows[0], TRUE, is_always_read=False), step.body),))
 
 
-def _is_settled(row: Expr, loop: For) -> bool:
+def _is_invariant(row: Expr, loop: For) -> bool:
     """Whether `row` has one value throughout an iteration."""
     inner = {*bound_vars_in(loop.body)}.union(*map(inner_vars, dependence.all_expressions(loop.body)))
     return not free_vars(row) & inner
@@ -106,7 +108,7 @@ def _failing_together(shard: Program, tables: Tables) -> Program:
         for access in _tested_by_owner(statement, tables) if isinstance(statement, Loop) else ():
             if access.location in tested_by_data:
                 where = "at a subscript that may be out of range, as only one shard would notice"
-                raise Obstacle(f"{described(access)} {where}", access.location)
+                raise IllegalScheme(f"{described(access)} {where}", access.location)
     if not whole_checker.entry_guards():
         return shard
     requirements = tuple(replace(r, condition=checker.condition(r.condition)) for r in shard.requirements)

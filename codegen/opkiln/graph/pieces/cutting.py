@@ -120,9 +120,9 @@ class _Cutter:
             self.ops.append(op)
             return made
 
-        def sharding(key: str, tables: tuple[str, ...], dealt: tuple[str, ...] = ()) -> Sharding:
+        def sharding(key: str, tables: tuple[str, ...], per_key: tuple[str, ...] = ()) -> Sharding:
             tensors = call.program.tensors
-            beyond = {port: len(tensors[port].shape) - len(tensors[key].shape) for port in dealt}
+            beyond = {port: len(tensors[port].shape) - len(tensors[key].shape) for port in per_key}
             return Sharding(key, tables, tensors[tables[0]].shape[0], parallel.parts, beyond)
 
         is_off_host = node.devices and HOST not in node.devices
@@ -138,18 +138,18 @@ class _Cutter:
                 return Split(
                     wiring, routine(piece), parallel.parts, ranks, segments, length=length, keys=keys
                 )
-            case Pooling(key, tables, sizes, shard, dealt, combine, identities):
+            case Pooling(key, tables, sizes, shard, per_key, combine, identities):
                 partials = {port.name: len(port.shape) for port in shard.signature.outputs}
                 return Pool(
                     wiring,
                     routine(shard),
-                    sharding(key, tables, dealt),
+                    sharding(key, tables, per_key),
                     sizes,
                     partials,
                     identities,
                     routine(combine),
                 )
-            case RowUpdate(key, tables, sizes, shard, dealt):
-                return Update(wiring, routine(shard), sharding(key, tables, dealt), sizes)
+            case RowUpdate(key, tables, sizes, shard, per_key):
+                return Update(wiring, routine(shard), sharding(key, tables, per_key), sizes)
             case Lookup(key, tables, slot, fetched, rest):
                 return Fetch(wiring, routine(rest), sharding(key, tables), slot, fetched)

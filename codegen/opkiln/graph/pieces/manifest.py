@@ -10,14 +10,14 @@ from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Select, Var
 from opkiln.ir.program import Attr, Choice, DerivedSize, SolvedSize, Tensor
 from opkiln.spec.dtypes import DType
 
-VERSION = 1
+VERSION = 1  # of the records and the order of their fields
 
 
 @dataclass(frozen=True)
 class Routine:
     """An op of the package, as a worker calls it. Its errors start with `label` in place of its name.
 
-    `keywords` has the size or attr that each keyword takes. The input `ruler` only gives `...` its shape.
+    `keywords` has the size or attr that each keyword takes. `batch_input` only gives `...` its shape.
     """
 
     name: str
@@ -26,7 +26,7 @@ class Routine:
     outputs: tuple[str, ...]
     updates: Mapping[str, str]
     keywords: Mapping[str, str]
-    ruler: str | None = None
+    batch_input: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ class Split:
 
 @dataclass(frozen=True)
 class Sharding:
-    """`dealt` has the inputs that a shard needs only at its keys, each with its axes beyond the key's."""
+    """`per_key` has the inputs that a shard needs only at its keys, each with its axes beyond the key's."""
 
     key: str
     tables: tuple[str, ...]
     rows: Expr
     parts: int | None
-    dealt: Mapping[str, int]
+    per_key: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -180,4 +180,4 @@ def _rebuilt(value: Any) -> Any:
         return members
     if "dtype" in members:
         members["dtype"] = DType(members["dtype"])
-    return _KINDS[value[_KIND]](**members)
+    return _KINDS[value[_KIND]](*members.values())

@@ -20,11 +20,11 @@ class Uncuttable(Exception):
 
 @dataclass(frozen=True)
 class Interface:
-    """`ruler` is the tensor of the routine's ruler, if it has one."""
+    """`batch_input` is the tensor of the routine's input of that name, if it has one."""
 
     signature: Signature
     routine: Routine
-    ruler: Tensor | None
+    batch_input: Tensor | None
 
 
 def interface(
@@ -49,12 +49,12 @@ def interface(
     bindings += (replace(size, value=substitute(size.value, chosen)) for size in derived.values())
 
     ports = (*signature.inputs, *signature.outputs)
-    ruler = (
+    batch_input = (
         Tensor(fresh.identifier("batch"), DType.BOOL, (BATCH_SIZE,))
         if any(p.batched for p in ports)
         else None
     )
-    if len(attrs) > MAX_ATTRS or len(ports) + bool(ruler) > MAX_PORTS:
+    if len(attrs) > MAX_ATTRS or len(ports) + bool(batch_input) > MAX_PORTS:
         raise Uncuttable(f"a piece would need more than {MAX_PORTS} ports or {MAX_ATTRS} sizes and attrs")
     routine = Routine(
         name,
@@ -63,7 +63,7 @@ def interface(
         tuple(port.name for port in signature.outputs),
         {port.name: port.updates for port in signature.outputs if port.updates},
         keywords,
-        ruler.name if ruler else None,
+        batch_input.name if batch_input else None,
     )
     callable_signature = Signature(
         name,
@@ -72,13 +72,13 @@ def interface(
         {},
         tuple(attrs),
         (),
-        (*signature.inputs, *([port_of(ruler, signature.location)] if ruler else [])),
+        (*signature.inputs, *([port_of(batch_input, signature.location)] if batch_input else [])),
         signature.workspaces,
         signature.outputs,
         tuple(bindings),
         tuple(replace(each, condition=substitute(each.condition, chosen)) for each in signature.requirements),
     )
-    return Interface(callable_signature, routine, ruler)
+    return Interface(callable_signature, routine, batch_input)
 
 
 def op_of(name: str, label: str, program: Program) -> tuple[Op, Routine]:
@@ -95,7 +95,7 @@ def op_of(name: str, label: str, program: Program) -> tuple[Op, Routine]:
     made = interface(
         name, label, signature, program.choices, NameSupply({*signature.names, *program.tensors})
     )
-    tensors = {**program.tensors, **({made.ruler.name: made.ruler} if made.ruler else {})}
+    tensors = {**program.tensors, **({made.batch_input.name: made.batch_input} if made.batch_input else {})}
     callable_program = replace(program, signature=made.signature, tensors=tensors)
     return Op(made.signature, (callable_program,), (), is_internal=True), made.routine
 

@@ -94,8 +94,8 @@ def stage_of(name: str, group: Group, graph: Graph, wanted: Set[str]) -> tuple[G
     declared = _with_own_counts(declared, group)
     label = f"{graph.signature.name}: "
     callable_form = interface(name, label, declared, graph.choices, fresh)
-    if ruler := callable_form.ruler:
-        values[ruler.name] = Value(ruler)
+    if batch_input := callable_form.batch_input:
+        values[batch_input.name] = Value(batch_input)
 
     inside = {node.name for node in group.nodes}
     nodes = tuple(_rewired(node, ports, inside) for node in group.nodes)

@@ -1,9 +1,9 @@
 """Choosing a device for every node."""
 
 from opkiln.graph.model import Graph
+from opkiln.graph.placement.candidates import candidate_devices, has_body
 from opkiln.graph.placement.neighbours import follow_neighbours
 from opkiln.graph.placement.overrides import check_place
-from opkiln.graph.placement.wishes import candidates, has_body
 from opkiln.graph.plan import Options
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.target.devices import HOST, Device
@@ -18,11 +18,11 @@ def place(graph: Graph, options: Options, home: Device = HOST) -> dict[str, Devi
     mistakes: list[Diagnostic] = []
     for node in graph.nodes:
         try:
-            devices, is_settled = candidates(node, options, home)
+            devices, is_fixed = candidate_devices(node, options, home)
         except SpecError as error:
             mistakes += error.diagnostics
             continue
-        if is_settled:
+        if is_fixed:
             fixed[node.name] = devices[0]
         else:
             free[node.name] = devices

@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from opkiln.graph.model import Graph, Node
-from opkiln.graph.placement.wishes import has_body
+from opkiln.graph.placement.candidates import has_body
 from opkiln.target.devices import Device
 
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 
 
 def follow_neighbours(
@@ -23,7 +23,7 @@ def follow_neighbours(
         layout.add(node, fixed.get(node.name) or layout.beside_inputs(node, free[node.name][0]))
     in_use = list(dict.fromkeys([home, *layout.devices.values()]))
     movable = [node for node in graph.nodes if node.name in free]
-    for _ in range(_MOST_ROUNDS if len(in_use) > 1 else 0):
+    for _ in range(_MAX_ROUNDS if len(in_use) > 1 else 0):
         groups = [*layout.regions(movable), *([node] for node in reversed(movable))]
         if not sum(layout.move_if_better(group, device) for group in groups for device in in_use):
             break

@@ -9,7 +9,7 @@ from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
 from opkiln.spec.suggest import listing, spelling_fix
 from opkiln.target.devices import Device
 
-_MOST_NAMES_LISTED = 12
+_MAX_NAMES_LISTED = 12
 
 
 def override(node: Node, options: Options) -> Device | None:
@@ -36,7 +36,7 @@ def check_place(ops: Iterable[Op], options: Options) -> None:
         else "leave it out: it places nodes of graphs"
     )
     if components:
-        advice = f"name a node, or a component such as {listing(components[:_MOST_NAMES_LISTED])}"
+        advice = f"name a node, or a component such as {listing(components[:_MAX_NAMES_LISTED])}"
     mistakes = [
         Diagnostic(
             Location("--place", 0, 0),

@@ -42,7 +42,7 @@ class Interface:
         lowered = (attempt(kernel_requirement, condition, variant, session) for condition in self.on_values)
         signature, requirements = self.declared.signature, tuple(filter(None, lowered))
         program = Program(signature, variant.types, variant.choices, variant.tensors, requirements, (), ())
-        return in_stored_layouts(program, variant.constants, session.namer).requirements
+        return in_stored_layouts(program, variant.constants, session.name_supply).requirements
 
 
 def declare_graph(spec: GraphSpec, reporter: Reporter) -> Interface:

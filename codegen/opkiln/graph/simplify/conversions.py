@@ -1,4 +1,9 @@
-"""A conversion of a conversion starts from the original value, or is that value."""
+"""Collapses chains of format conversions.
+
+    a = convert(x, NCHW, NHWC); b = convert(a, NHWC, NCHW); y = relu(b)
+becomes
+    a = convert(x, NCHW, NHWC); y = relu(x)
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,9 @@
-"""Nodes and constants that no result needs are removed."""
+"""Dead code elimination, of nodes and constants that no result needs.
+
+    a = exp(x); y = relu(x)
+becomes
+    y = relu(x)
+"""
 
 from opkiln.graph.counts import counts_made
 from opkiln.graph.model import Graph, Node, Role

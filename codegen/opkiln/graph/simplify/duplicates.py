@@ -1,4 +1,9 @@
-"""Nodes that do the same to the same values become one, as do constants that are one array."""
+"""Common subexpression elimination, of equal nodes and of constants that are one array.
+
+    a = exp(x); b = exp(x); y = add(a, b)
+becomes
+    a = exp(x); y = add(a, a)
+"""
 
 from collections.abc import Hashable
 from dataclasses import replace

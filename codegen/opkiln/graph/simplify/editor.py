@@ -17,20 +17,20 @@ class Editor:
         self._graph = graph
         self._kept: list[Node] = []
         self._replacements: dict[str, str] = {}
-        self._stand_ins: dict[str, tuple[str, ...]] = {}  # what followed a removed node must follow these
+        self._predecessors: dict[str, tuple[str, ...]] = {}  # what followed a removed node must follow these
         self._made_by = {value: node.name for node in graph.nodes for value in node.call.outputs.values()}
 
     def nodes(self) -> Iterator[Node]:
         """Each is wired to what has replaced its inputs, and follows what the removed ones followed."""
         for node in self._graph.nodes:
             sources = (self._made_by.get(value, "") for value in node.call.inputs.values())
-            followed = [*node.after, *(name for name in sources if name in self._stand_ins)]
+            followed = [*node.after, *(name for name in sources if name in self._predecessors)]
             inputs = {port: self._replacements.get(value, value) for port, value in node.call.inputs.items()}
             if not followed and inputs == node.call.inputs:
                 yield node
                 continue
             implied = set(self._producers_of(inputs.values())) - set(node.after)
-            after = dict.fromkeys(kept for name in followed for kept in self._stand_ins.get(name, (name,)))
+            after = dict.fromkeys(kept for name in followed for kept in self._predecessors.get(name, (name,)))
             after_only = tuple(name for name in after if name not in implied)
             yield replace(node, call=replace(node.call, inputs=inputs), after=after_only)
 
@@ -41,8 +41,8 @@ class Editor:
     def remove(self, node: Node, replacements: Mapping[str, str] | None = None) -> None:
         """`replacements` maps its outputs to the values that their readers are to read instead."""
         self.replace_values(replacements or {})
-        leaders = self._producers_of((replacements or node.call.inputs).values())
-        self._stand_ins[node.name] = tuple(dict.fromkeys([*node.after, *leaders]))
+        producers = self._producers_of((replacements or node.call.inputs).values())
+        self._predecessors[node.name] = tuple(dict.fromkeys([*node.after, *producers]))
 
     def replace_values(self, replacements: Mapping[str, str]) -> None:
         self._replacements.update(replacements)

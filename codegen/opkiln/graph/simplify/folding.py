@@ -1,4 +1,9 @@
-"""Nodes that depend on nothing but constants are run now, and their outputs become constants."""
+"""Constant folding: nodes that depend on nothing but constants are run now.
+
+    w = constant([4, 9]); s = sqrt(w); y = mul(x, s)
+becomes
+    s = constant([2, 3]); y = mul(x, s)
+"""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +16,7 @@ from opkiln.reference import Array, Budget, OverBudget, Scalar, compute, scalar
 
 # A result with more elements than both of these allow is cheaper to compute than to store and read.
 _SMALL_RESULT = 1 << 16
-_MOST_GROWTH = 2
+_MAX_GROWTH = 2
 
 # Folding is interpreted, so it is left to the kernels where it would hold up the build.
 _FREE_TERMS = 5_000_000
@@ -71,7 +76,7 @@ def _results(node: Node, editor: Editor) -> dict[str, Array] | None:
     arrays = {value: editor.constants[value].array for value in call.inputs.values()}
     shapes = {value: _numbers(editor.values[value].tensor.shape) for value in call.outputs.values()}
     read, written = sum(array.size for array in arrays.values()), sum(map(math.prod, shapes.values()))
-    if node.role is not Role.CONVERSION and written > max(_SMALL_RESULT, _MOST_GROWTH * read):
+    if node.role is not Role.CONVERSION and written > max(_SMALL_RESULT, _MAX_GROWTH * read):
         return None
     elements = read + written
     budget = Budget(_FREE_TERMS + _TERMS_PER_ELEMENT * elements, _FREE_STEPS + elements / _ELEMENTS_PER_STEP)

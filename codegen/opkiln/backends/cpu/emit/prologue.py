@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from opkiln.backends.cpu.schedule.plan import Nest, Plan
 from opkiln.backends.cpu.schedule.tiles import ProductShape
 from opkiln.emit.lines import Line, Pointer, Variable
-from opkiln.emit.names import Names
+from opkiln.emit.names import Identifiers
 from opkiln.emit.printer import C, ScalarPrinter, function_call, stored_type, value_type
 from opkiln.emit.symbols import call_fields, port_numbers
 from opkiln.ir.construct import product
@@ -25,7 +25,7 @@ class Prologue:
     """Declares each symbol when it is first asked for, after those that it needs."""
 
     def __init__(self, program: Program, plan: Plan, nest: Nest | None = None) -> None:
-        self.names = Names()
+        self.names = Identifiers()
         self.printer = ScalarPrinter(self.names, plan.buffers)
         self.lines: list[Line] = []
         self._program, self._plan, self._nest = program, plan, nest

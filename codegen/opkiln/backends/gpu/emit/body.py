@@ -18,7 +18,7 @@ Lines = list[c.Line]
 
 @dataclass
 class Body:
-    """`mutable` are the variables that are assigned after their declaration, and `arrays` have lanes.
+    """`mutable` are the variables that are assigned after their declaration, and `arrays` are vectors.
 
     Of several faults, that with the least `rank`, and then the least `position`, is the one reported.
     A thread that has reported one runs `leave`.
@@ -59,7 +59,7 @@ class Body:
                 return c.Leave()
             case Loop():
                 return self.loop(step, lambda: inner(step.body))
-        raise TypeError(f"{step} should have been spelt out")
+        raise TypeError(f"{step} should have been lowered")
 
     def loop(self, loop: Loop, body: Callable[[], Lines]) -> c.Line:
         start, stop = self.printer.scalar(loop.start), self.printer.scalar(loop.stop)

@@ -29,8 +29,8 @@ def chunk_lines(body: Body, space: Space, number: Expr, block: Block) -> Lines:
         opening, digits = _digits(body, space, number)
         *outer, last = space.axes
         opening += (body.index(axis.var, plus(axis.start, d)) for axis, d in zip(outer, digits, strict=False))
-        spacing = space.counts[-1] if space.is_spaced else ONE
-        first = digits[-1] if space.is_spaced else product([digits[-1], space.width])
+        spacing = space.counts[-1] if space.is_interleaved else ONE
+        first = digits[-1] if space.is_interleaved else product([digits[-1], space.width])
         left = call("sub", BATCH_RUN if space.is_in_runs else last.extent, first)
         start = product([digits[-2], BATCH_RUN]) if space.is_in_runs else last.start
         first_var, count = Var(f"{spelling(last.var.name)}_first.0"), body.printer.names.unused("count")
@@ -46,7 +46,7 @@ def chunk_lines(body: Body, space: Space, number: Expr, block: Block) -> Lines:
 
 
 def locate(body: Body, space: Space, number: Expr) -> Lines:
-    """Declares the indices of one position, in a space without lanes."""
+    """Declares the indices of one position, in a space that is not vectorised."""
     lines, digits = _digits(body, space, number)
     return lines + [
         body.index(axis.var, plus(axis.start, d)) for axis, d in zip(space.axes, digits, strict=True)
@@ -65,7 +65,7 @@ def linear(axes: Sequence[Axis]) -> Expr:
 def _assume_whole_chunks(body: Body, space: Space) -> bool:
     last = space.axes[-1]
     length = BATCH_RUN if space.is_in_runs else last.extent
-    is_regular = not space.is_spaced and last.start == ZERO and body.printer.is_hosts(length)
+    is_regular = not space.is_interleaved and last.start == ZERO and body.printer.is_on_host(length)
     return is_regular and body.printer.dense.assume_multiples([length], space.width)
 
 
@@ -152,7 +152,7 @@ class _LaneWriter:
         with printer.names.scope():
             own = self.body.index(var, call("add", self.first, product([_LANE, self.spacing])))
             lines = opened([own], [self.body.step(step, self.body.block) for step in run])
-        if not all(map(self._is_harmless, run)):
+        if not all(map(self._can_speculate, run)):
             lines = [c.Branch(f"lane < {self.count}", lines)]
         printer.staged = {}
         printer.names[var] = printer.names[self.first]
@@ -188,7 +188,7 @@ class _LaneWriter:
         arguments = (array, printer.address(*element), stride, self.count)
         if buffer.is_strided:
             printer.dense.assume_value(buffer.port_strides[-1], 1)
-        if self.space.is_spaced:
+        if self.space.is_interleaved:
             return c.Call(function_call(f"{function}_apart", *arguments))
         return c.Call(
             function_call(function, *arguments, IS_DENSE if self._assume_aligned(element) else "false")
@@ -200,14 +200,14 @@ class _LaneWriter:
         if not self.is_whole or indices[-1] != self.lanes.var or buffer.home is Home.PRIVATE:
             return False
         strides = [buffer.stride(axis) for axis, index in enumerate(indices[:-1]) if index != ZERO]
-        if not all(map(printer.is_hosts, strides)) or not printer.dense.assume_multiples(
+        if not all(map(printer.is_on_host, strides)) or not printer.dense.assume_multiples(
             strides, self.space.width
         ):
             return False
         printer.dense.aligned.add(name)
         return True
 
-    def _is_harmless(self, step: Step) -> bool:
+    def _can_speculate(self, step: Step) -> bool:
         """Whether lanes past the end may run it too, which spares a branch for each."""
         printer = self.body.printer
 

@@ -124,9 +124,11 @@ def _pointers(printer: DevicePrinter, launch: Launch) -> Lines:
 
 def _scan_view(body: Body, form: Scan) -> dict[str, Any]:
     printer, dtype = body.printer, form.carry.dtype
-    terms = printer.names.lasting("terms")
+    terms = printer.names.function_wide("terms")
     printer.held[form.terms] = f"{terms}[lane]"
-    own = {hint: printer.names.lasting(hint) for hint in ("carry", "total", "before", "other", "is_inside")}
+    own = {
+        hint: printer.names.function_wide(hint) for hint in ("carry", "total", "before", "other", "is_inside")
+    }
     printer.names[form.carry] = own["carry"]
 
     def apply(function: str, *operands: str) -> C:
@@ -155,7 +157,7 @@ def _scan_view(body: Body, form: Scan) -> dict[str, Any]:
 def _tiles_view(body: Body, form: Tiles, launch: Launch) -> dict[str, Any]:
     printer, names = body.printer, body.printer.names
     own = ("depth", "totals", "total", "fetched", "operands", "value", "row", "column")
-    view: dict[str, Any] = {hint: names.lasting(hint) for hint in own}
+    view: dict[str, Any] = {hint: names.function_wide(hint) for hint in own}
 
     def side(operand: Operand, tile: Var, hint: str) -> dict[str, Any]:
         names[operand.value] = view["value"]

@@ -13,7 +13,7 @@ from opkiln.emit.jinja import render
 from opkiln.emit.simd import FLOATS, INTEGERS, Element
 from opkiln.target.dialects import Dialect
 
-# What a device may lack, by a word that betrays its use.
+# What a device may lack, by a word that shows its use.
 FLOAT64, ATOMICS64 = "OK_HAS_FLOAT64", "OK_HAS_ATOMICS64"
 _FEATURES = {"f64": FLOAT64, "ok_swap64": ATOMICS64}
 

@@ -2,7 +2,7 @@
 
 import re
 
-from opkiln.emit.names import Names
+from opkiln.emit.names import Identifiers
 from opkiln.ir.names import spelling
 
 _KEYWORDS = """
@@ -23,8 +23,8 @@ _FOREIGN = re.compile(
 )
 
 
-class PortableNames(Names):
-    """A name that is `lasting` belongs to the whole function, even if it is first wanted deep inside."""
+class PortableIdentifiers(Identifiers):
+    """A `function_wide` name stays taken after the block in which it is first wanted."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class PortableNames(Names):
             continue
         return chosen
 
-    def lasting(self, name: str) -> str:
+    def function_wide(self, name: str) -> str:
         chosen = self.unused(name)
         self._reserved.add(chosen)
         return chosen

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opkiln.backends.gpu.emit.dense import Dense
-from opkiln.backends.gpu.emit.names import PortableNames
+from opkiln.backends.gpu.emit.names import PortableIdentifiers
 from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, Plan
 from opkiln.emit.printer import (
     OPERATORS,
@@ -59,10 +59,10 @@ class DevicePrinter(ScalarPrinter):
     `held` spells the element of each buffer in registers, and `staged` that of a chunk already loaded.
     """
 
-    names: PortableNames
+    names: PortableIdentifiers
 
     def __init__(self, program: Program, plan: Plan) -> None:
-        super().__init__(PortableNames(), plan.buffers)
+        super().__init__(PortableIdentifiers(), plan.buffers)
         self.parameters: dict[Expr, str] = {}
         self.pointers: dict[str, str] = {}
         self.counters = {BATCH, *map(Var, program.signature.sizes)}
@@ -76,7 +76,7 @@ class DevicePrinter(ScalarPrinter):
     def scalar(self, expr: Expr) -> C:
         if isinstance(expr, Const):
             return self._constant(expr)
-        if self.is_hosts(expr) and (expr in self.parameters or not self._is_plain_sum(expr)):
+        if self.is_on_host(expr) and (expr in self.parameters or not self._is_plain_sum(expr)):
             return self.parameter(expr, _name_for(expr))
         return super().scalar(expr)
 
@@ -87,14 +87,14 @@ class DevicePrinter(ScalarPrinter):
 
     def named(self, expr: Expr, hint: str) -> C:
         """As `exact`, with a name for the parameter if it becomes one."""
-        return self.parameter(expr, hint) if self.is_hosts(expr) and children(expr) else self.exact(expr)
+        return self.parameter(expr, hint) if self.is_on_host(expr) and children(expr) else self.exact(expr)
 
     def parameter(self, expr: Expr, hint: str) -> C:
         if expr not in self.parameters:
-            self.parameters[expr] = self.names.lasting(hint)
+            self.parameters[expr] = self.names.function_wide(hint)
         return C(self.parameters[expr])
 
-    def is_hosts(self, expr: Expr) -> bool:
+    def is_on_host(self, expr: Expr) -> bool:
         return all(
             node in self._symbols if isinstance(node, Var) else not isinstance(node, Load)
             for node in walk(expr)
@@ -102,7 +102,7 @@ class DevicePrinter(ScalarPrinter):
 
     def pointer(self, buffer: str) -> str:
         if buffer not in self.pointers:
-            self.pointers[buffer] = self.names[buffer] = self.names.lasting(buffer)
+            self.pointers[buffer] = self.names[buffer] = self.names.function_wide(buffer)
         return self.pointers[buffer]
 
     def element(self, buffer: str, indices: tuple[Expr, ...]) -> C:
@@ -148,7 +148,7 @@ class DevicePrinter(ScalarPrinter):
             if isinstance(divisor, Const) and is_natural:
                 unsigned = prefix("(u64)", self.scalar(dividend))
                 return prefix("(i64)", infix(unsigned, OPERATORS["div"], self.scalar(divisor)))
-            if isinstance(divisor, Const) or not self.is_hosts(divisor):
+            if isinstance(divisor, Const) or not self.is_on_host(divisor):
                 return super()._apply(expr)
             name = self.parameters.get(divisor) or _name_for(divisor)
             magic = [self.parameter(call(part, divisor), f"{name}_{part}") for part in ("magic", "shift")]

@@ -1,8 +1,8 @@
 """What a host function knows of its call: sizes, attrs, strides and addresses."""
 
-from opkiln.backends.gpu.emit.names import PortableNames
+from opkiln.backends.gpu.emit.names import PortableIdentifiers
 from opkiln.backends.gpu.emit.printer import jumps
-from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, BATCH_RUNS, MOST_TEAM, Plan
+from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, BATCH_RUNS, MAX_TEAM, Plan
 from opkiln.emit.lines import Line, Variable
 from opkiln.emit.printer import C, ScalarPrinter, value_type
 from opkiln.emit.symbols import call_fields, port_numbers
@@ -16,7 +16,7 @@ class HostSymbols:
     """Declares each symbol in `lines` when it is first asked for, after those that it needs."""
 
     def __init__(self, program: Program, plan: Plan) -> None:
-        self.names = PortableNames()
+        self.names = PortableIdentifiers()
         self.lines: list[Line] = []
         self._printer = ScalarPrinter(self.names, {})
         self._derived = plan.derived
@@ -44,5 +44,5 @@ def _fields(program: Program) -> dict[Var, str]:
         BATCH_RUN: "job->batch_run",
         BATCH_RUNS: "job->batch_runs",
         BATCH_PLANE: "job->batch_plane",
-        MOST_TEAM: "job->most_team",
+        MAX_TEAM: "job->most_team",
     }

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 
 from opkiln.backends.gpu.emit.body import Body, Lines, unrolled, zeroed_array
 from opkiln.backends.gpu.emit.chunks import chunk_lines, linear
-from opkiln.backends.gpu.schedule.model import LIVE, Barrier, Distributed, Join, Phase, Repeat, Teams, Uniform
+from opkiln.backends.gpu.schedule.model import (
+    LIVE,
+    AllReduce,
+    Barrier,
+    Distributed,
+    Phase,
+    SerialLoop,
+    Teams,
+    Uniform,
+)
 from opkiln.backends.gpu.schedule.teams import distributed_loops
 from opkiln.emit import lines as c
 from opkiln.emit.printer import C, stored_type
@@ -32,7 +41,7 @@ class TeamWriter:
             distributed for distributed in distributed_loops(self.form.phases) if distributed.passes
         )
         assert row_pass.passes
-        name = printer.names.lasting(spelling(buffer))
+        name = printer.names.function_wide(spelling(buffer))
         printer.held[buffer] = f"{name}[pass][{'lane' if row_pass.space.width > 1 else 0}]"
         return zeroed_array(
             stored_type(printer.buffers[buffer].dtype), name, row_pass.passes, row_pass.space.width
@@ -45,21 +54,21 @@ class TeamWriter:
     def _phase(self, phase: Phase) -> Lines:
         body = self.body
         match phase:
-            case Uniform(block, is_leaders=True):
+            case Uniform(block, is_leader_only=True):
                 return self._while_live(lambda: body.block(block), "live && member == 0")
             case Uniform(block):
-                return [line for step in block for line in self._alike(step)]
+                return [line for step in block for line in self._uniform(step)]
             case Distributed():
                 return self._while_live(lambda: [self._distributed(phase)])
-            case Join(block):
+            case AllReduce(block):
                 rounds = body.printer.scalar(self.form.bits)
                 return [c.ScalarLoop("round", C("0"), rounds, None, 1, False, body.block(block))]
             case Barrier():
                 return [c.Call("ok_barrier()")]
-            case Repeat(loop, inner):
+            case SerialLoop(loop, inner):
                 return [body.loop(loop, lambda: self._phases(inner))]
 
-    def _alike(self, step: Step) -> Lines:
+    def _uniform(self, step: Step) -> Lines:
         if isinstance(step, Declare) and any(own_loads(step)):
             step = replace(step, value=Select(LIVE, step.value, constant(0, step.var.dtype)))
         if isinstance(step, Declare) or (isinstance(step, Assign) and not effects([step]).loads):

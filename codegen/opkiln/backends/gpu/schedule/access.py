@@ -1,4 +1,4 @@
-"""How steps walk through memory, which decides what neighbouring threads and lanes take."""
+"""Access patterns, which decide what neighbouring threads and lanes take."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from opkiln.loops.effects import effects
 from opkiln.loops.steps import Block, Declare, If, Loop, Store, blocks, loops_in, own_loads, walk_block
 
 _CHUNK_BYTES = 16
-_MOST_LANES = 8
+_MAX_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ def chunk_width(found: Sequence[Access], buffers: Buffers) -> int:
     """As many lanes as make the widest element of any port a load of 16 bytes."""
     stored = [buffers[access.buffer] for access in found]
     sizes = [buffer.dtype.bytes for buffer in stored if buffer.home is not Home.PRIVATE]
-    return min(_CHUNK_BYTES // max(sizes, default=4), _MOST_LANES) if found else 1
+    return min(_CHUNK_BYTES // max(sizes, default=4), _MAX_LANES) if found else 1
 
 
-def can_have_lanes(block: Block) -> bool:
+def can_vectorise(block: Block) -> bool:
     """Lanes would share a private buffer, and would keep atomic updates from coalescing."""
     return not effects(block).private and not any(isinstance(step, Atomic) for step in walk_block(block))
 
@@ -101,11 +101,11 @@ def can_have_lanes(block: Block) -> bool:
 def thread_space(axes: tuple[Axis, ...], block: Block, buffers: Buffers) -> Space:
     inside = effects(block)
     has_private = any(buffers[name].home is Home.PRIVATE for name in inside.buffers)
-    if not axes or has_private or not can_have_lanes(block):
+    if not axes or has_private or not can_vectorise(block):
         return Space(axes)
     found = list(Lanes(axes[-1].var, block).contiguous())
     if loops_in(block):
         found = [access for access in found if access.depth]
     # A stencil's reads cannot all be aligned, so it is better off with loads that coalesce one by one.
     is_shifted = axes[-1].start == ZERO and any(Polynomial.of(a.indices[-1]).offset for a in found)
-    return Space(axes, chunk_width(found, buffers), is_spaced=is_shifted and not inside.can_fail)
+    return Space(axes, chunk_width(found, buffers), is_interleaved=is_shifted and not inside.can_fail)

@@ -1,4 +1,11 @@
-"""Scatters whose order cannot matter beyond rounding become atomic updates, and so run in parallel."""
+"""Scatters whose order cannot matter beyond rounding become atomic updates, and so run in parallel.
+
+    for i in range(N):
+        y[k[i]] += x[i]
+becomes
+    parallel for i in range(N):
+        atomic_add(y[k[i]], x[i])
+"""
 
 from opkiln.backends.gpu.schedule.grid import find_grid
 from opkiln.backends.gpu.schedule.model import Atomic, Axis
@@ -36,7 +43,7 @@ def with_atomics(stage: Stage, context: PlanContext) -> Stage:
 
 
 def _loop_count(axes: tuple[Axis, ...], stage: Stage) -> int:
-    """An axis of owners does not count: it shares out a loop that is still sequential."""
+    """An axis of owners does not count: it partitions a loop that is still sequential."""
     return len({axis.var for axis in axes} & {loop.var for loop in loops_in(stage.block)})
 
 

@@ -1,4 +1,13 @@
-"""The loops of a stage whose iterations become the points of a launch."""
+"""Maps a stage's parallel loops to the grid of a launch, interchanging them with serial loops around them.
+
+    for t in range(1, T):
+        for d in range(D):
+            y[t, d] = a * y[t - 1, d]
+becomes
+    parallel for d in range(D):
+        for t in range(1, T):
+            y[t, d] = a * y[t - 1, d]
+"""
 
 from dataclasses import replace
 
@@ -30,21 +39,23 @@ def find_grid(block: Block, context: PlanContext) -> tuple[tuple[Axis, ...], Blo
         case (Loop() as loop,) if not is_parallel(loop) and (scatter := find_scatter(block, context)):
             pass
         case _:
-            return _carve(block, None, context)
+            return _parallel_prefix(block, None, context)
     # Every owner reads all the indices, and applies those of its own rows in order.
     rows, row = scatter.owners, scatter.owned_as(loop.var)
     is_own = all_of([negation(less(row, rows.begin)), less(row, rows.end)])
-    axes, rest = _carve((replace(loop, body=(If(is_own, loop.body),)),), None, context)
+    axes, rest = _parallel_prefix((replace(loop, body=(If(is_own, loop.body),)),), None, context)
     share = ceil_divide(rows.extent, _OWNERS)
     limits = Declare(rows.begin, product([rows.var, share])), Declare(rows.end, plus(rows.begin, share))
     return (Axis(rows.var, ZERO, integer(_OWNERS)), *axes), (*limits, *rest)
 
 
-def _carve(block: Block, sequence: Loop | None, context: PlanContext) -> tuple[tuple[Axis, ...], Block]:
+def _parallel_prefix(
+    block: Block, sequence: Loop | None, context: PlanContext
+) -> tuple[tuple[Axis, ...], Block]:
     """`sequence` is the outermost sequential loop around `block`."""
     match _sunk(block, context):
         case (If(_, then, ()) as branch,) if not effects([sequence or branch]).stores.keys() & _read(branch):
-            axes, rest = _carve(then, sequence, context)
+            axes, rest = _parallel_prefix(then, sequence, context)
             return (axes, (replace(branch, then=rest),)) if axes else ((), block)
         case (Loop() as loop,) if all(map(context.facts.is_symbolic, (loop.start, loop.stop))):
             pass
@@ -52,9 +63,9 @@ def _carve(block: Block, sequence: Loop | None, context: PlanContext) -> tuple[t
             return (), block
     # What a pass knows of one loop says nothing of the other iterations of a loop around it.
     if is_parallel(replace(loop, is_known_independent=False) if sequence else loop, sequence):
-        axes, rest = ((), loop.body) if loop.private else _carve(loop.body, sequence, context)
+        axes, rest = ((), loop.body) if loop.private else _parallel_prefix(loop.body, sequence, context)
         return (axis_of(loop.var, loop.start, loop.stop, context), *axes), rest
-    axes, rest = ((), ()) if loop.private else _carve(loop.body, sequence or loop, context)
+    axes, rest = ((), ()) if loop.private else _parallel_prefix(loop.body, sequence or loop, context)
     return (axes, (replace(loop, body=rest),)) if axes else ((), block)
 
 

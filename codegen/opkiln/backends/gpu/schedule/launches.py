@@ -1,4 +1,12 @@
-"""Chooses the form of an ordinary stage, threads or teams, and finishes it."""
+"""Chooses whether a thread or a team takes each point of an ordinary stage, and vectorises it.
+
+    parallel for r in range(R):
+        parallel for d in range(D):
+            y[r, d] = 2 * x[r, d]
+becomes
+    thread for r, d in product(range(R), range(0, D, 4)):
+        y[r, d : d + 4] = 2 * x[r, d : d + 4]
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +15,7 @@ from opkiln.backends.gpu.schedule.access import (
     Access,
     Lanes,
     accesses,
-    can_have_lanes,
+    can_vectorise,
     chunk_width,
     coalescing_order,
     thread_space,
@@ -15,22 +23,28 @@ from opkiln.backends.gpu.schedule.access import (
 from opkiln.backends.gpu.schedule.grid import find_grid
 from opkiln.backends.gpu.schedule.model import (
     LIVE,
-    MOST_TEAM,
+    MAX_TEAM,
+    AllReduce,
     Axis,
     Barrier,
     Distributed,
-    Join,
     Launch,
     Phase,
-    Repeat,
+    SerialLoop,
     Space,
     Teams,
     Threads,
     Uniform,
 )
-from opkiln.backends.gpu.schedule.reductions import exchange, spell, spell_out, updated, used_by
+from opkiln.backends.gpu.schedule.reductions import (
+    exchange,
+    lower_reduction,
+    lower_reductions,
+    updated,
+    used_by,
+)
 from opkiln.backends.gpu.schedule.registers import hold_rows
-from opkiln.backends.gpu.schedule.teams import distributed_loops, find_phases, is_column_walk, with_barriers
+from opkiln.backends.gpu.schedule.teams import distributed_loops, find_phases, is_column_wise, with_barriers
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import (
     all_of,
@@ -56,9 +70,9 @@ from opkiln.loops.steps import Assign, Begin, Block, If, Loop, nested
 _PASSES = 4  # over its row, that a member should have to make a team's joins worthwhile
 
 # Too few tasks: fewer threads, or teams, than the first number, each with more steps than the second.
-_FEW_THREADS, _LONG_WALK = 2**15, 512
+_FEW_THREADS, _LONG_LOOP = 2**15, 512
 _FEW_TEAMS, _LONG_ROW = 256, 4096
-_LEAST_BLOCK = 256  # threads; USUAL_BLOCK in job.c
+_MIN_BLOCK = 256  # threads; USUAL_BLOCK in job.c
 _REUSING_LANES = 8
 _RAGGED_LENGTH = 32
 
@@ -72,19 +86,22 @@ def launch_of(stage: Stage, context: PlanContext, may_hold_rows: bool) -> Launch
     axes = coalescing_order(order, rest)
     phases = find_phases(rest, context)
     name = stage.sources[0].name if stage.sources else ""
-    if phases and context.wants("teams", name, not is_column_walk(axes, phases)):
+    if phases and context.wants("teams", name, not is_column_wise(axes, phases)):
         return _with_teams(
             Launch(Space(order), Threads(rest), block, stage.sources, order), phases, context, may_hold_rows
         )
     grid = thread_space(axes, rest, context.buffers)
-    too_few_tasks = all_of([less(grid.chunks, _FEW_THREADS), less(_LONG_WALK, _longest_walk(rest, context))])
-    form, serial = Threads(spell_out(rest, context.fresh)), None if axes else why_one_thread(block, context)
+    too_few_tasks = all_of([less(grid.chunks, _FEW_THREADS), less(_LONG_LOOP, _serial_trips(rest, context))])
+    form, serial = (
+        Threads(lower_reductions(rest, context.fresh)),
+        None if axes else why_one_thread(block, context),
+    )
     return Launch(grid, form, block, stage.sources, order, too_few_tasks=too_few_tasks, serial_loop=serial)
 
 
 def team_bits(points: Expr, chunks: Expr, passes: int, is_coalesced: Expr, context: PlanContext) -> Var:
     return context.derive(
-        "team_bits", call("team_bits", points, chunks, integer(passes), is_coalesced, MOST_TEAM)
+        "team_bits", call("team_bits", points, chunks, integer(passes), is_coalesced, MAX_TEAM)
     )
 
 
@@ -109,7 +126,7 @@ def _with_teams(
         for distributed in distributed_loops(phases)
         for access in _row_accesses(distributed, launch.grid)
     ]
-    phases = tuple(_widened(phases, _width(phases, context), context))
+    phases = tuple(_vectorised(phases, _width(phases, context), context))
     held: tuple[str, ...] = ()
     if may_hold_rows and context.wants("hold-rows", launch.sources[0].name if launch.sources else ""):
         phases, held = hold_rows(phases, launch.grid.variables, context)
@@ -124,7 +141,7 @@ def _with_teams(
     bits = team_bits(points, chunks, passes, is_coalesced, context)
 
     can_fail = effects(launch.block).can_fail
-    phases = tuple(_spelt(tuple(with_barriers(phases)), context, can_fail))
+    phases = tuple(_lower_phases(tuple(with_barriers(phases)), context, can_fail))
     per_thread = {
         name for distributed in loops for name in (*distributed.private, *effects(distributed.block).private)
     }
@@ -133,13 +150,13 @@ def _with_teams(
         form=Teams(phases, bits, held),
         per_thread=frozenset(per_thread),
         too_few_tasks=has_too_few_teams(points, chunks),
-        overflows=_overflows(row_pass.space.chunks, passes) if row_pass else FALSE,
+        spills=_spills(row_pass.space.chunks, passes) if row_pass else FALSE,
     )
 
 
-def _overflows(chunks: Expr, passes: int) -> Expr:
-    fits_any_device = less(passes * _LEAST_BLOCK, chunks) == FALSE
-    return FALSE if fits_any_device else less(product([passes, MOST_TEAM]), chunks)
+def _spills(chunks: Expr, passes: int) -> Expr:
+    fits_any_device = less(passes * _MIN_BLOCK, chunks) == FALSE
+    return FALSE if fits_any_device else less(product([passes, MAX_TEAM]), chunks)
 
 
 def _row_accesses(distributed: Distributed, grid: Space) -> list[Access]:
@@ -165,7 +182,7 @@ def _is_coalesced(rows: list[Access], context: PlanContext) -> Expr:
 def _width(phases: Sequence[Phase], context: PlanContext) -> int:
     """One for all the loops, so that an element stays with the same member from one to the next."""
     loops = distributed_loops(phases)
-    if any(distributed.private or not can_have_lanes(distributed.block) for distributed in loops):
+    if any(distributed.private or not can_vectorise(distributed.block) for distributed in loops):
         return 1
     found = [
         a
@@ -183,10 +200,10 @@ def _shares_inner_loop(distributed: Distributed) -> bool:
     return any(isinstance(step, Loop) and not lanes.repeats(step) for step in distributed.block)
 
 
-def _widened(phases: Sequence[Phase], width: int, context: PlanContext) -> Iterator[Phase]:
+def _vectorised(phases: Sequence[Phase], width: int, context: PlanContext) -> Iterator[Phase]:
     for phase in phases:
-        if isinstance(phase, Repeat):
-            yield replace(phase, phases=tuple(_widened(phase.phases, width, context)))
+        if isinstance(phase, SerialLoop):
+            yield replace(phase, phases=tuple(_vectorised(phase.phases, width, context)))
         elif isinstance(phase, Distributed) and _known_extent(phase.space.axes[-1].extent, context):
             yield replace(phase, space=replace(phase.space, width=width))
         else:
@@ -220,22 +237,22 @@ def _usual_chunks(distributed: Distributed, points: Expr, context: PlanContext) 
     return replace(distributed.space, axes=(Axis(first.var, ZERO, extent), *others)).chunks
 
 
-def _longest_walk(block: Block, context: PlanContext) -> Expr:
+def _serial_trips(block: Block, context: PlanContext) -> Expr:
     longest: Expr = integer(1)
     for step in block:
         if isinstance(step, If):
-            longest = maximum(longest, _longest_walk(step.then + step.otherwise, context))
+            longest = maximum(longest, _serial_trips(step.then + step.otherwise, context))
         elif isinstance(step, Loop) and context.facts.is_symbolic(length := minus(step.stop, step.start)):
-            longest = maximum(longest, product([length, _longest_walk(step.body, context)]))
+            longest = maximum(longest, product([length, _serial_trips(step.body, context)]))
     return longest
 
 
-def _spelt(phases: Sequence[Phase], context: PlanContext, can_fail: bool) -> Iterator[Phase]:
+def _lower_phases(phases: Sequence[Phase], context: PlanContext, can_fail: bool) -> Iterator[Phase]:
     """Reductions become assignments and joins. When a member fails, its team stops at the next join."""
     fresh = context.fresh
     begun: list[Begin] = []
 
-    def spread_failure() -> Block:
+    def broadcast_failure() -> Block:
         other = fresh.var("other_live", LIVE.dtype)
         return (exchange(other, LIVE), Assign(LIVE, call("and", LIVE, other))) if can_fail else ()
 
@@ -244,17 +261,22 @@ def _spelt(phases: Sequence[Phase], context: PlanContext, can_fail: bool) -> Ite
             case Uniform((Begin() as begin,)):
                 begun.append(begin)
             case Uniform((step,)):
-                yield replace(phase, block=spell_out((*used_by(step, begun), step), fresh))
+                yield replace(phase, block=lower_reductions((*used_by(step, begun), step), fresh))
             case Distributed(space, block, passes):
                 ranges = ((axis.var, axis.start, plus(axis.start, axis.extent)) for axis in space.axes)
                 (loop,) = nested(ranges, block)
-                own = [spell(begin, loop, fresh, is_short=bool(passes)) for begin in used_by(loop, begun)]
+                own = [
+                    lower_reduction(begin, loop, fresh, is_short=bool(passes))
+                    for begin in used_by(loop, begun)
+                ]
                 yield Uniform(tuple(step for reduction in own for step in reduction.start))
-                yield replace(phase, block=spell_out(updated(block, own), fresh))
+                yield replace(phase, block=lower_reductions(updated(block, own), fresh))
                 if own:
-                    yield Join((*(step for reduction in own for step in reduction.join), *spread_failure()))
+                    yield AllReduce(
+                        (*(step for reduction in own for step in reduction.join), *broadcast_failure())
+                    )
                     yield Uniform(tuple(step for reduction in own for step in reduction.finish))
-            case Repeat(_, inner):
-                yield replace(phase, phases=tuple(_spelt(inner, context, can_fail)))
+            case SerialLoop(_, inner):
+                yield replace(phase, phases=tuple(_lower_phases(inner, context, can_fail)))
             case Barrier():
-                yield from (phase, Join(spread_failure())) if can_fail else (phase,)
+                yield from (phase, AllReduce(broadcast_failure())) if can_fail else (phase,)

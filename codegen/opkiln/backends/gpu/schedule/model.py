@@ -1,7 +1,8 @@
 """The result of scheduling one program for a GPU.
 
-A *point* is one position of a launch's grid. A thread takes a point by itself, or a *team* of threads takes
-it together. A *chunk* is the few neighbouring positions that one thread handles at once, in *lanes*.
+A *point* is one position of a launch's grid. A thread takes a point by itself, or a *team* takes it together:
+a power of two of the threads of one block, as in Kokkos. A thread's loop is vectorised in *chunks*: a few
+neighbouring positions, which are its vector *lanes*. Those are within one thread, unlike a warp's.
 """
 
 from __future__ import annotations
@@ -23,10 +24,10 @@ BATCH = Var("batch_size.0")
 POSITION = Var("batch.0")
 # The host folds the axes of `...` into three. Strides are even within a run, and within a plane of runs.
 BATCH_RUN, BATCH_RUNS, BATCH_PLANE = Var("batch_run.1"), Var("batch_runs.1"), Var("batch_plane.1")
-MOST_TEAM = Var("most_team.0")
-HOST_SYMBOLS = (BATCH, BATCH_RUN, BATCH_RUNS, BATCH_PLANE, MOST_TEAM)
+MAX_TEAM = Var("most_team.0")
+HOST_SYMBOLS = (BATCH, BATCH_RUN, BATCH_RUNS, BATCH_PLANE, MAX_TEAM)
 
-# Whether this thread has a point, and has seen no test fail. The others only keep the barriers company.
+# Whether this thread has a point, and has seen no test fail. The others only reach the barriers.
 LIVE = Var("live.0", DType.BOOL)
 ROUND = Var("round.0")
 
@@ -44,12 +45,12 @@ class Axis:
 class Space:
     """Several axes counted as one, in chunks of `width` along the last.
 
-    The lanes of a chunk are neighbours, unless it `is_spaced`: then those of neighbouring threads are.
+    The lanes of a chunk are neighbours, unless it `is_interleaved`: then those of neighbouring threads are.
     """
 
     axes: tuple[Axis, ...] = ()
     width: int = 1
-    is_spaced: bool = False
+    is_interleaved: bool = False
 
     @property
     def is_in_runs(self) -> bool:
@@ -87,7 +88,7 @@ class Uniform:
     """Steps that every member of a team runs, or that only its leader does."""
 
     block: Block
-    is_leaders: bool = False
+    is_leader_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Distributed:
 
 
 @dataclass(frozen=True)
-class Join:
+class AllReduce:
     """Runs once for each `ROUND` of a butterfly, in which every member exchanges values with another."""
 
     block: Block
@@ -116,20 +117,20 @@ class Barrier:
 
 
 @dataclass(frozen=True)
-class Repeat:
+class SerialLoop:
     """A sequential loop that the team goes through together. The body of `loop` is not used."""
 
     loop: Loop
     phases: tuple[Phase, ...]
 
 
-Phase = Uniform | Distributed | Join | Barrier | Repeat
+Phase = Uniform | Distributed | AllReduce | Barrier | SerialLoop
 
 
 def walk_phases(phases: tuple[Phase, ...]) -> Iterator[Phase]:
     for phase in phases:
         yield phase
-        if isinstance(phase, Repeat):
+        if isinstance(phase, SerialLoop):
             yield from walk_phases(phase.phases)
 
 
@@ -151,7 +152,7 @@ class Teams:
 
 @dataclass(frozen=True)
 class Scan:
-    """A team walks `along` one row, a tile at a time.
+    """A team scans `along` one row, a tile at a time.
 
     `opening` assigns `carry`, what comes before the row. `gather` fills the buffer `terms`, which is in
     registers, and `scatter` reads the results from it. No row has more than `chunks`.
@@ -213,7 +214,7 @@ class Launch:
     per_thread: frozenset[str] = frozenset()
     too_few_tasks: Expr = FALSE  # its threads are too few for its work
     serial_loop: Reason | None = None  # why it has one thread
-    overflows: Expr = FALSE  # a row does not fit in registers
+    spills: Expr = FALSE  # a row does not fit in registers
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class _Planner(Planner[Plan]):
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         context, launches = self.context, tuple(filter(None, map(self._launch, stages)))
-        reasons = [launch.overflows for launch in launches]
+        reasons = [launch.spills for launch in launches]
         reasons += (
             each.too_few_tasks for each in launches if any(s.name in too_few_tasks for s in each.sources)
         )

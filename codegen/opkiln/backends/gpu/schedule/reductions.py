@@ -1,4 +1,13 @@
-"""Spells reductions out as assignments, within a thread and across a team."""
+"""Lowers reductions to assignments within a thread, and to a butterfly all-reduce across a team.
+
+    top = max(x[d] for d in range(D))
+becomes
+    top = -inf
+    for d in range(member, D, team):
+        top = max(top, x[d])
+    for round in range(log2(team)):
+        top = max(top, exchange(top, round))
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +38,7 @@ _SHORT_SUM = 16  # terms; a sum of so few needs no compensation
 
 
 @dataclass(frozen=True)
-class Spelt:
+class LoweredReduction:
     """A reduction in four parts. `update` stands in place of its `Accumulate`."""
 
     var: Var
@@ -39,7 +48,7 @@ class Spelt:
     finish: Block = ()
 
 
-def spell_out(block: Block, fresh: NameSupply) -> Block:
+def lower_reductions(block: Block, fresh: NameSupply) -> Block:
     """For a thread that runs all of `block` by itself."""
     begun: list[Begin] = []
     steps: list[Step] = []
@@ -47,9 +56,12 @@ def spell_out(block: Block, fresh: NameSupply) -> Block:
         if isinstance(step, Begin):
             begun.append(step)
             continue
-        own = [spell(begin, step, fresh, is_short=begin.is_contraction) for begin in used_by(step, begun)]
+        own = [
+            lower_reduction(begin, step, fresh, is_short=begin.is_contraction)
+            for begin in used_by(step, begun)
+        ]
         steps += (part for reduction in own for part in reduction.start)
-        steps += (map_blocks(s, lambda inner: spell_out(inner, fresh)) for s in updated((step,), own))
+        steps += (map_blocks(s, lambda inner: lower_reductions(inner, fresh)) for s in updated((step,), own))
         steps += (part for reduction in own for part in reduction.finish)
     return tuple(steps)
 
@@ -59,7 +71,7 @@ def used_by(step: Step, begun: Sequence[Begin]) -> list[Begin]:
     return [begin for begin in begun if begin.var in accumulated]
 
 
-def updated(block: Block, reductions: Sequence[Spelt]) -> Block:
+def updated(block: Block, reductions: Sequence[LoweredReduction]) -> Block:
     updates = {reduction.var: reduction.update for reduction in reductions}
 
     def rewrite(step: Step) -> Block:
@@ -68,7 +80,7 @@ def updated(block: Block, reductions: Sequence[Spelt]) -> Block:
     return transform_block(block, rewrite) if updates else block
 
 
-def spell(begin: Begin, loop: Step, fresh: NameSupply, is_short: bool) -> Spelt:
+def lower_reduction(begin: Begin, loop: Step, fresh: NameSupply, is_short: bool) -> LoweredReduction:
     """A float sum is compensated, unless it `is_short` or need be no more accurate than a contraction."""
     assert isinstance(loop, Loop)
     own = next(s for s in walk_block([loop]) if isinstance(s, Accumulate) and s.var == begin.var)
@@ -78,7 +90,7 @@ def spell(begin: Begin, loop: Step, fresh: NameSupply, is_short: bool) -> Spelt:
     join = exchange(other, total), Assign(total, call(COMBINERS[begin.reducer], total, other))
     start = Declare(total, begin.term)
     if begin.reducer is not Reducer.SUM or not total.dtype.is_float or is_short or _is_short(loop):
-        return Spelt(total, (start,), (combined(begin.reducer, total, own.value),), join)
+        return LoweredReduction(total, (start,), (combined(begin.reducer, total, own.value),), join)
 
     lost, term, new = (fresh.var(hint, total.dtype) for hint in ("lost", "term", "new_sum"))
     update = (
@@ -87,7 +99,7 @@ def spell(begin: Begin, loop: Step, fresh: NameSupply, is_short: bool) -> Spelt:
         Assign(lost, call("excess", new, total, term)),
         Assign(total, new),
     )
-    return Spelt(total, (start, Declare(lost, constant(0, total.dtype))), update, join)
+    return LoweredReduction(total, (start, Declare(lost, constant(0, total.dtype))), update, join)
 
 
 def exchange(other: Var, own: Var) -> Declare:
@@ -102,7 +114,7 @@ def _is_short(loop: Loop) -> bool:
     return terms <= _SHORT_SUM
 
 
-def _search(begin: Begin, own: Accumulate, loop: Loop, fresh: NameSupply) -> Spelt:
+def _search(begin: Begin, own: Accumulate, loop: Loop, fresh: NameSupply) -> LoweredReduction:
     """`found` counts iterations up to the best one, so that the first wins a tie whatever the range is."""
     assert own.position
     best, term, other = (fresh.var(hint, begin.term.dtype) for hint in ("best", "term", "other"))
@@ -126,7 +138,7 @@ def _search(begin: Begin, own: Accumulate, loop: Loop, fresh: NameSupply) -> Spe
     is_better = call("or", is_empty, call("or", beats(other, best), ties_earlier))
     join = take(other, other_found, call("and", less(-1, other_found), is_better))
     position = substitute(own.position, {loop.var: plus(found, loop.start)})
-    return Spelt(
+    return LoweredReduction(
         begin.var,
         (Declare(best, begin.term), Declare(found, integer(-1))),
         (Declare(term, own.value), *update),

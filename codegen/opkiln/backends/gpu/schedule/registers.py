@@ -1,4 +1,12 @@
-"""Keeps a row in its team's registers, so that several sweeps over it make one pass over memory."""
+"""Caches a row in its team's registers, so that several loops over it read memory once.
+
+    for d in range(member, D, team): total += x[r, d]
+    for d in range(member, D, team): y[r, d] = x[r, d] / total
+becomes
+    for d in range(member, D, team): x_row[d // team] = x[r, d]
+    for d in range(member, D, team): total += x_row[d // team]
+    for d in range(member, D, team): y[r, d] = x_row[d // team] / total
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,9 +20,9 @@ from opkiln.loops.context import PlanContext
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import Store, loops_in, map_expressions, own_loads
 
-_MOST_ELEMENTS = 16  # of one row, in one thread
-_MOST_PASSES = 4
-_MOST_ROWS = 4
+_MAX_ELEMENTS = 16  # of one row, in one thread
+_MAX_PASSES = 4
+_MAX_ROWS = 4
 
 
 def hold_rows(
@@ -22,40 +30,42 @@ def hold_rows(
 ) -> tuple[tuple[Phase, ...], tuple[str, ...]]:
     """The phases, and the buffers that are now in registers."""
     spaces = Counter(
-        phase.space for phase in phases if _is_sweep(phase, context) and isinstance(phase, Distributed)
+        phase.space for phase in phases if _is_row_pass(phase, context) and isinstance(phase, Distributed)
     )
     if not spaces or max(spaces.values()) < 2:
         return phases, ()
     [(space, _)] = spaces.most_common(1)
-    sweeps = [p for p in phases if _is_sweep(p, context) and isinstance(p, Distributed) and p.space == space]
-    held = _private_rows(phases, sweeps, context)
-    reads = Counter(load for row_pass in sweeps for load in _row_reads(row_pass, phases, grid, context))
-    if len(held) > _MOST_ROWS or not (held or max(reads.values(), default=0) > 1):
+    row_passes = [
+        p for p in phases if _is_row_pass(p, context) and isinstance(p, Distributed) and p.space == space
+    ]
+    held = _private_rows(phases, row_passes, context)
+    reads = Counter(load for row_pass in row_passes for load in _row_reads(row_pass, phases, grid, context))
+    if len(held) > _MAX_ROWS or not (held or max(reads.values(), default=0) > 1):
         return phases, ()
 
     own = tuple(axis.var for axis in space.axes)
     shape = tuple(axis.extent for axis in space.axes)
     copies: dict[Expr, Load] = {
         load: Load(context.new_private(f"{load.tensor}_row", load.dtype, shape).name, own, load.dtype)
-        for load, _ in reads.most_common(_MOST_ROWS - len(held))
+        for load, _ in reads.most_common(_MAX_ROWS - len(held))
     }
-    rewritten = tuple(_rewritten(phases, sweeps, copies, space, grid, context))
+    rewritten = tuple(_rewritten(phases, row_passes, copies, space, grid, context))
     return rewritten, (*held, *(copy.tensor for copy in copies.values()))
 
 
 def _rewritten(
     phases: Sequence[Phase],
-    sweeps: list[Distributed],
+    row_passes: list[Distributed],
     copies: dict[Expr, Load],
     space: Space,
     grid: set[Var],
     context: PlanContext,
 ) -> Iterator[Phase]:
-    """A row_pass of nothing but loads comes first, so that they are all in flight together."""
-    passes = min(_MOST_ELEMENTS // space.width, _MOST_PASSES)
+    """A pass of nothing but loads comes first, so that they are all in flight together."""
+    passes = min(_MAX_ELEMENTS // space.width, _MAX_PASSES)
     loaded: dict[Expr, Expr] = {}
     for phase in phases:
-        if not isinstance(phase, Distributed) or phase not in sweeps:
+        if not isinstance(phase, Distributed) or phase not in row_passes:
             yield phase
             continue
         wanted = _row_reads(phase, phases, grid, context)
@@ -69,7 +79,7 @@ def _rewritten(
         yield Distributed(space, block, passes)
 
 
-def _is_sweep(phase: Phase, context: PlanContext) -> bool:
+def _is_row_pass(phase: Phase, context: PlanContext) -> bool:
     return (
         isinstance(phase, Distributed)
         and context.facts.is_symbolic(phase.space.chunks)
@@ -77,11 +87,11 @@ def _is_sweep(phase: Phase, context: PlanContext) -> bool:
     )
 
 
-def _private_rows(phases: Sequence[Phase], sweeps: list[Distributed], context: PlanContext) -> list[str]:
-    """The private buffers of which every row_pass touches only the element at its own position."""
-    inside = effects(step for row_pass in sweeps for step in row_pass.block)
-    elsewhere = effects(step for phase in phases if phase not in sweeps for step in steps_of(phase))
-    own = {tuple(axis.var for axis in sweeps[0].space.axes)}
+def _private_rows(phases: Sequence[Phase], row_passes: list[Distributed], context: PlanContext) -> list[str]:
+    """The private buffers of which every pass touches only the element at its own position."""
+    inside = effects(step for row_pass in row_passes for step in row_pass.block)
+    elsewhere = effects(step for phase in phases if phase not in row_passes for step in steps_of(phase))
+    own = {tuple(axis.var for axis in row_passes[0].space.axes)}
     return [
         name
         for name in sorted(inside.buffers - elsewhere.buffers)
@@ -92,7 +102,7 @@ def _private_rows(phases: Sequence[Phase], sweeps: list[Distributed], context: P
 def _row_reads(
     row_pass: Distributed, phases: Sequence[Phase], grid: set[Var], context: PlanContext
 ) -> list[Load]:
-    """What the row_pass always reads, of its own point's row. What every point reads stays in the cache."""
+    """What the pass always reads, of its own point's row. What every point reads stays in the cache."""
     written = effects(step for phase in phases for step in steps_of(phase)).stores
     known = context.facts.symbols | grid | row_pass.space.variables
     found: dict[Load, None] = {}

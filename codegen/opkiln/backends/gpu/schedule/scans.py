@@ -1,4 +1,10 @@
-"""Recurrences that are running sums, maxima or minima along their last axis, as parallel prefix scans."""
+"""Recurrences that are running sums, maxima or minima along their last axis, as parallel prefix scans.
+
+    y[r, t] = x[r, t] + (y[r, t - 1] if t > 0 else 0)
+becomes
+    team for r in range(R):
+        y[r, :] = inclusive_scan(add, x[r, :])
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

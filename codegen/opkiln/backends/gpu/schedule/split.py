@@ -1,6 +1,11 @@
-"""Cuts long reductions with few results into parts, so that they fill the device.
+"""Splits long reductions with few results into parts, so that they fill the device.
 
-The cuts depend on sizes alone, so a call gives the same bits every time.
+    y[r] = sum(x[r, k] for k in range(K))
+becomes
+    partial[r, p] = sum(x[r, k] for k in range(p * length, min((p + 1) * length, K)))
+    y[r] = sum(partial[r, p] for p in range(parts))
+
+The parts depend on sizes alone, so a call gives the same bits every time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +29,7 @@ from opkiln.passes.split import Cut, split, split_reductions, splittable
 # Rows are taken by teams, and columns by threads: how many of either are wanted, and the least work of each.
 _TEAMS, _TEAM_TERMS = 2048, 4096
 _COLUMNS, _COLUMN_TERMS = 2**20, 64
-_MOST_PARTS = 2**14
+_MAX_PARTS = 2**14
 _ALIGNMENT = 8  # elements; a part of a row then starts on a whole chunk
 
 
@@ -60,7 +65,7 @@ def cut(
 ) -> tuple[Var, Var]:
     """How many parts `length` is cut into, and the length of each. `inner` are the axes summed within it."""
     wanted, least = (_TEAMS, _TEAM_TERMS) if is_row else (_COLUMNS, _COLUMN_TERMS)
-    useful = minimum(floor_divide(product([length, *inner]), least), _MOST_PARTS)
+    useful = minimum(floor_divide(product([length, *inner]), least), _MAX_PARTS)
     parts = maximum(minimum(floor_divide(wanted, maximum(product(results), 1)), useful), 1)
     unit = 1 if inner else _ALIGNMENT
     span = context.derive(
@@ -75,11 +80,11 @@ def _cut_of(reduction: Reduce, define: Define, context: PlanContext) -> Cut:
     lengths = (minus(span.stop, span.start) for span in others)
     inner = [maximum(length, 0) for length in lengths if context.facts.is_symbolic(length)]
     length = maximum(minus(first.stop, first.start), 0)
-    parts, span = cut(length, inner, shape, not _walks_columns(reduction, define), context)
+    parts, span = cut(length, inner, shape, not _reduces_columns(reduction, define), context)
     return Cut(parts, span, len(shape))
 
 
-def _walks_columns(reduction: Reduce, define: Define) -> bool:
+def _reduces_columns(reduction: Reduce, define: Define) -> bool:
     summed = {span.var for span in reduction.ranges}
     moving = (load for load in loads(reduction.value) if free_vars(load) & summed)
     return any(free_vars(load.indices[-1]) & set(define.indices) for load in moving)

@@ -1,4 +1,10 @@
-"""Statements as steps that a device can run."""
+"""Prepares steps for a device. What sizes and attrs decide is hoisted to the host:
+
+    scale = float32(1 / sqrt(D))
+    y[i] = x[i] * scale
+becomes, with `scale` as a parameter of the launch,
+    y[i] = x[i] * scale
+"""
 
 from opkiln.backends.gpu.schedule.model import BATCH, POSITION, Axis
 from opkiln.ir.algebra import Polynomial
@@ -39,7 +45,7 @@ def for_device(block: Block, context: PlanContext) -> Block:
             context.facts = context.facts.with_symbols(step.var)
 
     def keep(step: Step) -> list[Step]:
-        is_hosts = isinstance(step, Declare) and step.var in context.derived
-        return [] if is_hosts or isinstance(step, Prefetch) else [step]
+        is_on_host = isinstance(step, Declare) and step.var in context.derived
+        return [] if is_on_host or isinstance(step, Prefetch) else [step]
 
     return transform_block(block, keep)

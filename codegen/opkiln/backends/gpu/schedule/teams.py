@@ -1,4 +1,16 @@
-"""Gives each point a team of threads, which shares out the loops that the point has left."""
+"""Distributes the loops that a point has left over a team of threads, with barriers where they conflict.
+
+    for d in range(D):
+        row[d] = exp(x[r, d])
+    for d in range(D):
+        y[r, d] = row[D - 1 - d]
+becomes
+    for d in range(member, D, team):
+        row[d] = exp(x[r, d])
+    barrier()
+    for d in range(member, D, team):
+        y[r, d] = row[D - 1 - d]
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +22,7 @@ from opkiln.backends.gpu.schedule.model import (
     Barrier,
     Distributed,
     Phase,
-    Repeat,
+    SerialLoop,
     Space,
     Uniform,
     walk_phases,
@@ -23,7 +35,7 @@ from opkiln.loops.steps import Begin, Block, Loop, Step, is_tiny, substitute_in
 
 
 def find_phases(block: Block, context: PlanContext) -> tuple[Phase, ...] | None:
-    """None if no loop can be shared out. Reductions are not yet spelt out, and there are no barriers."""
+    """None if no loop can be distributed. Reductions are not yet lowered, and there are no barriers."""
     phases = _Finder(context).phases(block)
     return phases if phases and distributed_loops(phases) else None
 
@@ -32,7 +44,7 @@ def distributed_loops(phases: Sequence[Phase]) -> list[Distributed]:
     return [phase for phase in walk_phases(tuple(phases)) if isinstance(phase, Distributed)]
 
 
-def is_column_walk(grid: tuple[Axis, ...], phases: Sequence[Phase]) -> bool:
+def is_column_wise(grid: tuple[Axis, ...], phases: Sequence[Phase]) -> bool:
     """Whether neighbouring points read neighbouring elements in their loops, so that threads suit them."""
     if not grid:
         return False
@@ -47,7 +59,7 @@ def is_column_walk(grid: tuple[Axis, ...], phases: Sequence[Phase]) -> bool:
 
 
 def steps_of(phase: Phase) -> Block:
-    if isinstance(phase, Repeat):
+    if isinstance(phase, SerialLoop):
         return tuple(step for inner in phase.phases for step in steps_of(inner))
     return () if isinstance(phase, Barrier) else phase.block
 
@@ -60,7 +72,7 @@ def with_barriers(phases: Sequence[Phase]) -> Iterator[Phase]:
             since.clear()
             yield Barrier()
         since.append(phase)
-        if isinstance(phase, Repeat):
+        if isinstance(phase, SerialLoop):
             again = [Barrier()] if effects(steps_of(phase)).stores else []
             phase = replace(phase, phases=(*with_barriers(phase.phases), *again))
         yield phase
@@ -68,7 +80,7 @@ def with_barriers(phases: Sequence[Phase]) -> Iterator[Phase]:
 
 def _conflict(a: Phase, b: Phase) -> bool:
     shared = effects(steps_of(a)).shared_buffers(effects(steps_of(b)))
-    if isinstance(a, Uniform) and isinstance(b, Uniform) and a.is_leaders and b.is_leaders:
+    if isinstance(a, Uniform) and isinstance(b, Uniform) and a.is_leader_only and b.is_leader_only:
         return False
     if isinstance(a, Distributed) and isinstance(b, Distributed) and a.space == b.space:
         both = effects(a.block + b.block)
@@ -102,11 +114,11 @@ class _Finder:
             if is_regular and inside.accumulated <= inside.declared:
                 phases = self.phases(step.body)
                 if phases and distributed_loops(phases):
-                    return Repeat(step, phases)
+                    return SerialLoop(step, phases)
         if isinstance(step, Begin) or not inside.stores:
             return Uniform((step,))
         # The others would not see what the leader assigns.
-        return Uniform((step,), is_leaders=True) if inside.written <= inside.declared else None
+        return Uniform((step,), is_leader_only=True) if inside.written <= inside.declared else None
 
     def _is_fixed(self, loop: Loop) -> bool:
         return all(map(self.context.facts.is_symbolic, (loop.start, loop.stop)))

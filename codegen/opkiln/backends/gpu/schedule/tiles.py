@@ -1,4 +1,13 @@
-"""Contractions: sums whose two operands are both reused, tiled through shared memory."""
+"""Tiles contractions, which are sums whose two operands are both reused, through shared memory.
+
+    y[m, n] = sum(a[m, k] * b[k, n] for k in range(K))
+becomes
+    block for rows, columns in tiles(M, N, 64):
+        for depth in slices(K):
+            left, right = shared(a[rows, depth]), shared(b[depth, columns])
+            total += left @ right
+        y[rows, columns] = total
+"""
 
 from collections import ChainMap
 from collections.abc import Iterable
@@ -6,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from opkiln.backends.gpu.schedule.access import accesses
 from opkiln.backends.gpu.schedule.model import Axis, Launch, Operand, Space, Tiles
-from opkiln.backends.gpu.schedule.reductions import spell_out
+from opkiln.backends.gpu.schedule.reductions import lower_reductions
 from opkiln.backends.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import call, ceil_divide, less, maximum, minimum, plus, product
@@ -90,7 +99,7 @@ def tiled_stage(define: Define, context: PlanContext) -> TiledStage | None:
 
 
 def tiled_launch(stage: TiledStage, context: PlanContext) -> Launch:
-    rows, columns, term, finish = (spell_out(piece, context.fresh) for piece in pieces_of(stage.block))
+    rows, columns, term, finish = (lower_reductions(piece, context.fresh) for piece in pieces_of(stage.block))
     form = replace(
         stage.form,
         rows=replace(stage.form.rows, block=rows),

@@ -1,21 +1,31 @@
-"""Differentiates sequential code by running it again, noting what each step overwrites, and then undoing it.
+"""Loop reversal: runs a loop again, saving what each step overwrites, and then backwards, restoring it.
 
-While a step is undone, every tensor and local is as that step saw it. Notes that nothing reads are dropped,
-and so is all of the second run that only they needed.
+    for t in range(T):
+        h = h * x[t]
+becomes
+    for t in range(T):
+        earlier_h[t] = h
+        h = h * x[t]
+    for t in range(T - 1, -1, -1):
+        h = earlier_h[t]
+        d_x[t] += d_h * h
+        d_h = d_h * x[t]
+
+Saved values that nothing reads are dropped, and so is all of the forward run that only they needed.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from opkiln.autodiff import flow
+from opkiln.autodiff.adjoints import Adjoint, Backprop
 from opkiln.autodiff.draft import Draft, Gradient
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.sharing import worth_keeping
 from opkiln.autodiff.signatures import gradient_name
 from opkiln.autodiff.subscripts import trip_count
-from opkiln.autodiff.sweep import Share, Sweep
 from opkiln.autodiff.tape import Tape
-from opkiln.autodiff.tape_to_expr import Speller
+from opkiln.autodiff.tape_to_expr import ExprBuilder
 from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, floor_divide, maximum, minus, plus, product
@@ -30,7 +40,7 @@ from opkiln.spec.limits import MAX_CORE_RANK
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Iteration:
     """The number of an iteration of the loop over `index`, and a bound on it if sizes give one."""
 
     index: Var
@@ -38,45 +48,45 @@ class _Turn:
     limit: Expr | None
 
 
-def rewind(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[str, Gradient]:
+def reverse_sequential(loop: Loop, gradients: Mapping[str, Gradient], draft: Draft) -> dict[str, Gradient]:
     """Adds to the gradients of what the loop reads, and returns those of its targets' starting values."""
-    turns: tuple[_Turn, ...] = ()
+    around: tuple[_Iteration, ...] = ()
     body, batch = loop.body, None
     match loop.body:
         case (For(span, inner),) if span.var == BATCH_INDEX:
-            body, batch, turns = inner, span, (_Turn(BATCH_INDEX, BATCH_INDEX, BATCH_SIZE),)
+            body, batch, around = inner, span, (_Iteration(BATCH_INDEX, BATCH_INDEX, BATCH_SIZE),)
     body = flow.with_stable_control(flow.without_breaks(body, draft.names), draft.names)
-    rewinder = _Rewinder(loop, body, draft)
+    reverser = _Reverser(loop, body, draft)
     if batch:
-        rewinder.check_batch()
-    if not (steps := rewinder.both_ways(turns)):  # the loop only adds constants
+        reverser.check_batch()
+    if not (steps := reverser.forward_and_backward(around)):  # the loop only adds constants
         return dict(gradients)
 
     written = dependence.writes(steps)
-    twins = {
+    copies = {
         c.tensor: draft.new_tensor(
             c.tensor, draft.tensors[c.tensor].dtype, draft.tensors[c.tensor].shape
         ).name
         for c in loop.carried
         if c.tensor in written
     }
-    carried = [Carried(twins[c.tensor], c.initial) for c in loop.carried if c.tensor in twins]
-    carried += (Carried(name, None) for name in rewinder.notes if name in written)
+    carried = [Carried(copies[c.tensor], c.initial) for c in loop.carried if c.tensor in copies]
+    carried += (Carried(name, None) for name in reverser.saved if name in written)
     starts = {}
-    for name, total in rewinder.totals.items():
+    for name, total in reverser.totals.items():
         end = gradients.get(name)
         carried.append(Carried(total.tensor.name, end.tensor.name if end else None))
         if any(own.tensor == name for own in loop.carried):
             starts[name] = total
         else:
             draft.add_term(name, draft.element(name, total.tensor))
-    steps = Copy(tensors=twins, fresh=draft.names).steps(steps)
+    steps = Copy(tensors=copies, fresh=draft.names).steps(steps)
     source = replace(loop.source, text=f"the gradient of {loop.source.text}")
     draft.add(Loop(tuple(carried), (For(batch, steps),) if batch else steps, source))
     return starts
 
 
-class _Rewinder:
+class _Reverser:
     def __init__(self, loop: Loop, body: Block, draft: Draft) -> None:
         self._loop = loop
         self._body = body
@@ -84,7 +94,7 @@ class _Rewinder:
         self._temporaries = dependence.temporaries(body)
         self._unordered: set[Place] = {*self._temporaries, *flow.added_to(body)}
         self._active = self._find_active()
-        self.notes: dict[str, tuple[_Turn, ...]] = {}
+        self.saved: dict[str, tuple[_Iteration, ...]] = {}
 
         mentioned = [*(c.tensor for c in loop.carried), *(read.tensor for read in dependence.all_loads(body))]
         self.totals = {
@@ -100,7 +110,7 @@ class _Rewinder:
         }
 
     def check_batch(self) -> None:
-        """The positions of `...` are rewound one by one, so none may depend on another."""
+        """The positions of `...` are reversed one by one, so none may depend on another."""
         for carried in self._loop.carried:
             if not (self._draft.tensors[carried.tensor].batched or carried.tensor in self._unordered):
                 raise NoGradient(
@@ -108,16 +118,16 @@ class _Rewinder:
                     " position of `...` to the next; declare that axis with a size"
                 )
 
-    def both_ways(self, turns: tuple[_Turn, ...]) -> Block:
-        forward, backward = self._block(self._body, turns, self._draft.facts)
+    def forward_and_backward(self, around: tuple[_Iteration, ...]) -> Block:
+        forward, backward = self._block(self._body, around, self._draft.facts)
         lasting = [var for var in self._locals if var not in self._temporaries]
         forward = (*map(_cleared, lasting), *forward)
         backward = (*(_cleared(self._local_totals[v]) for v in lasting if v in self._active), *backward)
 
-        backward = flow.only_for({total.tensor.name for total in self.totals.values()}, backward)
-        forward = flow.only_for(dependence.all_reads(backward) - set(self._temporaries), forward)
-        for name in sorted(self.notes.keys() & dependence.writes(forward)):
-            self._check_note(self.notes[name])
+        backward = flow.sliced({total.tensor.name for total in self.totals.values()}, backward)
+        forward = flow.sliced(dependence.all_reads(backward) - set(self._temporaries), forward)
+        for name in sorted(self.saved.keys() & dependence.writes(forward)):
+            self._check_saved(self.saved[name])
         return Copy(fresh=self._draft.names).binding(self._temporaries).steps(forward) + backward
 
     def _find_active(self) -> set[Place]:
@@ -132,19 +142,19 @@ class _Rewinder:
             active |= more
         return active
 
-    def _check_note(self, turns: tuple[_Turn, ...]) -> None:
+    def _check_saved(self, around: tuple[_Iteration, ...]) -> None:
         place = self._loop.source.location
-        for turn in turns:
-            if turn.limit is None:
+        for iteration in around:
+            if iteration.limit is None:
                 raise NoGradient(
-                    f"the loop at {place} must be rewound, but no size bounds the steps of"
-                    f" `{spelling(turn.index.name)}`; write its range as `range(min(count, Size))`"
+                    f"the loop at {place} must be reversed, but no size bounds the iterations of"
+                    f" `{spelling(iteration.index.name)}`; write its range as `range(min(count, Size))`"
                 )
-        if sum(turn.index != BATCH_INDEX for turn in turns) > MAX_CORE_RANK:
-            raise NoGradient(f"the loop at {place} must be rewound, and is more than {MAX_CORE_RANK} deep")
+        if sum(iteration.index != BATCH_INDEX for iteration in around) > MAX_CORE_RANK:
+            raise NoGradient(f"the loop at {place} must be reversed, and is more than {MAX_CORE_RANK} deep")
 
-    def _block(self, steps: Block, turns: tuple[_Turn, ...], facts: Facts) -> tuple[Block, Block]:
-        """The steps with their notes, and the steps that undo them."""
+    def _block(self, steps: Block, around: tuple[_Iteration, ...], facts: Facts) -> tuple[Block, Block]:
+        """The forward steps, which save what they overwrite, and the backward steps, which restore it."""
         forward: list[Step] = []
         prologue: list[Step] = []
         backward: list[Step] = []
@@ -153,43 +163,45 @@ class _Rewinder:
                 case Assign(var, value) if var in self._temporaries:
                     forward.append(step)
                     if dependence.reads(value) & dependence.writes(steps[position:]) - set(self._temporaries):
-                        value = self._note(var.name, var, turns, forward)
+                        value = self._save(var.name, var, around, forward)
                     prologue.append(Assign(var, value))
                     if var in self._active:
                         prologue.append(_cleared(self._local_totals[var]))
                         backward[:0] = self._propagate(step.value, self._local_totals[var])
                 case Assign() | Store():
                     place = dependence.element_of(step)
-                    old = self._note(f"earlier_{spelling(_name(place))}", place, turns, forward)
+                    old = self._save(f"earlier_{spelling(_name(place))}", place, around, forward)
                     forward.append(step)
                     backward[:0] = (_set(place, old), *self._overwrite(place, step.value))
                 case If(condition, then, otherwise):
-                    taken = self._block(then, turns, facts.assuming(condition))
-                    skipped = self._block(otherwise, turns, facts.denying(condition))
+                    taken = self._block(then, around, facts.assuming(condition))
+                    skipped = self._block(otherwise, around, facts.denying(condition))
                     forward.append(If(condition, taken[0], skipped[0]))
                     backward.insert(0, If(condition, taken[1], skipped[1]))
                 case For(span, body):
-                    doing, undoing = self._block(body, (*turns, self._turn(step, facts)), facts.within(span))
-                    forward.append(For(span, doing))
+                    forward_body, backward_body = self._block(
+                        body, (*around, self._iteration(step, facts)), facts.within(span)
+                    )
+                    forward.append(For(span, forward_body))
                     is_free = dependence.carried_by(step) <= self._unordered
-                    backward.insert(0, For(span if is_free else _reversed(span), undoing))
+                    backward.insert(0, For(span if is_free else _reversed(span), backward_body))
         return tuple(forward), (*prologue, *backward)
 
-    def _note(self, hint: str, value: Expr, turns: tuple[_Turn, ...], steps: list[Step]) -> Load:
-        tensor = self._draft.new_tensor(hint, value.dtype, (turn.limit or ZERO for turn in turns))
-        self.notes[tensor.name] = turns
-        element = Load(tensor.name, tuple(turn.number for turn in turns), value.dtype)
+    def _save(self, hint: str, value: Expr, around: tuple[_Iteration, ...], steps: list[Step]) -> Load:
+        tensor = self._draft.new_tensor(hint, value.dtype, (iteration.limit or ZERO for iteration in around))
+        self.saved[tensor.name] = around
+        element = Load(tensor.name, tuple(iteration.number for iteration in around), value.dtype)
         steps.append(_set(element, value))
         return element
 
-    def _turn(self, loop: For, facts: Facts) -> _Turn:
+    def _iteration(self, loop: For, facts: Facts) -> _Iteration:
         span = loop.range
         gap = minus(span.var, span.start)
         number = minus(0, gap) if Polynomial.of(span.step).constant == -1 else floor_divide(gap, span.step)
         limit = next(self._limits(loop, number, facts), None)
         if limit is not None and not self._draft.facts.proves(Polynomial.of(limit)):
             limit = maximum(limit, 0)
-        return _Turn(span.var, number, limit)
+        return _Iteration(span.var, number, limit)
 
     def _limits(self, loop: For, number: Expr, facts: Facts) -> Iterator[Expr]:
         """Bounds on the number of iterations, the most certain first."""
@@ -201,7 +213,7 @@ class _Rewinder:
         for limit in (*symbols, *(plus(symbol, 1) for symbol in symbols)):
             if inside.is_static(number) and inside.proves(Polynomial.of(limit) - number - 1):
                 yield limit
-        # An index that runs along an axis has no more values than it. Stores into notes are checked too.
+        # An index that runs along an axis has no more values than it. Saves are checked too.
         for access in dependence.accesses(loop.body):
             for index, size in zip(access.indices, self._draft.tensors[access.tensor].shape, strict=True):
                 parts = Polynomial.of(index).linear_in(span.var)
@@ -225,25 +237,25 @@ class _Rewinder:
         names = self._draft.names
         tape = Tape(names, self._local_totals)
         result = tape.record(value, ())
-        sweep = Sweep(tape, self._active)
-        sweep.send(result, Share(seed, ()))
-        contributions = sweep.contributions()
+        backprop = Backprop(tape, self._active)
+        backprop.add_adjoint(result, Adjoint(seed, ()))
+        contributions = backprop.contributions()
         shared = worth_keeping(tape, contributions, lambda var: not tape.entries[var].scope)
         kept = {var: names.like(var) for var in shared}
-        speller = Speller(tape, names, kept)
+        builder = ExprBuilder(tape, names, kept)
 
-        steps: list[Step] = [Assign(local, speller.definition(var)) for var, local in kept.items()]
+        steps: list[Step] = [Assign(local, builder.definition(var)) for var, local in kept.items()]
         additions = []
         own: Expr = constant(0, seed.dtype)
         for contribution in contributions:
-            place, share = contribution.place, contribution.share
+            place, adjoint = contribution.place, contribution.adjoint
             if isinstance(place, Load):
-                place = replace(place, indices=tuple(map(speller.expr, place.indices)))
-            total, amount = self._total(place), speller.expr(share.value)
-            if total == replacing and not share.scope:
+                place = replace(place, indices=tuple(map(builder.expr, place.indices)))
+            total, amount = self._total(place), builder.expr(adjoint.value)
+            if total == replacing and not adjoint.scope:
                 own = amount
             else:
-                additions.append(speller.nested(share.scope, _set(total, call("add", total, amount))))
+                additions.append(builder.nested(adjoint.scope, _set(total, call("add", total, amount))))
         if replacing and own != seed:
             steps.append(_set(replacing, own))
         return (*steps, *additions)

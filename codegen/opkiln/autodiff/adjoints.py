@@ -1,4 +1,10 @@
-"""Reverse mode over a tape: from the gradients of results to those of the elements that were read."""
+"""Backpropagation over a tape: from the adjoints of results to those of the elements that were read.
+
+    a = x[i]; b = sin(a); c = a * b
+with the adjoint `g` of `c`, gives
+    d_b = g * a; d_a = g * b + d_b * cos(a)
+and `d_a` is the contribution to the gradient of `x[i]`.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -6,7 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
-from opkiln.autodiff.derivatives import DERIVATIVES, STEPS, THRESHOLDS, Term, chain_product
+from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS, Term, chain_product
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir.construct import all_of, call, constant, negation
@@ -16,7 +22,7 @@ from opkiln.spec.dtypes import DType
 
 
 @dataclass(frozen=True)
-class Share:
+class Adjoint:
     """A part of a gradient: `value` at each point of `scope`."""
 
     value: Expr
@@ -28,38 +34,38 @@ class Contribution:
     """What is to be added to the gradient of an element or a local."""
 
     place: Load | Var
-    share: Share
+    adjoint: Adjoint
 
 
-class Sweep:
+class Backprop:
     """`active` has the tensors and locals whose gradients are wanted."""
 
     def __init__(self, tape: Tape, active: Container[str | Var]) -> None:
         self._tape = tape
-        self._shares: dict[Var, list[Share]] = defaultdict(list)
+        self._adjoints: dict[Var, list[Adjoint]] = defaultdict(list)
         self._active: set[Expr] = set()
         for var, entry in tape.entries.items():
             if var.dtype.is_float and self._depends_on(entry.value, active):
                 self._active.add(var)
 
-    def send(self, result: Expr, share: Share) -> None:
+    def add_adjoint(self, result: Expr, adjoint: Adjoint) -> None:
         if isinstance(result, Var) and result in self._active:
-            self._shares[result].append(share)
+            self._adjoints[result].append(adjoint)
 
     def contributions(self) -> list[Contribution]:
         found = []
         for var, entry in reversed(list(self._tape.entries.items())):
-            if var not in self._shares:
+            if var not in self._adjoints:
                 continue
-            total = self._total(self._shares[var], entry.scope)
+            total = self._total(self._adjoints[var], entry.scope)
             match entry.value:
                 case Load() | Var():
                     found.append(Contribution(entry.value, total))
                 case Cast(operand):
                     self._pass(operand, convert(total.value, operand.dtype.computed_as), total.scope)
                 case Select(condition, then, otherwise):
-                    self.send(then, Share(total.value, (*entry.scope, condition)))
-                    self.send(otherwise, Share(total.value, (*entry.scope, negation(condition))))
+                    self.add_adjoint(then, Adjoint(total.value, (*entry.scope, condition)))
+                    self.add_adjoint(otherwise, Adjoint(total.value, (*entry.scope, negation(condition))))
                 case Apply():
                     self._apply(var, entry.value, total)
                 case Reduce():
@@ -73,7 +79,7 @@ class Sweep:
             case Var():
                 return value in active
             case Apply(function, operands):
-                return function not in STEPS and not self._active.isdisjoint(operands)
+                return function not in PIECEWISE_CONSTANT and not self._active.isdisjoint(operands)
             case Select(_, then, otherwise):
                 return then in self._active or otherwise in self._active
             case Cast(operand) | Reduce(_, _, operand):
@@ -81,15 +87,15 @@ class Sweep:
         return False
 
     def _pass(self, operand: Expr, value: Expr, scope: Scope) -> None:
-        self.send(operand, Share(self._tape.record(value, scope), scope))
+        self.add_adjoint(operand, Adjoint(self._tape.record(value, scope), scope))
 
-    def _total(self, shares: Sequence[Share], scope: Scope) -> Share:
-        """The sum of shares from `scope` and from the branches and reductions inside it."""
-        parts = [share for share in shares if len(share.scope) == len(scope)]
-        inner: dict[Range | Expr, list[Share]] = defaultdict(list)
-        for share in shares:
-            if len(share.scope) > len(scope):
-                inner[share.scope[len(scope)]].append(share)
+    def _total(self, adjoints: Sequence[Adjoint], scope: Scope) -> Adjoint:
+        """The sum of adjoints from `scope` and from the branches and reductions inside it."""
+        parts = [adjoint for adjoint in adjoints if len(adjoint.scope) == len(scope)]
+        inner: dict[Range | Expr, list[Adjoint]] = defaultdict(list)
+        for adjoint in adjoints:
+            if len(adjoint.scope) > len(scope):
+                inner[adjoint.scope[len(scope)]].append(adjoint)
         while inner:
             clause = next(iter(inner))
             group = inner.pop(clause)
@@ -97,22 +103,22 @@ class Sweep:
                 parts.append(self._summed(group, scope))
                 continue
             then = self._total(group, (*scope, clause))
-            otherwise = Share(constant(0, then.value.dtype), scope)
+            otherwise = Adjoint(constant(0, then.value.dtype), scope)
             if (opposite := negation(clause)) in inner:
                 otherwise = self._total(inner.pop(opposite), (*scope, opposite))
             chosen = self._tape.add(Select(clause, then.value, otherwise.value), scope)
-            parts.append(Share(chosen, scope))
+            parts.append(Adjoint(chosen, scope))
         value = reduce(lambda a, b: self._tape.add(call("add", a, b), scope), (part.value for part in parts))
-        return Share(value, scope)
+        return Adjoint(value, scope)
 
-    def _summed(self, shares: Sequence[Share], scope: Scope) -> Share:
-        columns = zip(*(share.scope for share in shares), strict=False)
+    def _summed(self, adjoints: Sequence[Adjoint], scope: Scope) -> Adjoint:
+        columns = zip(*(adjoint.scope for adjoint in adjoints), strict=False)
         common = tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
-        term = self._total(shares, common)
+        term = self._total(adjoints, common)
         total = Reduce(Reducer.SUM, common[len(scope) :], term.value)
-        return Share(self._tape.add(total, scope), scope)
+        return Adjoint(self._tape.add(total, scope), scope)
 
-    def _apply(self, result: Var, operation: Apply, total: Share) -> None:
+    def _apply(self, result: Var, operation: Apply, total: Adjoint) -> None:
         function, operands = operation.function, operation.operands
         is_threshold = function in THRESHOLDS and not self._active.issuperset(operands)
         if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
@@ -122,16 +128,16 @@ class Sweep:
             if partial is not None and operand in self._active:
                 self._pass(operand, partial.expr, total.scope)
 
-    def _reduce(self, reduction: Reduce, total: Share) -> None:
+    def _reduce(self, reduction: Reduce, total: Adjoint) -> None:
         inner = total.scope + reduction.clauses
         if reduction.reducer is Reducer.SUM:
-            self.send(reduction.value, Share(total.value, inner))
+            self.add_adjoint(reduction.value, Adjoint(total.value, inner))
         elif reduction.reducer is Reducer.PROD:
             others = self._product_of_others(reduction, total.scope)
             self._pass(reduction.value, chain_product(total.value, others), inner)
         else:
             has_won = self._tape.record(all_of(self._winners(reduction, total.scope)), inner)
-            self.send(reduction.value, Share(total.value, (*inner, has_won)))
+            self.add_adjoint(reduction.value, Adjoint(total.value, (*inner, has_won)))
 
     def _product_of_others(self, reduction: Reduce, scope: Scope) -> Expr:
         """Zeros are counted and left out, since the product cannot be divided by them."""

@@ -1,7 +1,7 @@
 """Finds the buffers that a graph needs only where a port is not packed.
 
 A transfer between devices takes packed memory, and a port may have any strides. So a plan copies the port
-to or from a *stand-in* beside the transfer. The runner leaves that copy out where it can.
+to or from a *staging buffer* beside the transfer. The runner leaves that copy out where it can.
 """
 
 from collections import Counter
@@ -14,23 +14,23 @@ from opkiln.ir.program import Signature
 from opkiln.ir.statements import Define
 
 
-def stand_ins(plan: GraphPlan) -> dict[str, int]:
+def staging_buffers(plan: GraphPlan) -> dict[str, int]:
     """For each, the position of its port in the call."""
     uses = Counter(name for step in plan.steps for name in _ends(step))
     found = {}
     for first, second in pairwise(plan.steps):
         if isinstance(second, Transfer) and _is_copy(first) and _ends(first)[1] == second.source:
-            port, stand_in = (plan.buffers[name] for name in _ends(first))
+            port, staging = (plan.buffers[name] for name in _ends(first))
         elif isinstance(first, Transfer) and _is_copy(second) and _ends(second)[0] == first.target:
-            stand_in, port = (plan.buffers[name] for name in _ends(second))
+            staging, port = (plan.buffers[name] for name in _ends(second))
             if not _may_overwrite(port, plan.graph.signature):
                 continue
         else:
             continue
-        is_between = port.home is Home.PORT and stand_in.home is Home.ARENA and uses[stand_in.name] == 2
-        if is_between and (port.dtype, port.shape) == (stand_in.dtype, stand_in.shape):
+        is_between = port.home is Home.PORT and staging.home is Home.ARENA and uses[staging.name] == 2
+        if is_between and (port.dtype, port.shape) == (staging.dtype, staging.shape):
             assert port.place is not None
-            found[stand_in.name] = port.place
+            found[staging.name] = port.place
     return found
 
 
