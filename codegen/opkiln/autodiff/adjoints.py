@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
+from opkiln.autodiff.kinks import parallel_kinks
 from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS, Term, chain_product
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.tape import Scope, Tape
@@ -47,6 +48,7 @@ class Backprop:
         for var, entry in tape.entries.items():
             if var.dtype.is_float and self._depends_on(entry.value, active):
                 self._active.add(var)
+        self._split_ties = parallel_kinks(tape, self._active)
 
     def add_adjoint(self, result: Expr, adjoint: Adjoint) -> None:
         if isinstance(result, Var) and result in self._active:
@@ -120,7 +122,8 @@ class Backprop:
 
     def _apply(self, result: Var, operation: Apply, total: Adjoint) -> None:
         function, operands = operation.function, operation.operands
-        is_threshold = function in THRESHOLDS and not self._active.issuperset(operands)
+        splits_ties = self._active.issuperset(operands) or result in self._split_ties
+        is_threshold = function in THRESHOLDS and not splits_ties
         if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
             raise NoGradient(f"`{function}` has no derivative")
         partials = rule(Term(total.value), Term(result), *map(Term, operands))
