@@ -194,3 +194,15 @@ def test_a_range_that_small_sizes_leave_empty_is_no_crash(write_spec):
     path = write_spec(scaling_spec(2) + "examples:\n  - {sizes: {N: 9}, ranges: {x: [1, N]}}\n")
     [verdict] = verify_op(*read_ops([path]), SimpleNamespace(scale=lambda x: 2 * x))
     assert verdict.passed, verdict.detail
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_total_written_as_a_loop_may_be_regrouped(tmp_path):
+    spec = tmp_path / "total.yaml"
+    spec.write_text(
+        "op: total\ninputs:\n  x: float32[R, 6]\noutputs:\n  y: float32[R]\ncompute: |\n"
+        "  for r in range(R):\n    s = 0.0\n    for k in range(6):\n      s += x[r, k]\n    y[r] = s\n"
+    )
+    [op] = read_ops([spec])
+    [verdict] = verify_op(op, SimpleNamespace(total=lambda x: (x[:, :3] + x[:, 3:]).sum(axis=1)))
+    assert verdict.passed, verdict.detail

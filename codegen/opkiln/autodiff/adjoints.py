@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
-from opkiln.autodiff.kinks import parallel_kinks
 from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS, Term, chain_product
 from opkiln.autodiff.errors import NoGradient
+from opkiln.autodiff.kinks import parallel_kinks
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir.construct import all_of, call, constant, negation
 from opkiln.ir.conversion import convert

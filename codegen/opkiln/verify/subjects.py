@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from opkiln.graph.inline import whole_program
 from opkiln.graph.model import Graph, GraphOp
 from opkiln.graph.simplify.dead import remove_dead
+from opkiln.ir.dependence import accumulators, assignments, target_of
 from opkiln.ir.program import Op, Program
-from opkiln.ir.statements import Define, Loop, Store
+from opkiln.ir.statements import Define, For, Loop, Store
 from opkiln.ir.traverse import loads, walk_steps
 from opkiln.target.devices import HOST, Device, DeviceKind
 
 PASSTHROUGH_SLACK = 16.0  # its author may sum in sequence
-ATOMIC_SLACK = 4.0  # another order of the same terms passes through other partial sums
+REGROUPING_SLACK = 4.0  # another order of the same terms passes through other partial sums
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Subject:
             return PASSTHROUGH_SLACK
         nodes = self.graph.nodes if self.graph else ()
         kinds = {self.device.kind, *(device.kind for node in nodes for device in node.devices)}
-        return ATOMIC_SLACK if kinds != {DeviceKind.CPU} and _accumulates(self.program) else 1.0
+        regroups = _has_totals(self.program) or (kinds != {DeviceKind.CPU} and _accumulates(self.program))
+        return REGROUPING_SLACK if regroups else 1.0
 
     @property
     def computed_part(self) -> Program:
@@ -74,6 +76,16 @@ def subjects_of(op: Op, device: Device = HOST) -> Iterator[Subject]:
             yield Subject(whole_program(live), device, live)
         else:
             yield Subject(program, device, graph)
+
+
+def _has_totals(program: Program) -> bool:
+    """Whether a loop has a float total, which any device may regroup as a reduction."""
+    steps = walk_steps(step for each in program.computed if isinstance(each, Loop) for step in each.body)
+    for body in (step.body for step in steps if isinstance(step, For)):
+        floats = {target_of(step) for step in assignments(body) if step.value.dtype.is_float}
+        if floats & accumulators(body).keys():
+            return True
+    return False
 
 
 def _accumulates(program: Program) -> bool:
