@@ -190,6 +190,12 @@ def test_recurrences_and_loops(body, op):
     assert_matches_differences(op(body))
 
 
+def test_a_reshape_whose_row_length_is_a_sum(op):
+    more = "dims:\n  Rows: N // (W + 1)"
+    sample = op("y[i, j] = x[i * (W + 1) + j] * w[0]", "x: T[N]; w: T[W]", "y: T[Rows, W + 1]", more)
+    assert slopes(sample, x=[1] * 7, w=[2, 0]) == [[2] * 6 + [0], [6, 0]]
+
+
 def test_a_recurrence_along_two_axes(op):
     body = "y[i, j] = x[i, j] + tanh((y[i - 1, j] if i > 0 else 0) * (y[i, j - 1] if j > 0 else 1))"
     assert_matches_differences(op(body, "x: T[H, W]", "y: T[H, W]"))

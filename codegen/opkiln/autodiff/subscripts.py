@@ -136,9 +136,9 @@ class _Solver:
         whole = Polynomial.of(equation.subscript)
         known = Polynomial(tuple(term for term in whole.terms if not self._open_in(*term[0])))
         for span in self._open_in(equation.subscript):
-            higher = exact_quotient(whole - known - span.var, Polynomial.of(span.stop))
+            higher, remainder = divmod(whole - known - span.var, Polynomial.of(span.stop))
             is_digit = (span.start, span.step) == (ZERO, ONE) and self._is_independent(span)
-            if is_digit and higher and higher.terms and span.var not in higher.variables:
+            if is_digit and higher.terms and not remainder.terms and span.var not in higher.variables:
                 rest = (Polynomial.of(equation.wanted) - known).expr
                 self._discharge(equation, _Equation(higher.expr, floor_divide(rest, span.stop)))
                 self._eliminate(span, call("mod", rest, span.stop))
@@ -300,21 +300,3 @@ def _divides(divisor: Expr, dividend: Expr) -> Expr:
         if Polynomial.of(divisor).constant in (1, -1)
         else call("eq", call("mod", dividend, divisor), ZERO)
     )
-
-
-def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:
-    """Where the divisor is one term, and each term of the dividend is a multiple of it."""
-    if len(divisor.terms) != 1:
-        return None
-    ((atoms, scale),) = divisor.terms
-    total = Polynomial()
-    for own, factor in dividend.terms:
-        rest = list(own)
-        for atom in atoms:
-            if atom not in rest:
-                return None
-            rest.remove(atom)
-        if factor % scale:
-            return None
-        total += Polynomial(((tuple(rest), factor // scale),))
-    return total

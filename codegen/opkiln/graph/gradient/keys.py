@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from opkiln.autodiff import NoGradient, gradient_name
 from opkiln.autodiff.signatures import float_ports, gradient_signature, is_variant_of
-from opkiln.autodiff.subscripts import exact_quotient
 from opkiln.graph.model import GraphOp
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import canonical, constant, floor_divide, minus
@@ -176,8 +175,8 @@ def _arguments(program: Program, own: Program) -> dict[Var, Expr]:
 
 
 def _solved(length: Expr, factor: Expr) -> Expr:
-    quotient = exact_quotient(Polynomial.of(length), Polynomial.of(factor))
-    return floor_divide(length, factor) if quotient is None else quotient.expr
+    quotient, remainder = divmod(Polynomial.of(length), Polynomial.of(factor))
+    return floor_divide(length, factor) if remainder.terms else quotient.expr
 
 
 def _derived_sizes(program: Program) -> dict[Var, Expr]:
