@@ -42,7 +42,7 @@ def copy_of_package(kernels, tmp_path, monkeypatch, request):
 
 def test_a_worker_whose_cpu_is_too_old(client, copy_of_package):
     graph, folder = copy_of_package
-    entry = folder / "__init__.py"
+    [entry] = folder.glob("_ops_*/__init__.py")
     entry.write_text(re.sub(r'(\.so", )\[.*\]\)', r'\1["avx9000"])', entry.read_text()))
     with pytest.raises(
         RuntimeError, match=r"^plain: the worker '\d' .* cannot run .* lacks avx9000.*--portable"
@@ -56,7 +56,7 @@ def test_a_worker_of_another_platform(client, copy_of_package):
     foreign = bytearray(binding.read_bytes())
     foreign[18:20] = (22).to_bytes(2, "little")  # ELF's e_machine: IBM Z
     (folder / "lib/foreign.so").write_bytes(foreign)
-    entry = folder / "__init__.py"
+    [entry] = folder.glob("_ops_*/__init__.py")
     entry.write_text(entry.read_text().replace(binding.name, "foreign.so"))
     with pytest.raises(
         RuntimeError, match=r"the worker '\d' .* cannot run this package \(Linux on \w+, Python"

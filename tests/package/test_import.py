@@ -1,5 +1,6 @@
 """A package on disk, in a fresh interpreter."""
 
+import compileall
 import os
 import re
 import subprocess
@@ -24,7 +25,7 @@ def test_it_needs_only_numpy_and_cffis_back_end(built):
 
 
 def test_a_package_for_a_newer_cpu_says_what_is_missing(built):
-    entry = built / "kiln/__init__.py"
+    [entry] = built.glob("kiln/_ops_*/__init__.py")
     entry.write_text(re.sub(r'(\.so", )\[.*\]', r'\1["avx9000"]', entry.read_text()))
     code = """
         try:
@@ -51,16 +52,60 @@ def test_ops_outlive_a_rebuild_and_a_reload_brings_the_new_ones(tmp_path):
     (tmp_path / "old.yaml").write_text(scaling_spec(2) + "---\n" + scaling_spec(5, "unused"))
     (tmp_path / "new.yaml").write_text("doc: Changed.\n" + scaling_spec(3))
     code = """
-        import importlib, opkiln
+        import importlib, opkiln, pickle
         opkiln.build("old.yaml", "kiln")
         import kiln
-        old = kiln.scale
+        old, pickled = kiln.scale, pickle.dumps([kiln.scale, kiln.Scale()])
         opkiln.build("new.yaml", "kiln")
         print(kiln.unused([1]))
         importlib.reload(kiln)
         print(old([1]), kiln.scale([1]), hasattr(kiln, "unused"))
+        assert pickle.loads(pickled) == [kiln.scale, kiln.Scale()]
     """
     assert run_python(code, cwd=tmp_path) == "[5.]\n[2.] [3.] False"
+
+
+def test_an_op_is_a_module_that_imports_by_itself_and_only_when_used(built):
+    code = """
+        import importlib, inspect, os, sys, kiln
+        [ops] = (name for name in os.listdir("kiln") if name.startswith("_ops_"))
+        module = importlib.import_module(f"kiln.{ops}.add")
+        assert module.add is kiln.add and vars(module) is kiln.add.__globals__
+        assert inspect.getsource(kiln.add).startswith("def add(")
+        print([name.split(".")[2] for name in sys.modules if name.startswith(f"kiln.{ops}.")])
+    """
+    assert run_python(code, cwd=built) == "['add']"
+
+
+def test_a_package_works_on_after_its_folder_has_gone(built):
+    code = """
+        import importlib, os, shutil, kiln
+        shutil.rmtree("kiln")
+        importlib.invalidate_caches()
+        print(kiln.add(1, [2]), os.path.exists("kiln"))
+    """
+    assert run_python(code, cwd=built) == "[3] False"
+
+
+def test_a_package_needs_no_sources(built):
+    """As in a frozen application."""
+    compileall.compile_dir(built / "kiln", legacy=True, quiet=1)
+    for source in list(built.glob("kiln/**/*.py")):
+        source.unlink()
+    assert run_python("import kiln; print(kiln.add(1, [2]))", cwd=built) == "[3]"
+
+
+def test_a_missing_module_is_reported_at_import(built):
+    next(built.glob("kiln/_ops_*/add.py")).unlink()
+    code = """
+        try:
+            import kiln
+        except ImportError as error:
+            print(error)
+    """
+    assert re.match(
+        r"kiln cannot be loaded here, so build it again: .* has no add.py", run_python(code, cwd=built)
+    )
 
 
 def test_type_checkers_see_the_ops(built):
@@ -80,7 +125,7 @@ def test_type_checkers_see_the_ops(built):
 def threads(ops, monkeypatch):
     monkeypatch.delenv("OPKILN_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    return sys.modules[f"{ops._loader.__package__}.threads"]
+    return sys.modules[f"{type(ops._package).__module__.removesuffix('loader')}threads"]
 
 
 def test_the_thread_limit(threads, monkeypatch):

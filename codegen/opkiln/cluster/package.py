@@ -5,12 +5,13 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from opkiln.build.loaded import restore
 from opkiln.graph.pieces.manifest import Manifest, Split, Stage, Step, from_json, manifest_path
 
-_CODE = ("__init__.py", "_runtime_*/**/*.py", "_ops/*.py", "lib/*")
+_CODE = ("__init__.py", "_runtime_*/*.py", "_ops*/*.py", "lib/*")
 _WEIGHTS_INDEX = "weights/index.json"
 
 
@@ -36,14 +37,15 @@ class Package:
     @staticmethod
     def of(graph: Any) -> "Package":
         """From an instance of a generated class, the class, or the function."""
-        generated = _generated_class(graph)
+        owner = graph.__globals__.get("_operation") if isinstance(graph, FunctionType) else graph
+        generated = getattr(getattr(owner, "_kernels", None), "operation", None)
         if generated is None:
             raise TypeError(
                 "distribute: 'graph' must be a graph of a generated package, such as kernels.Ranker(), "
                 f"but is of type {type(graph).__name__}"
             )
         settings = settings_of(graph) if isinstance(graph, generated) else {}
-        loader = generated.__call__.__globals__["_package"]
+        loader = generated._kernels.package
         folder, name = Path(loader.folder), generated.signature.name
         restore(folder)
         path = folder / manifest_path(name)
@@ -94,22 +96,12 @@ class Package:
             raise RuntimeError(
                 f"{self.name}: {self.folder} has changed since it was imported ({error}), so import it again"
             ) from None
-        # Every other file is named after its contents, and `__init__.py` names those.
-        package = f"opkiln_package_{_digest(code['__init__.py'])}"
+        package = f"opkiln_package_{_digest(b''.join(code.values()))}"
         return Shipment(f"{package}_{_digest(repr(wanted).encode())}", package, code | weights)
 
 
 def settings_of(operation: Any) -> dict[str, Any]:
     return {**operation.attrs, "device": operation.device}
-
-
-def _generated_class(graph: Any) -> Any:
-    scope = getattr(graph, "__globals__", None)
-    if scope is not None:
-        candidates = [value for value in scope.values() if isinstance(value, type) and "_package" in scope]
-    else:
-        candidates = list((graph if isinstance(graph, type) else type(graph)).__mro__)
-    return next((candidate for candidate in candidates if "_kernels" in vars(candidate)), None)
 
 
 def _digest(data: bytes) -> str:

@@ -21,36 +21,31 @@ def python_files(
 ) -> dict[str, str]:
     """Files by their path in the package. `binding` and `libraries`, the best first, are such paths too.
 
-    Each module but `__init__.py` is named after its contents, so replacing that file switches builds at once.
+    Each subpackage is named after its contents, so replacing `__init__.py` switches builds at once.
     `no_gradient` says why an op has none, in a package that was built with gradients.
     """
     sources = sorted((RUNTIME / "python").glob("*.py"))
-    runtime_files = {path.name: path.read_text(encoding="utf-8") for path in sources}
-    runtime = f"_runtime_{_digest(repr(runtime_files))}"
-    files = {f"{runtime}/{name}": text for name, text in runtime_files.items()}
+    runtime, files = _subpackage("_runtime", {path.name: path.read_text("utf-8") for path in sources})
 
     views = [op_module(op, kinds) for op in ops]
-    modules = {}
-    for view in views:
-        text = render("package/op.py.j2", op=view, runtime=runtime)
-        modules[view.name] = f"{view.name}_{_digest(text)}"
-        files[f"_ops/{modules[view.name]}.py"] = text
-
-    files["py.typed"] = ""
-    files["__init__.py"] = render(
-        "package/__init__.py.j2",
-        ops=[view for view in views if not view.is_internal],
+    exported = [view for view in views if not view.is_internal]
+    modules = {f"{view.name}.py": render("package/op.py.j2", op=view, runtime=runtime) for view in views}
+    modules["__init__.py"] = render(
+        "package/ops.py.j2",
+        ops=exported,
         internal_ops=[view for view in views if view.is_internal],
-        modules=modules,
-        digest=_digest(repr((modules, [path for _, path in libraries]))),
         has_gradients=bool(no_gradient) or any(op.signature.gradient_of for op in ops),
         no_gradient={name: literal(reason) for name, reason in (no_gradient or {}).items()},
         runtime=runtime,
         binding=literal(binding),
         libraries=[(literal(path), [literal(name) for name in isa.features]) for isa, path in libraries],
     )
-    return files
+    ops_package, op_files = _subpackage("_ops", modules)
+    entry = render("package/__init__.py.j2", ops=exported, ops_package=ops_package)
+    return files | op_files | {"__init__.py": entry, "py.typed": ""}
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+def _subpackage(prefix: str, modules: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """Its name, and its files by their path in the package."""
+    name = f"{prefix}_{hashlib.sha256(repr(modules).encode()).hexdigest()[:12]}"
+    return name, {f"{name}/{file}": text for file, text in modules.items()}

@@ -1,8 +1,7 @@
-"""What the file of each op uses."""
+"""What the module of each op uses."""
 
 from numpy import ndarray
 
-from .loader import Package
 from .operation import Context, Operation
 from .signature import INF, NAN, Array, Attr, Port, Shape, ShapeLike, Signature
 from .tracing import call_traced, is_traced
@@ -14,7 +13,6 @@ __all__ = [
     "Attr",
     "Context",
     "Operation",
-    "Package",
     "Port",
     "Shape",
     "ShapeLike",

@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import TYPE_CHECKING, Any
 
+from .preloading import preload
 from .threads import thread_limit
 
 if TYPE_CHECKING:
@@ -14,30 +16,28 @@ if TYPE_CHECKING:
 
 
 class Package:
-    """The state behind a generated package's `__init__.py`, whose globals are `namespace`.
+    """One build of a package. Its ops are the modules of the subpackage `ops_package`, in `ops_folder`.
 
-    `libraries` holds `(path, CPU features)`, the best first, and `ops` maps each file to the names in it.
+    `libraries` holds `(path, CPU features)`, the best first, and `ops` has the class of each op.
     The names of `internal_ops` are not exported: they are in no listing.
     `no_gradient` says why an op has none, and is None in a package without gradients.
-    `digest` tells this build from any other.
     """
 
     def __init__(
         self,
-        namespace: dict[str, Any],
-        digest: str,
+        ops_package: str,
+        ops_folder: str,
         binding: str,
         libraries: Sequence[tuple[str, Sequence[str]]],
-        ops: Mapping[str, Sequence[str]],
-        internal_ops: Mapping[str, Sequence[str]] | None = None,
+        ops: Mapping[str, str],
+        internal_ops: Mapping[str, str] | None = None,
         no_gradient: Mapping[str, str] | None = None,
     ) -> None:
-        self.digest = digest
+        self._ops_package = ops_package
+        self._name, _, self.digest = ops_package.rpartition("._ops_")
         self.has_gradients = no_gradient is not None
         self.no_gradient = no_gradient or {}
-        self._namespace = namespace
-        self._name: str = namespace["__name__"]
-        self.folder = os.path.dirname(os.path.abspath(namespace["__file__"]))
+        self.folder = os.path.dirname(os.path.abspath(ops_folder))
         self.binding = self._load_binding(binding)
         # A partial copy, such as a cluster's worker gets, has only the weights of the ops that it uses.
         self._is_partial = os.path.exists(os.path.join(self.folder, "partial"))
@@ -49,43 +49,38 @@ class Package:
         self.device_calls = table.devices
         self.binding.share_device_pools(self.library)
 
-        # Compiling waits until an op is used. Reading cannot, since a rebuild may remove the file.
         every_op = {**ops, **(internal_ops or {})}
-        self._sources = {path: self._read(path) for path in every_op}
-        self._files = {name: path for path, names in every_op.items() for name in names}
-        self._ops = list(ops.values())
-        self._exported = {name for names in ops.values() for name in names}
-        self._loaded: dict[str, dict[str, Any]] = {}
+        self._ops = ops
+        self._modules = {name: op for op, cls in every_op.items() for name in (op, cls)}
+        self._exported = {*ops, *ops.values()}
+        preload(os.path.dirname(__file__))
+        if (present := preload(ops_folder)) and (missing := every_op.keys() - present):
+            raise self._damaged(f"{ops_folder} has no {min(missing)}.py")
+
+    def export(self, namespace: dict[str, Any]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+        """The `__getattr__` and `__dir__` of the package whose globals are `namespace`."""
         for name in namespace.get("__all__", ()):  # left by the build before, if this is a reload
             namespace.pop(name, None)
 
-    def get(self, name: str) -> Any:
-        if name not in self._files:
-            if name == "release_memory":
-                return self._release_memory
-            raise self._missing(name, asker=sys._getframe(1).f_code.co_name)
-        if name in self._exported:
-            self._namespace[name] = self.find(name)
-        return self.find(name)
+        def get(name: str) -> Any:
+            if name not in self._modules:
+                if name == "release_memory":
+                    return self._release_memory
+                raise self._missing(name, asker=sys._getframe(1).f_code.co_name)
+            if name in self._exported:
+                namespace[name] = self.find(name)
+            return self.find(name)
+
+        return get, lambda: sorted({*namespace, *self._exported})
 
     def find(self, name: str) -> Any:
         """The function or class of any op, even an internal one; or None."""
-        if name not in self._files:
+        if name not in self._modules:
             return None
-        path = self._files[name]
-        if path not in self._loaded:
-            from . import api
-
-            # Named after the package, its functions and classes pickle by names that outlast this build.
-            scope = {"__name__": self._name, "_package": self, "_runtime": api}
-            exec(compile(self._sources[path], os.path.join(self.folder, path), "exec"), scope)
-            # With this name, torch's compiler would look for the file's globals in the package.
-            del scope["__name__"]
-            self._loaded.setdefault(path, scope)  # of two threads, the first wins
-        return self._loaded[path][name]
+        return getattr(import_module(f"{self._ops_package}.{self._modules[name]}"), name)
 
     def kernels_of(self, op: str) -> "Kernels":
-        kernels: Kernels = self.find(op).__globals__["_kernels"]
+        kernels: Kernels = import_module(f"{self._ops_package}.{op}")._kernels
         return kernels
 
     def is_internal(self, op: str) -> bool:
@@ -100,15 +95,18 @@ class Package:
             reason = self.no_gradient.get(op, "none was derived")
         return f"{op} has no gradient: {reason}"
 
-    def names(self) -> list[str]:
-        return sorted({*self._namespace, *self._exported})
-
     def attach(
-        self, operation: "type[Operation]", keywords: tuple[str, ...], result_lengths: Any
+        self,
+        function: Callable[..., Any],
+        operation: "type[Operation]",
+        keywords: tuple[str, ...],
+        result_lengths: Any,
     ) -> "Kernels":
-        """Connects an op's class to its kernels."""
+        """Connects an op to its kernels, and has it pickle by a name that outlasts this build."""
         from .kernels import Kernels
 
+        for public in (function, operation, getattr(operation, "Outputs", operation)):
+            public.__module__ = self._name
         operation._kernels = Kernels(self, operation, keywords, result_lengths)
         return operation._kernels
 
@@ -122,9 +120,9 @@ class Package:
 
     def _missing(self, name: str, asker: str) -> Exception:
         message = f"module {self._name!r} has no attribute {name!r}"
-        for names in self._ops:
-            if name in (f"{names[0]}_grad", f"{names[1]}Grad"):
-                message += f", since {self.why_no_gradient(names[0])}"
+        for op, cls in self._ops.items():
+            if name in (f"{op}_grad", f"{cls}Grad"):
+                message += f", since {self.why_no_gradient(op)}"
                 # `from package import name` would put its own words in place of an AttributeError's.
                 if asker == "_handle_fromlist":
                     return ImportError(message, name=self._name)
@@ -132,13 +130,6 @@ class Package:
 
     def _release_memory(self) -> int:
         return int(self.binding.release_memory())
-
-    def _read(self, path: str) -> bytes:
-        try:
-            with open(os.path.join(self.folder, path), "rb", buffering=0) as file:
-                return file.read()
-        except OSError as error:
-            raise self._damaged(error) from None
 
     def _damaged(self, cause: object) -> ImportError:
         return ImportError(f"{self._name} cannot be loaded here, so build it again: {cause}", name=self._name)
