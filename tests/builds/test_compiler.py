@@ -2,8 +2,6 @@
 
 import ctypes
 import subprocess
-import threading
-from concurrent.futures import Future
 from dataclasses import replace
 
 import pytest
@@ -11,7 +9,6 @@ import pytest
 from opkiln import BuildError
 from opkiln.build.compiler import CompilerError, compile_to
 from opkiln.build.includes import rule_prerequisites
-from opkiln.build.pool import PriorityPool
 from opkiln.build.toolchain import Toolchain
 from opkiln.emit.sources import Sources
 from opkiln.target.isa import GENERIC, NEON
@@ -127,23 +124,3 @@ def test_a_bad_cc_is_refused(monkeypatch, cc, message):
 
 def test_make_rules_are_unescaped():
     assert rule_prerequisites("object: a\\ b.c \\\n /c\\#d/e$$.h f:g.h\n") == ["a b.c", "/c#d/e$.h", "f:g.h"]
-
-
-def test_the_most_urgent_job_runs_first():
-    pool, gate, order = PriorityPool(1), threading.Event(), []
-    pool.submit(100, gate.wait)
-    jobs = [pool.submit(size, lambda size=size: order.append(size)) for size in (2, 9, -1, 5)]
-    gate.set()
-    for job in jobs:
-        job.result()
-    pool.close()
-    assert order == [9, 5, 2, -1]
-
-
-def test_a_job_that_waits_for_another_holds_no_thread():
-    pool, earlier = PriorityPool(1), Future()
-    waiting = pool.submit(9, earlier.result, after=[earlier])
-    assert pool.submit(1, lambda: "free").result(timeout=60) == "free"
-    earlier.set_result("done")
-    assert waiting.result(timeout=60) == "done"
-    pool.close()

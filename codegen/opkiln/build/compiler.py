@@ -3,11 +3,10 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,7 +17,6 @@ from opkiln.build.eviction import opened_cache
 from opkiln.build.images import IMAGE_SUFFIXES, embedding
 from opkiln.build.includes import rendered_includes, rule_prerequisites
 from opkiln.build.nvcc import NVCC_FLAGS, Nvcc
-from opkiln.build.pool import PriorityPool
 from opkiln.build.toolchain import KERNEL_FLAGS, Toolchain
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
@@ -26,7 +24,6 @@ from opkiln.settings import usable_cores
 from opkiln.target.isa import InstructionSet
 
 OUTPUT = "output"  # the name of the one file in the record of a compilation or a link
-_NVCC_URGENCY = 1 << 24  # it takes longer than the C compiler on a file of any size
 
 
 @dataclass(frozen=True)
@@ -57,14 +54,16 @@ class Compiler:
         self.cache = cache
         # A wrapper such as ccache hides the real compiler's file, but not its version.
         self.identity = key_of(toolchain.identity(), toolchain.run(["--version"]).stdout)
-        self.pool = PriorityPool(usable_cores())
+        self.compiling = ThreadPoolExecutor(usable_cores())
+        self.linking = ThreadPoolExecutor()  # a link waits for its objects, and must not hold up a core
         self._scratch = tempfile.mkdtemp(prefix="opkiln-")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.pool.close()
+        self.compiling.shutdown(cancel_futures=True)
+        self.linking.shutdown(cancel_futures=True)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     @cached_property
@@ -104,14 +103,15 @@ class Batch:
             self._objects[name] = self._start_image(name, includes)
         for name in units:
             own = self._compiler.toolchain.interleaving_flags() if name in sources.interleaved else ()
-            job = partial(self._compile, name, self.sources.files, (*self._flags, *includes, *own))
-            self._objects[name] = self._compiler.pool.submit(len(fresh[name]), job)
+            flags = (*self._flags, *includes, *own)
+            self._objects[name] = self._compiler.compiling.submit(
+                self._compile, name, self.sources.files, flags
+            )
         return {name: self._objects[name] for name in (*images, *units)}
 
     def link(self, flags: Sequence[str]) -> Future[Record]:
         """The record's `reads` cover the objects' too. Raises `CompilerError` with every file that failed."""
-        job = partial(self._link, tuple(flags))
-        return self._compiler.pool.submit(sys.maxsize, job, after=self._objects.values())
+        return self._compiler.linking.submit(self._link, tuple(flags))
 
     def _start_image(self, name: str, includes: tuple[str, ...]) -> Future[Record]:
         texts = rendered_includes(name, self.sources.files)
@@ -121,8 +121,7 @@ class Batch:
                 image = partial(self._fat_binary, name, texts, includes, *self._compiler.cuda)
             else:
                 image = partial(Record, self._compiler.cache.store_texts({OUTPUT: texts[name]}))
-            job = partial(self._embed, name, image)
-            self._compiler.images[key] = self._compiler.pool.submit(_NVCC_URGENCY + len(texts[name]), job)
+            self._compiler.images[key] = self._compiler.compiling.submit(self._embed, name, image)
         return self._compiler.images[key]
 
     def _fat_binary(
