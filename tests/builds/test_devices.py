@@ -104,6 +104,20 @@ def test_cuda_home_is_honoured(tmp_path, monkeypatch):
     assert Nvcc.find().path == str(tmp_path / "bin/nvcc")
 
 
+def test_nvcc_comes_from_a_wheel_where_the_machine_has_no_other(tmp_path):
+    program = tmp_path / "nvidia/cu13/bin/nvcc"
+    program.parent.mkdir(parents=True)
+    program.touch(0o755)
+    code = """
+        import site, sys
+        from opkiln.build import nvcc
+        site.getsitepackages = lambda: [sys.argv[1]]
+        nvcc._USUAL = "absent"
+        print(nvcc.Nvcc.find("sm_80").path)
+    """
+    assert run_python(code, tmp_path, env={"NVCC": "", "CUDA_HOME": "", "PATH": ""}) == str(program)
+
+
 def test_architectures_are_those_named_else_those_present_else_the_default(monkeypatch):
     require_tool("nvcc")
     assert parse_architectures("sm_90, 8.0,120,80") == (80, 90, 120)

@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from opkiln.build.toolchain import run_compiler
@@ -19,7 +18,7 @@ NVCC_FLAGS = ("-fatbin", "-std=c++17", "--fmad=false", "--ftz=false", "--prec-di
 # Where no GPU is present. It runs as it is on every 8.x GPU, and the driver compiles its PTX for later ones.
 DEFAULT_ARCHITECTURE = 80
 
-_HOMES = ("CUDA_HOME", "CUDA_PATH")
+_USUAL = "/usr/local/cuda/bin/nvcc"
 _ADDED_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH")
 _INSTALL_HINT = (
     "install the CUDA toolkit (or, in opkiln's folder: pip install '.[nvcc]'), or set NVCC or CUDA_HOME"
@@ -109,14 +108,12 @@ def _find_program() -> str:
         if not (path := shutil.which(chosen)):
             raise BuildError(f"NVCC names '{chosen}', which was not found: {_INSTALL_HINT}")
         return os.path.abspath(path)
-    homes = [os.path.join(home, "bin/nvcc") for name in _HOMES if (home := os.environ.get(name))]
-    for candidate in (*homes, "nvcc", "/usr/local/cuda/bin/nvcc", *_from_wheels()):
-        if path := shutil.which(candidate):
-            return os.path.abspath(path)
+    # The user's own choices come before pathfinder's, which puts NVIDIA's wheels first and never reads PATH.
+    home = os.environ.get("CUDA_HOME")
+    if path := (home and shutil.which(f"{home}/bin/nvcc")) or shutil.which("nvcc") or shutil.which(_USUAL):
+        return os.path.abspath(path)
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if path := find_nvidia_binary_utility("nvcc"):
+        return str(path)
     raise BuildError(f"nvcc was not found, and building for cuda needs it: {_INSTALL_HINT}")
-
-
-def _from_wheels() -> list[str]:
-    wheels = find_spec("nvidia")
-    folders = (wheels and wheels.submodule_search_locations) or ()
-    return sorted((str(path) for folder in folders for path in Path(folder).glob("*/bin/nvcc")), reverse=True)
