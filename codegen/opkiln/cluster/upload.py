@@ -22,7 +22,11 @@ def _worker_module() -> tuple[str, str]:
 
 
 def plugin_for(shipment: Shipment) -> WorkerPlugin:
-    """The scheduler keeps it, and hands it to each worker that joins or restarts."""
+    """The scheduler keeps it, and sends it to each worker that joins or restarts.
+
+    Dask's `UploadDirectory` reaches only workers that have a nanny, and overwrites libraries that are loaded.
+    Its `UploadFile` keeps the bytes, which are a model's weights here, in each worker's memory for good.
+    """
     module_name, text = _worker_module()
 
     class Installer(WorkerPlugin):
@@ -30,13 +34,15 @@ def plugin_for(shipment: Shipment) -> WorkerPlugin:
             self.shipped = shipped
 
         def setup(self, worker: Any) -> None:
+            import importlib
             import sys
-            import types
+            from pathlib import Path
 
+            folder = worker.local_directory  # Dask has put it on `sys.path`
             if module_name not in sys.modules:
-                module = sys.modules[module_name] = types.ModuleType(module_name)
-                exec(compile(text, "opkiln/cluster/worker.py", "exec"), vars(module))
-            sys.modules[module_name].install(*self.shipped, worker.local_directory)
+                Path(folder, f"{module_name}.py").write_text(text, encoding="utf-8")
+                importlib.invalidate_caches()
+            importlib.import_module(module_name).install(*self.shipped, folder)
             self.shipped = ()
 
     return Installer(shipment.name, shipment.package, dict(shipment.files))

@@ -1,14 +1,13 @@
-"""What runs on a cluster's workers. It is sent to them as text, so it may import nothing of opkiln's.
+"""What runs on a cluster's workers. It is sent to them as one file, so it may import nothing of opkiln's.
 
 An *operand* is an array, None, or a dict that says how to come by an array; see `resolve`. Tasks never change
 their operands, since Dask may run a task twice. The one exception is a kept shard, which has a journal.
 """
 
-import importlib.util
+import importlib
 import math
 import os
 import platform
-import sys
 import threading
 import uuid
 import weakref
@@ -60,7 +59,8 @@ def install(shipment: str, package: str, files: Mapping[str, bytes], scratch_fol
             folder = module.__path__[0] if module else os.path.join(scratch_folder, package)
             for name, data in {**files, "partial": b""}.items():
                 _write(os.path.join(folder, name), data)
-            _packages[package] = module or _import(package, folder)
+            importlib.invalidate_caches()
+            _packages[package] = importlib.import_module(package)
             _problems[shipment] = None
         except (ImportError, OSError, SyntaxError) as error:
             machine = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
@@ -73,18 +73,6 @@ def _write(path: str, data: bytes) -> None:
         with open(f"{path}.draft", "wb") as file:
             file.write(data)
         os.replace(f"{path}.draft", path)
-
-
-def _import(name: str, folder: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
 
 
 def report(shipment: str, dask_worker: Any) -> dict[str, Any] | None:
