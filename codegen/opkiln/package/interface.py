@@ -56,7 +56,12 @@ def keyword_types(signature: Signature) -> tuple[str, ...]:
 def sizing_names(signature: Signature) -> set[str]:
     """The sizes, attrs and choices on which some tensor's shape depends."""
     ports = signature.inputs + signature.workspaces + signature.outputs
-    names = names_in(*(length for port in ports for length in port.shape))
+    return names_behind(signature, *(length for port in ports for length in port.shape))
+
+
+def names_behind(signature: Signature, *expressions: Expr) -> set[str]:
+    """Those in the expressions, and in the formulas of those."""
+    names = names_in(*expressions)
     for binding in reversed(signature.bindings):
         if name_of(binding) in names:
             names |= names_in(*formulas_of(binding))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opkiln.ir.expressions import BATCH_SIZE, ONE, ZERO, Apply, Cast, Const, Expr, Let, Select, Var
 from opkiln.ir.program import Attr, DerivedSize, Signature, SolvedSize
 from opkiln.ir.traverse import substitute
-from opkiln.package.interface import formulas_of, name_of, names_in, results
+from opkiln.package.interface import formulas_of, name_of, names_behind, names_in, results
 from opkiln.package.python_text import literal
 from opkiln.spec.dtypes import DType
 
@@ -33,10 +33,7 @@ class Lengths:
 def result_lengths(signature: Signature) -> Lengths | None:
     """None if a formula is beyond what symbolic sizes can do. Its sizes must then be known."""
     axes = [length for port in results(signature) for length in port.shape]
-    needed = names_in(*axes)
-    for binding in reversed(signature.bindings):
-        if name_of(binding) in needed:
-            needed |= names_in(*formulas_of(binding))
+    needed = names_behind(signature, *axes)
     if BATCH_SIZE.name in needed:
         return None
 

@@ -1,6 +1,5 @@
 """The C that turns kernels into a library: each op's plan, and the table that the library exports."""
 
-import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from opkiln.emit.jinja import render
 from opkiln.emit.simd import simd_sources
 from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_string
+from opkiln.ir.conversion import cast_number
 from opkiln.ir.expressions import BATCH_SIZE
 from opkiln.ir.program import DerivedSize, Op, Port, Signature, SolvedSize
 from opkiln.package.interface import declaration, has_axis, kernel_strides, keyword_types, results
@@ -170,24 +170,9 @@ def _size_rows(signature: Signature) -> tuple[SizeRow, ...]:
 
 def _element(value: bool | int | float, dtype: DType) -> str:
     """An `ok_element` that holds `value`, cast as an assignment in a body would cast it."""
+    number = cast_number(value, dtype)
     if dtype.is_float:
-        bits = _float_bits(value, dtype)
-    elif dtype is DType.BOOL:
-        bits = int(value != 0)
-    elif isinstance(value, float):
-        bits = 0 if math.isnan(value) else int(min(max(value, dtype.lowest), dtype.highest))
-    else:
-        bits = value
-    return f"{{.bits{dtype.bits} = {bits % (1 << dtype.bits):#x}}}"
-
-
-def _float_bits(value: float, dtype: DType) -> int:
-    if dtype is DType.BFLOAT16:
-        wide = _float_bits(value, DType.FLOAT32)
-        return (wide + 0x7FFF + (wide >> 16 & 1)) >> 16  # to the nearest, and ties to even
-    layout = {16: ">e", 32: ">f", 64: ">d"}[dtype.bits]
-    try:
-        packed = struct.pack(layout, float(value))
-    except OverflowError:
-        packed = struct.pack(layout, math.inf if value > 0 else -math.inf)
-    return int.from_bytes(packed)
+        # A bfloat16 is the upper half of a float32.
+        packed = struct.pack({DType.FLOAT16: ">e", DType.FLOAT64: ">d"}.get(dtype, ">f"), number)
+        number = int.from_bytes(packed[: dtype.bits // 8])
+    return f"{{.bits{dtype.bits} = {int(number) % (1 << dtype.bits):#x}}}"
