@@ -51,7 +51,7 @@ def _runner():
 
 
 def shard_bytes(owner):
-    return sum(shard.nbytes for shard in _runner()._holdings[owner].shards.values())
+    return sum(shard.nbytes for shard in _runner()._callers[owner].shards.values())
 
 
 def leave_room(size, dask_worker):

@@ -65,7 +65,7 @@ def _compile_mistakes(failure: Failure, suspects: Sequence[_Body]) -> list[Diagn
     """An error in a header is put at the line of the spec that included it."""
     source, language = failure.source or "", _language(failure)
     pieces = [code for body in suspects for code in body.pieces]
-    mistakes, strays = [], []
+    mistakes, outside = [], []
     last_mention = None
     for printed in failure.output.splitlines():
         line = _NVCC_PLACE.sub(r"\1:\2: \3:", printed)
@@ -82,11 +82,11 @@ def _compile_mistakes(failure: Failure, suspects: Sequence[_Body]) -> list[Diagn
             location = last_mention or suspects[0].entry.function.location
             where = "in the code around this" if error["place"].startswith(source) else f"at {error['place']}"
             text = f"the {language} compiler says, {where}: {message}"
-            strays.append(
+            outside.append(
                 Diagnostic(location, text, f"correct the {language} code, and check that its braces pair up")
             )
     # Errors beyond the spec's own lines mostly follow from an earlier one.
-    return mistakes or strays[:1]
+    return mistakes or outside[:1]
 
 
 def _mention(line: str, pieces: Sequence[Code]) -> Location | None:

@@ -94,7 +94,7 @@ class Cache:
         self.lease.hold([name])
         if not self._holds(name):
             self._write(self.path(name), data)
-            self.vouch(self.path(name), name)
+            self.note_written(self.path(name), name)
         return name
 
     def store_texts(self, texts: Mapping[str, str]) -> dict[str, str]:
@@ -160,7 +160,7 @@ class Cache:
                 write_atomically(stamp, json.dumps(found).encode())
         return found
 
-    def vouch(self, path: Path, name: str) -> None:
+    def note_written(self, path: Path, name: str) -> None:
         """Notes the digest of a file that has just been written."""
         self._digests[str(path)] = name
         with suppress(OSError):  # a cache that cannot be written is only slower

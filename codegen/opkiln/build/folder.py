@@ -55,7 +55,7 @@ def install(files: Mapping[str, str], cache: Cache, folder: Path, force: bool = 
             _write_manifest(folder, either)
             for name in sorted(changed, key=lambda name: (name == _ENTRY, name.endswith(".py"))):
                 _replace(folder / name, drafts[name])
-                cache.vouch(folder / name, files[name])
+                cache.note_written(folder / name, files[name])
             for name in written.keys() - files.keys():
                 _remove_stale(folder, name, written[name], cache)
             _write_manifest(folder, final)

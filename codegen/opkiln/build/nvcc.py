@@ -112,7 +112,7 @@ def _find_program() -> str:
     home = os.environ.get("CUDA_HOME")
     if path := (home and shutil.which(f"{home}/bin/nvcc")) or shutil.which("nvcc") or shutil.which(_USUAL):
         return os.path.abspath(path)
-    from cuda.pathfinder import find_nvidia_binary_utility
+    from cuda.pathfinder import find_nvidia_binary_utility  # type: ignore[import-untyped]
 
     if path := find_nvidia_binary_utility("nvcc"):
         return str(path)

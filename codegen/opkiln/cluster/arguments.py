@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from opkiln.cluster.package import Package, settings_of
-from opkiln.cluster.shards import KeptTable
+from opkiln.cluster.placement import KeptTable
 from opkiln.cluster.worker import Array, dtype_named
 from opkiln.graph.pieces.manifest import Manifest, Variant
 from opkiln.ir.expressions import BATCH_SIZE, Expr

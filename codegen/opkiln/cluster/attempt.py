@@ -12,7 +12,7 @@ from distributed import Future
 
 from opkiln.cluster import worker as remote
 from opkiln.cluster.worker import Array, Operand
-from opkiln.cluster.workers import Worker, Workers
+from opkiln.cluster.workers import Cluster, Worker
 from opkiln.graph.pieces.manifest import Routine
 
 _INLINE_BYTES = 1 << 20  # a larger array is not part of its task, which the scheduler would hold on to
@@ -32,16 +32,16 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Stretches:
-    """A value that was made in pieces. Piece `n` is from `borders[n]` to `borders[n + 1]` along `axis`."""
+class Chunked:
+    """A value that was made in pieces. Piece `n` is from `offsets[n]` to `offsets[n + 1]` along `axis`."""
 
     pieces: Sequence[Operand]
     axis: int
-    borders: Sequence[int]
+    offsets: Sequence[int]
 
 
 @dataclass(frozen=True)
-class Hands:
+class Interleaved:
     """A table that was made shard by shard."""
 
     shards: Sequence[Operand]
@@ -58,8 +58,8 @@ class _Batch:
 class Attempt:
     """A value is an array, a future, one of the classes above, or a kept table."""
 
-    def __init__(self, crew: Workers, workers: Sequence[Worker], folder: Path, number: int) -> None:
-        self.crew, self.workers, self.number = crew, workers, number
+    def __init__(self, cluster: Cluster, workers: Sequence[Worker], folder: Path, number: int) -> None:
+        self.cluster, self.workers, self.number = cluster, workers, number
         self.has_updated = self.has_had_effects = False
         self._folder = folder
         self._batches: list[_Batch] = []
@@ -74,7 +74,7 @@ class Attempt:
         return self.workers[self._turn % len(self.workers)]
 
     def submit(self, function: str, *arguments: Any, on: Worker | None = None) -> Future[Any]:
-        future = self.crew.submit(function, *arguments, among=[on] if on else self.workers)
+        future = self.cluster.submit(function, *arguments, among=[on] if on else self.workers)
         self._batches[-1].futures.append(future)
         return future
 
@@ -89,12 +89,12 @@ class Attempt:
     ) -> dict[str, Future[Any]]:
         """The routine's outputs. `values` may lack optional inputs, and `extras` are for `worker.run`."""
         job = {
-            "package": self.crew.package,
+            "package": self.cluster.package,
             "op": routine.name,
             "label": routine.label,
             "outputs": list(routine.outputs),
             "updates": dict(routine.updates),
-            "ruler": routine.batch_input,
+            "batch_input": routine.batch_input,
             "batch": list(batch),
             "keywords": dict(keywords),
             **extras,
@@ -109,14 +109,14 @@ class Attempt:
         """As a task takes it. A large array is sent once; other workers get it from the first."""
         match value:
             case Stored(path, dtype, shape):
-                return {"stored": path, "package": self.crew.package, "dtype": dtype, "shape": list(shape)}
-            case Stretches(pieces, axis):
+                return {"stored": path, "package": self.cluster.package, "dtype": dtype, "shape": list(shape)}
+            case Chunked(pieces, axis):
                 return {"joined": list(pieces), "axis": axis}
-            case Hands(shards):
+            case Interleaved(shards):
                 return {"interleaved": list(shards)}
             case numpy.ndarray() if value.nbytes > _INLINE_BYTES:
                 if id(value) not in self._sent:
-                    self._sent[id(value)] = value, self.crew.scatter(value, [on] if on else self.workers)
+                    self._sent[id(value)] = value, self.cluster.scatter(value, [on] if on else self.workers)
                 return self._sent[id(value)][1]
         return value
 
@@ -128,39 +128,41 @@ class Attempt:
             return describe(self.operand(value))
         return self.submit("copy", describe(self.operand(value)))
 
-    def stretch(self, value: Any, axis: int, begin: int, end: int | None, step: int = 1) -> Any:
-        if isinstance(value, Stretches) and value.axis == axis and step == 1:
-            for piece, *bounds in zip(value.pieces, value.borders, value.borders[1:], strict=False):
+    def slice_of(self, value: Any, axis: int, begin: int, end: int | None, step: int = 1) -> Any:
+        if isinstance(value, Chunked) and value.axis == axis and step == 1:
+            for piece, *bounds in zip(value.pieces, value.offsets, value.offsets[1:], strict=False):
                 if bounds == [begin, end]:
                     return piece
         bounds_of = {"axis": axis, "begin": begin, "end": end, "step": step}
-        return self.part_of(value, lambda whole: {"stretch": whole, **bounds_of})
+        return self.part_of(value, lambda whole: {"slice": whole, **bounds_of})
 
     def finish(self) -> None:
         """Waits for every step so far. The error that it raises is that of the earliest."""
         for batch in list(self._batches):
             try:
                 for future in batch.futures:
-                    self.crew.wait(future, self.workers)
+                    self.cluster.wait(future, self.workers)
             except (ValueError, IndexError):
                 if batch.explain:
                     self.begin_step()
                     batch.explain()
                     for future in self._batches[-1].futures:
-                        self.crew.wait(future, self.workers)
+                        self.cluster.wait(future, self.workers)
                 raise
 
     def fetch(self, values: Sequence[Any]) -> list[Any]:
         """The values, on this machine."""
-        is_remote = [isinstance(value, Future | Stretches | Hands) for value in values]
+        is_remote = [isinstance(value, Future | Chunked | Interleaved) for value in values]
         arrived: list[Operand] = []
         if any(is_remote):
             self.finish()
-            wanted = [self.operand(value) for value, is_far in zip(values, is_remote, strict=True) if is_far]
-            arrived = self.crew.gather(wanted, self.workers)
+            wanted = [
+                self.operand(value) for value, on_workers in zip(values, is_remote, strict=True) if on_workers
+            ]
+            arrived = self.cluster.gather(wanted, self.workers)
         return [
-            remote.resolve(arrived.pop(0)) if is_far else self._local(value)
-            for value, is_far in zip(values, is_remote, strict=True)
+            remote.resolve(arrived.pop(0)) if on_workers else self._local(value)
+            for value, on_workers in zip(values, is_remote, strict=True)
         ]
 
     def _local(self, value: Any) -> Any:

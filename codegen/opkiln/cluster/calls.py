@@ -8,25 +8,25 @@ import numpy
 
 from opkiln.cluster.arguments import Arguments
 from opkiln.cluster.attempt import Attempt, Stored
-from opkiln.cluster.distributing import Dealer
-from opkiln.cluster.shards import Demand, Family, KeptTable, families_of
-from opkiln.cluster.steps import Site, host_worker, run_split, run_stage
+from opkiln.cluster.placement import Footprint, KeptTable, TableGroup, groups_of
+from opkiln.cluster.sharded_steps import ShardedStep
+from opkiln.cluster.steps import StepCall, host_worker, run_split, run_stage
 from opkiln.cluster.worker import dtype_named
 from opkiln.cluster.workers import Worker
 from opkiln.graph.pieces.manifest import Manifest, Routine, Split, Stage
 from opkiln.reference import scalar
 
-Homes = Mapping[Family, Sequence[Worker]]
+Assignment = Mapping[TableGroup, Sequence[Worker]]
 
 
 class WholeCall:
     def __init__(self, arguments: Arguments, manifest: Manifest) -> None:
         self._arguments, self._manifest = arguments, manifest
 
-    def demands(self) -> dict[Family, Demand]:
+    def footprints(self) -> dict[TableGroup, Footprint]:
         return {}
 
-    def run(self, attempt: Attempt, homes: Homes) -> dict[str, Any]:
+    def run(self, attempt: Attempt, assigned: Assignment) -> dict[str, Any]:
         signature, host = self._arguments.signature, self._manifest.host
         routine = Routine(
             signature.name,
@@ -54,37 +54,39 @@ class CutCall:
         for name, path in variant.constants.items():
             tensor = variant.values[name]
             self._given[name] = Stored(path, str(tensor.dtype), self._sizes.shape(tensor.shape))
-        self._families = families_of(variant)
+        self._groups = groups_of(variant)
         self._device, self._owner, self._folder = arguments.settings["device"], owner, folder
 
-    def demands(self) -> dict[Family, Demand]:
-        demands = {}
-        for number, family in self._families.items():
+    def footprints(self) -> dict[TableGroup, Footprint]:
+        footprints = {}
+        for number, group in self._groups.items():
             step = self._variant.steps[number]
             assert not isinstance(step, Stage | Split)
             scalars = {
                 name: scalar(value, self._sizes.scalars) for name, value in step.wiring.scalars.items()
             }
-            tables = [self._given.get(origin) for origin in sorted(family.origins)]
+            tables = [self._given.get(origin) for origin in sorted(group.origins)]
             stored = {
                 table.identity: math.prod(table.shape) * dtype_named(table.dtype).itemsize
                 for table in tables
                 if isinstance(table, Stored)
             }
             kept = [table for table in tables if isinstance(table, KeptTable)]
-            demands[family] = Demand(int(scalar(step.sharding.rows, scalars)), stored, kept)
-        return demands
+            footprints[group] = Footprint(int(scalar(step.sharding.rows, scalars)), stored, kept)
+        return footprints
 
-    def run(self, attempt: Attempt, homes: Homes) -> dict[str, Any]:
+    def run(self, attempt: Attempt, assigned: Assignment) -> dict[str, Any]:
         variant, values = self._variant, dict(self._given)
         for number, step in enumerate(variant.steps):
-            site = Site.of(step.wiring, attempt, values, variant, self._sizes, self._device)
+            call = StepCall.of(step.wiring, attempt, values, variant, self._sizes, self._device)
             if isinstance(step, Stage):
-                outputs = run_stage(step, site)
+                outputs = run_stage(step, call)
             elif isinstance(step, Split):
-                outputs = run_split(step, site)
+                outputs = run_split(step, call)
             else:
-                outputs = Dealer(site, homes[self._families[number]], self._owner, self._folder).run(step)
+                outputs = ShardedStep(call, assigned[self._groups[number]], self._owner, self._folder).run(
+                    step
+                )
             values |= {value: outputs[port] for port, value in step.wiring.outputs.items()}
         attempt.finish()
 

@@ -16,8 +16,8 @@ _WEIGHTS_INDEX = "weights/index.json"
 
 
 @dataclass(frozen=True)
-class Shipment:
-    """`package` is the module's name on the workers. Shipments of one package differ in their weights."""
+class Bundle:
+    """`package` is the module's name on the workers. Bundles of one package differ in their weights."""
 
     name: str
     package: str
@@ -65,10 +65,10 @@ class Package:
         stages = (step for step in self._steps() if isinstance(step, Stage))
         return sorted({host for host in (self.manifest.host, *(stage.host for stage in stages)) if host})
 
-    def whole(self) -> Shipment:
-        return self._shipment([self.name], ())
+    def whole(self) -> Bundle:
+        return self._bundle([self.name], ())
 
-    def pieces(self) -> Shipment:
+    def pieces(self) -> Bundle:
         """With the weights of the pieces, and not those of the whole. Sharded tables stay where they are."""
         constants = []
         for variant in self.manifest.variants:
@@ -76,12 +76,12 @@ class Package:
                 tables = () if isinstance(step, Stage | Split) else step.sharding.tables
                 values = (value for port, value in step.wiring.inputs.items() if port not in tables)
                 constants += [variant.constants[value] for value in values if value in variant.constants]
-        return self._shipment((step.routine.name for step in self._steps()), constants)
+        return self._bundle((step.routine.name for step in self._steps()), constants)
 
     def _steps(self) -> list[Step]:
         return [step for variant in self.manifest.variants for step in variant.steps]
 
-    def _shipment(self, ops: Iterable[str], constants: Iterable[str]) -> Shipment:
+    def _bundle(self, ops: Iterable[str], constants: Iterable[str]) -> Bundle:
         """All of the code, the weights that `ops` map, and the files of `constants`."""
         restore(self.folder)
         try:
@@ -97,7 +97,7 @@ class Package:
                 f"{self.name}: {self.folder} has changed since it was imported ({error}), so import it again"
             ) from None
         package = f"opkiln_package_{_digest(b''.join(code.values()))}"
-        return Shipment(f"{package}_{_digest(repr(wanted).encode())}", package, code | weights)
+        return Bundle(f"{package}_{_digest(repr(wanted).encode())}", package, code | weights)
 
 
 def settings_of(operation: Any) -> dict[str, Any]:

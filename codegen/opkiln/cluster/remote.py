@@ -20,18 +20,25 @@ except ImportError as error:
     raise ImportError("opkiln.distribute needs Dask: in opkiln's folder, pip install '.[dask]'") from error
 
 from opkiln.cluster.arguments import Arguments
-from opkiln.cluster.attempt import Attempt, Hands
+from opkiln.cluster.attempt import Attempt, Interleaved
 from opkiln.cluster.calls import CutCall, WholeCall
 from opkiln.cluster.package import Package
-from opkiln.cluster.shards import Demand, Family, Homes, KeptTable, family_for_keeping, host_among
+from opkiln.cluster.placement import (
+    Footprint,
+    KeptTable,
+    Placement,
+    TableGroup,
+    group_for_keeping,
+    host_among,
+)
 from opkiln.cluster.upload import on_worker
 from opkiln.cluster.worker import Array
-from opkiln.cluster.workers import Lost, Worker, Workers
+from opkiln.cluster.workers import Cluster, Worker, WorkerLost
 
 _ATTEMPTS = 5
 _PAUSE_SECONDS = 0.2  # for the scheduler to hear of a loss
 _Result = TypeVar("_Result")
-_Work = Callable[[Attempt, Mapping[Family, Sequence[Worker]]], _Result]
+_Work = Callable[[Attempt, Mapping[TableGroup, Sequence[Worker]]], _Result]
 
 
 def distribute(
@@ -58,14 +65,14 @@ class Remote:
         call = inspect.signature(package.generated.__call__)
         self.__signature__ = call.replace(parameters=list(call.parameters.values())[1:])
         self._package, self._folder, self._owner = package, folder, uuid.uuid4().hex
-        ship = package.pieces if package.manifest.variants else package.whole
-        self._crew = Workers(client, ship, package.name, timeout)
-        self._homes = Homes(self._crew, self._owner)
+        make_bundle = package.pieces if package.manifest.variants else package.whole
+        self._cluster = Cluster(client, make_bundle, package.name, timeout)
+        self._placement = Placement(self._cluster, self._owner)
         self._hosts = package.hosts
         self._numbers = itertools.count(1)
         self._placing, self._keeping = threading.Lock(), threading.RLock()
 
-        workers = self._persist(self._crew.muster)
+        workers = self._retry(self._cluster.wait_for_workers)
         for host in self._hosts:
             if not host_among(host, workers):
                 names = ", ".join(f"'{worker.name}'" for worker in workers)
@@ -91,38 +98,38 @@ class Remote:
         )
         one_at_a_time: AbstractContextManager[Any] = self._keeping if kept else nullcontext()
         with one_at_a_time:
-            results = self._persist(partial(self._attempt, call.demands(), call.run))
+            results = self._retry(partial(self._attempt, call.footprints(), call.run))
             for port in self.signature.written:
                 if port.updates in kept:
                     kept[port.updates].source = None
         return arguments.deliver(results)
 
     def keep(self, name: str, array: Array) -> KeptTable:
-        """Deals the table `name` out once. Pass the result in its place; updates then stay on the workers.
+        """Scatters the table `name` once. Pass the result in its place; updates then stay on the workers.
 
-        Until its first update, a lost shard is dealt again from `array`, which must not change meanwhile.
+        Until its first update, a lost shard is scattered again from `array`, which must not change meanwhile.
         """
         table = KeptTable(name, numpy.asarray(array), self._owner, self._gather)
         with self._keeping:
-            demands = {self._family(table): Demand(table.shape[0], {}, [table])}
-            self._homes.kept.add(table)
-            self._persist(partial(self._attempt, demands, lambda attempt, homes: None))
+            footprints = {self._group(table): Footprint(table.shape[0], {}, [table])}
+            self._placement.kept.add(table)
+            self._retry(partial(self._attempt, footprints, lambda attempt, assigned: None))
         return table
 
     def as_task(self) -> Callable[..., Any]:
         """The whole graph as a pure function that Dask tasks of your own can call, on any worker."""
-        package, crew = self._package, self._crew
-        whole = Workers(crew.client, package.whole, package.name, crew.timeout)
-        self._persist(whole.muster)
+        package, cluster = self._package, self._cluster
+        whole = Cluster(cluster.client, package.whole, package.name, cluster.timeout)
+        self._retry(whole.wait_for_workers)
         return partial(on_worker("call"), whole.package, package.generated.__name__, dict(package.settings))
 
     def close(self) -> None:
         """Frees the shards on the workers. Kept tables that have been updated are lost."""
         with self._keeping, self._placing, suppress(OSError):
-            for table in self._homes.kept:
+            for table in self._placement.kept:
                 table.holders.clear()
-            if self._crew.client.status == "running":
-                self._crew.client.run(on_worker("release"), self._owner, on_error="ignore")
+            if self._cluster.client.status == "running":
+                self._cluster.client.run(on_worker("release"), self._owner, on_error="ignore")
 
     def __enter__(self) -> Self:
         return self
@@ -133,17 +140,17 @@ class Remote:
     def __repr__(self) -> str:
         return f"<Remote {self._package.name}>"
 
-    def _family(self, table: KeptTable) -> Family:
+    def _group(self, table: KeptTable) -> TableGroup:
         name, variants = table.name, self._package.manifest.variants
         is_input = name in (port.name for port in self.signature.inputs)
-        families = {family_for_keeping(name, variant) for variant in variants if is_input}
-        family = families.pop() if len(families) == 1 else None
-        if family is None or not table.shape:
+        groups = {group_for_keeping(name, variant) for variant in variants if is_input}
+        group = groups.pop() if len(groups) == 1 else None
+        if group is None or not table.shape:
             raise ValueError(
                 f"{self._package.name}: only a table can be kept, an input that every node which takes it "
                 f"shards in the same way, and '{name}' is not one"
             )
-        return family
+        return group
 
     def _gather(self, table: KeptTable) -> Array:
         def work(attempt: Attempt, _: object) -> Array:
@@ -152,41 +159,43 @@ class Remote:
                 attempt.submit("copy", table.operand(part), on=worker)
                 for part, worker in sorted(table.holders.items())
             ]
-            return attempt.fetch([Hands(shards)])[0]  # type: ignore[no-any-return]
+            return attempt.fetch([Interleaved(shards)])[0]  # type: ignore[no-any-return]
 
         with self._keeping:
-            demands = {self._family(table): Demand(table.shape[0], {}, [table])}
-            return self._persist(partial(self._attempt, demands, work))
+            footprints = {self._group(table): Footprint(table.shape[0], {}, [table])}
+            return self._retry(partial(self._attempt, footprints, work))
 
-    def _persist(self, action: Callable[[], _Result]) -> _Result:
+    def _retry(self, action: Callable[[], _Result]) -> _Result:
         """Starts again whenever a worker is lost."""
         for _ in range(_ATTEMPTS):
-            if self._crew.client.status in ("closing", "closed"):
+            if self._cluster.client.status in ("closing", "closed"):
                 raise RuntimeError(f"{self._package.name}: its Dask client is closed")
             try:
                 return action()
-            except Lost as loss:
+            except WorkerLost as loss:
                 cause = loss
-                self._crew.forget()
+                self._cluster.forget()
                 time.sleep(_PAUSE_SECONDS)
         raise RuntimeError(
             f"{self._package.name}: the cluster lost a worker in each of {_ATTEMPTS} attempts ({cause}); "
             "no input has been updated"
         ) from cause
 
-    def _attempt(self, demands: Mapping[Family, Demand], work: _Work[_Result]) -> _Result:
+    def _attempt(self, footprints: Mapping[TableGroup, Footprint], work: _Work[_Result]) -> _Result:
         with self._placing:
-            workers, homes = self._homes.settle(demands, self._hosts)
-        attempt = Attempt(self._crew, workers, self._package.folder, next(self._numbers))
-        kept = [(table, homes[family]) for family, demand in demands.items() for table in demand.kept]
+            workers, assigned = self._placement.place(footprints, self._hosts)
+        attempt = Attempt(self._cluster, workers, self._package.folder, next(self._numbers))
+        kept = [
+            (table, assigned[group]) for group, footprint in footprints.items() for table in footprint.kept
+        ]
         try:
             for table, holders in kept:
-                self._deal(table, holders, attempt)
-            return work(attempt, homes)
+                self._scatter_table(table, holders, attempt)
+            return work(attempt, assigned)
         except BaseException as error:
             if attempt.has_updated:
                 self._undo(attempt, [table for table, _ in kept])
-            if isinstance(error, Lost) and attempt.has_had_effects:
+            if isinstance(error, WorkerLost) and attempt.has_had_effects:
                 raise RuntimeError(
                     f"{self._package.name}: {error}, and the call cannot start again, since a node with "
                     "`effects` may have run; no input has been updated"
@@ -195,33 +204,33 @@ class Remote:
         finally:
             attempt.close()
 
-    def _deal(self, table: KeptTable, homes: Sequence[Worker], attempt: Attempt) -> None:
+    def _scatter_table(self, table: KeptTable, assigned: Sequence[Worker], attempt: Attempt) -> None:
         """Sends the shards that are not where they belong."""
-        missing = [part for part, home in enumerate(homes) if table.holders.get(part) != home]
-        if not missing and table.parts == len(homes):
+        missing = [part for part, worker in enumerate(assigned) if table.holders.get(part) != worker]
+        if not missing and table.parts == len(assigned):
             return
         if table.source is None:
             raise RuntimeError(
                 f"{self._package.name}: the kept table '{table.name}' has lost updates that only a worker "
                 "had, so this call has changed nothing; keep the table again from your last copy"
             )
-        if table.parts != len(homes):
-            table.parts, table.holders, missing = len(homes), {}, list(range(len(homes)))
+        if table.parts != len(assigned):
+            table.parts, table.holders, missing = len(assigned), {}, list(range(len(assigned)))
         attempt.begin_step()
         for part in missing:
-            shard = attempt.operand(table.source[part :: len(homes)], homes[part])
-            attempt.submit("keep", self._owner, table.operand(part)["shard"], shard, on=homes[part])
+            shard = attempt.operand(table.source[part :: len(assigned)], assigned[part])
+            attempt.submit("keep", self._owner, table.operand(part)["shard"], shard, on=assigned[part])
         attempt.finish()
         with self._placing:
             for part in missing:
-                self._homes.note(table, part, homes[part])
+                self._placement.note(table, part, assigned[part])
 
     def _undo(self, attempt: Attempt, tables: Sequence[KeptTable]) -> None:
         """A shard whose worker cannot confirm it is no longer to be trusted."""
         for worker in {worker for table in tables for worker in table.holders.values()}:
             try:
-                self._crew.tell(on_worker("undo"), self._owner, attempt.number, to=[worker])
-            except Lost:
+                self._cluster.run_on(on_worker("undo"), self._owner, attempt.number, to=[worker])
+            except WorkerLost:
                 for table in tables:
                     table.holders = {part: other for part, other in table.holders.items() if other != worker}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import WorkerPlugin
 
-from opkiln.cluster.package import Shipment
+from opkiln.cluster.package import Bundle
 
 
 @cache
@@ -21,7 +21,7 @@ def _worker_module() -> tuple[str, str]:
     return f"opkiln_worker_{hashlib.sha256(text.encode()).hexdigest()[:16]}", text
 
 
-def plugin_for(shipment: Shipment) -> WorkerPlugin:
+def plugin_for(bundle: Bundle) -> WorkerPlugin:
     """The scheduler keeps it, and sends it to each worker that joins or restarts.
 
     Dask's `UploadDirectory` reaches only workers that have a nanny, and overwrites libraries that are loaded.
@@ -30,8 +30,8 @@ def plugin_for(shipment: Shipment) -> WorkerPlugin:
     module_name, text = _worker_module()
 
     class Installer(WorkerPlugin):
-        def __init__(self, *shipped: Any) -> None:
-            self.shipped = shipped
+        def __init__(self, *arguments: Any) -> None:
+            self.arguments = arguments
 
         def setup(self, worker: Any) -> None:
             import importlib
@@ -42,10 +42,10 @@ def plugin_for(shipment: Shipment) -> WorkerPlugin:
             if module_name not in sys.modules:
                 Path(folder, f"{module_name}.py").write_text(text, encoding="utf-8")
                 importlib.invalidate_caches()
-            importlib.import_module(module_name).install(*self.shipped, folder)
-            self.shipped = ()
+            importlib.import_module(module_name).install(*self.arguments, folder)
+            self.arguments = ()
 
-    return Installer(shipment.name, shipment.package, dict(shipment.files))
+    return Installer(bundle.name, bundle.package, dict(bundle.files))
 
 
 @cache

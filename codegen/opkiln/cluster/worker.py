@@ -29,7 +29,7 @@ _SEEK_BYTES = 1 << 16  # a gap between rows that is quicker to skip than to read
 
 
 @dataclass
-class _Holdings:
+class _Caller:
     """What one caller has on this worker. Its attempts at calls are numbered."""
 
     shards: dict[ShardKey, Array] = field(default_factory=dict)
@@ -43,15 +43,15 @@ class _Holdings:
 _identity = uuid.uuid4().hex  # a restarted worker may have the address of the old one
 _lock = threading.RLock()
 _packages: dict[str, ModuleType] = {}
-_problems: dict[str, str | None] = {}  # by shipment
-_holdings: defaultdict[str, _Holdings] = defaultdict(_Holdings)
+_problems: dict[str, str | None] = {}  # by bundle
+_callers: defaultdict[str, _Caller] = defaultdict(_Caller)
 _shards: weakref.WeakValueDictionary[ShardKey, Array] = weakref.WeakValueDictionary()
 
 
 # ---- Packages ----
 
 
-def install(shipment: str, package: str, files: Mapping[str, bytes], scratch_folder: str) -> None:
+def install(bundle: str, package: str, files: Mapping[str, bytes], scratch_folder: str) -> None:
     """A failure is kept for `report`, since raising it would stop a new worker from starting."""
     with _lock:
         try:
@@ -61,10 +61,10 @@ def install(shipment: str, package: str, files: Mapping[str, bytes], scratch_fol
                 _write(os.path.join(folder, name), data)
             importlib.invalidate_caches()
             _packages[package] = importlib.import_module(package)
-            _problems[shipment] = None
+            _problems[bundle] = None
         except (ImportError, OSError, SyntaxError) as error:
             machine = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
-            _problems[shipment] = f"({machine}): {str(error).replace(package, 'the package')}"
+            _problems[bundle] = f"({machine}): {str(error).replace(package, 'the package')}"
 
 
 def _write(path: str, data: bytes) -> None:
@@ -75,12 +75,12 @@ def _write(path: str, data: bytes) -> None:
         os.replace(f"{path}.draft", path)
 
 
-def report(shipment: str, dask_worker: Any) -> dict[str, Any] | None:
-    """None if the shipment has not come.
+def report(bundle: str, dask_worker: Any) -> dict[str, Any] | None:
+    """None if the bundle has not come.
 
     `free` is how many more bytes would not pause this worker, and `held` how many it has of each table.
     """
-    if shipment not in _problems:
+    if bundle not in _problems:
         return None
     memory = dask_worker.memory_manager
     limit = (memory.memory_limit or math.inf) * (memory.memory_pause_fraction or 1)
@@ -89,15 +89,15 @@ def report(shipment: str, dask_worker: Any) -> dict[str, Any] | None:
         "identity": _identity,
         "free": limit - dask_worker.monitor.get_process_memory(),
         "held": _bytes_by_table(),
-        "problem": _problems[shipment],
+        "problem": _problems[bundle],
     }
 
 
 def _bytes_by_table() -> dict[str, int]:
     """From copies, since a task may be adding a shard, and may hold the lock for as long as it reads one."""
     shards: dict[ShardKey, Array] = {}
-    for holdings in _holdings.copy().values():
-        shards |= holdings.shards.copy()
+    for caller in _callers.copy().values():
+        shards |= caller.shards.copy()
     held: Counter[str] = Counter()
     for (table, _, _), shard in shards.items():
         held[table] += shard.nbytes
@@ -119,13 +119,13 @@ def resolve(operand: Operand) -> Any:
             return read_stored(os.path.join(_package(package).__path__[0], path), dtype, shape)
         case {"shard": key, "owner": owner, "source": source}:
             return _shard(owner, tuple(key), source)
-        case {"stretch": whole, "axis": axis, "begin": begin, "end": end, "step": step}:
+        case {"slice": whole, "axis": axis, "begin": begin, "end": end, "step": step}:
             return resolve(whole)[(*[slice(None)] * axis, slice(begin, end, step))]
         case {"rows": whole, "at": rows, "axes": axes}:
             array = resolve(whole)
             return array.reshape(math.prod(array.shape[:axes]), *array.shape[axes:])[rows]
-        case {"spread": values, "at": positions, "shape": shape, "fill": fill}:
-            return _spread(resolve(values), positions, shape, fill)
+        case {"sparse": values, "at": positions, "shape": shape, "fill": fill}:
+            return _dense(resolve(values), positions, shape, fill)
         case {"joined": parts, "axis": axis}:
             return resolve(parts[0]) if len(parts) == 1 else numpy.concatenate([*map(resolve, parts)], axis)
         case {"stacked": parts, "axis": axis}:
@@ -148,7 +148,7 @@ def read_stored(path: str, dtype: str, shape: Sequence[int]) -> Array:
     return stored.reshape(shape)
 
 
-def _spread(values: Array, positions: Array, shape: Sequence[int], fill: float) -> Array:
+def _dense(values: Array, positions: Array, shape: Sequence[int], fill: float) -> Array:
     array = numpy.zeros((math.prod(shape), *values.shape[1:]), values.dtype)
     if fill:
         array[...] = fill
@@ -167,8 +167,8 @@ def _interleaved(parts: Sequence[Array]) -> Array:
 
 
 def _shard(owner: str, key: Any, source: Mapping[str, Any] | None) -> Array:
-    holdings = _holdings[owner]
-    if key not in holdings.shards:
+    caller = _callers[owner]
+    if key not in caller.shards:
         if source is None:
             raise ConnectionError("the worker does not have its shard of a kept table")
         # Callers share shards, but each opens its own file: a wrong folder must not pass while another
@@ -178,8 +178,8 @@ def _shard(owner: str, key: Any, source: Mapping[str, Any] | None) -> Array:
             if shard is None:
                 _, part, parts = key
                 shard = _shards[key] = _read_shard(file, part, parts, source["dtype"], source["shape"])
-            holdings.shards[key] = shard
-    return holdings.shards[key]
+            caller.shards[key] = shard
+    return caller.shards[key]
 
 
 @contextmanager
@@ -217,9 +217,9 @@ def _read_shard(file: BinaryIO, part: int, parts: int, dtype: str, shape: Sequen
 def keep(owner: str, key: Any, operand: Operand) -> None:
     """A second run must not undo the updates since the first."""
     with _lock:
-        if tuple(key) not in _holdings[owner].shards:
+        if tuple(key) not in _callers[owner].shards:
             shard = numpy.array(resolve(operand), order="C")
-            _holdings[owner].shards[tuple(key)] = _shards[tuple(key)] = shard
+            _callers[owner].shards[tuple(key)] = _shards[tuple(key)] = shard
 
 
 def copy(operand: Operand) -> Array:
@@ -229,21 +229,21 @@ def copy(operand: Operand) -> Array:
 def retain(owner: str, wanted: Mapping[str, Sequence[ShardKey]], dask_worker: Any) -> None:
     """Drops the caller's shards, but for those that `wanted` lists under this worker's address."""
     keys = set(wanted.get(dask_worker.address, ()))
-    holdings = _holdings[owner]
-    holdings.shards = {key: shard for key, shard in holdings.shards.items() if key in keys}
+    caller = _callers[owner]
+    caller.shards = {key: shard for key, shard in caller.shards.items() if key in keys}
 
 
 def release(owner: str) -> None:
-    _holdings.pop(owner, None)
+    _callers.pop(owner, None)
 
 
 def undo(owner: str, attempt: int) -> None:
     """Takes back the attempt's updates, and refuses those that are still to come."""
-    holdings = _holdings[owner]
-    with holdings.lock:
-        holdings.abandoned = max(holdings.abandoned, attempt)
-        while holdings.attempt == attempt and holdings.journal:
-            shard, rows, before = holdings.journal.pop()
+    caller = _callers[owner]
+    with caller.lock:
+        caller.abandoned = max(caller.abandoned, attempt)
+        while caller.attempt == attempt and caller.journal:
+            shard, rows, before = caller.journal.pop()
             shard[rows] = before
 
 
@@ -273,8 +273,8 @@ def run(job: Mapping[str, Any], operands: Mapping[str, Operand]) -> Any:
     }
     arrays = {port: resolve(operand) for port, operand in operands.items()}
     arrays |= {port: numpy.array(arrays[port]) for port in updates.values() if port not in kept}
-    if job["ruler"]:
-        arrays[job["ruler"]] = numpy.broadcast_to(numpy.False_, job["batch"])
+    if job["batch_input"]:
+        arrays[job["batch_input"]] = numpy.broadcast_to(numpy.False_, job["batch"])
 
     def invoke() -> Any:
         found = _invoke(job, arrays)
@@ -289,17 +289,17 @@ def run(job: Mapping[str, Any], operands: Mapping[str, Operand]) -> Any:
     if not kept:
         return invoke()
     entry = job["journal"]
-    holdings = _holdings[entry["owner"]]
-    with holdings.lock:
-        if entry["attempt"] <= holdings.abandoned or entry["attempt"] < holdings.attempt:
+    caller = _callers[entry["owner"]]
+    with caller.lock:
+        if entry["attempt"] <= caller.abandoned or entry["attempt"] < caller.attempt:
             raise ConnectionError("the call that this update belongs to is over")
-        if entry["attempt"] > holdings.attempt:
-            holdings.attempt, holdings.applied, holdings.journal = entry["attempt"], {}, []
-        if entry["update"] not in holdings.applied:
+        if entry["attempt"] > caller.attempt:
+            caller.attempt, caller.applied, caller.journal = entry["attempt"], {}, []
+        if entry["update"] not in caller.applied:
             rows = _own_rows(arrays[entry["key"]], entry["part"], entry["parts"], entry["rows"])
-            holdings.journal += ((arrays[port], rows, arrays[port][rows]) for port in kept)
-            holdings.applied[entry["update"]] = invoke()
-        return holdings.applied[entry["update"]]
+            caller.journal += ((arrays[port], rows, arrays[port][rows]) for port in kept)
+            caller.applied[entry["update"]] = invoke()
+        return caller.applied[entry["update"]]
 
 
 def _sparse(array: Array, identity: Any) -> Operand:
@@ -307,7 +307,7 @@ def _sparse(array: Array, identity: Any) -> Operand:
         return array
     rows = array.reshape(-1, array.shape[-1])
     positions = numpy.flatnonzero((rows != identity).any(1)).astype(position_dtype(len(rows)))
-    return {"spread": rows[positions], "at": positions, "shape": list(array.shape[:-1]), "fill": identity}
+    return {"sparse": rows[positions], "at": positions, "shape": list(array.shape[:-1]), "fill": identity}
 
 
 def position_dtype(count: int) -> Any:

@@ -1,7 +1,7 @@
 """The workers that have the package, and tasks on them.
 
 Tasks are tied to workers, since shards are. Dask would hold such a task for ever if its worker died, so
-whoever waits here also watches the workers, and raises `Lost` for the caller to start again.
+whoever waits here also watches the workers, and raises `WorkerLost` for the caller to start again.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from opkiln.cluster.package import Shipment
+from opkiln.cluster.package import Bundle
 from opkiln.cluster.upload import on_worker, plugin_for, with_worker
 
 _WATCH_SECONDS = 0.1
@@ -30,7 +30,7 @@ _DISRUPTIONS: tuple[type[BaseException], ...] = (
 )
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker or its data went away. The work can be done again."""
 
 
@@ -56,22 +56,22 @@ def disruptions_as_lost(*others: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        raise Lost(str(error) or type(error).__name__) from error
+        raise WorkerLost(str(error) or type(error).__name__) from error
 
 
-class Workers:
+class Cluster:
     """`label` starts every message. `timeout` is how long to wait for workers that are needed."""
 
-    def __init__(self, client: Client, ship: Callable[[], Shipment], label: str, timeout: float) -> None:
+    def __init__(self, client: Client, make_bundle: Callable[[], Bundle], label: str, timeout: float) -> None:
         self.client: Any = client  # most of its methods have no types
         self.label, self.timeout = label, timeout
-        self._ship = ship
-        shipment = ship()
-        self.package, self._shipment = shipment.package, shipment.name
+        self._make_bundle = make_bundle
+        bundle = make_bundle()
+        self.package, self._bundle = bundle.package, bundle.name
         self._known: dict[str, Worker] = {}
         self._lock = threading.Lock()
 
-    def muster(self, is_enough: Callable[[Sequence[Worker]], bool] = bool) -> list[Worker]:
+    def wait_for_workers(self, is_enough: Callable[[Sequence[Worker]], bool] = bool) -> list[Worker]:
         """The workers, as soon as they are enough, or once the time is up. There is at least one."""
         deadline = time.monotonic() + self.timeout
         while True:
@@ -96,7 +96,7 @@ class Workers:
             if new := [address for address in addresses if address not in self._known]:
                 reports = self._reports(new)
                 if None in reports.values():
-                    self.client.register_plugin(plugin_for(self._ship()), name=self._shipment)
+                    self.client.register_plugin(plugin_for(self._make_bundle()), name=self._bundle)
                     reports = self._reports(new)
                 self._known |= {a: self._admit(a, report) for a, report in reports.items() if report}
             self._known = {address: self._known[address] for address in addresses if address in self._known}
@@ -104,7 +104,7 @@ class Workers:
 
     def _reports(self, addresses: list[str]) -> dict[str, Any]:
         """None from a worker that lacks the package, and nothing from one that cannot be reached."""
-        ask = with_worker("report", self._shipment)
+        ask = with_worker("report", self._bundle)
         answers = self.watch(lambda: self.client.run(ask, workers=addresses, on_error="return"), addresses)
         for answer in answers.values():
             if isinstance(answer, Exception) and not isinstance(answer, OSError):
@@ -145,12 +145,12 @@ class Workers:
                 with disruptions_as_lost():
                     raise error
             if future.status in ("cancelled", "lost"):
-                raise Lost(f"a task was {future.status}")
+                raise WorkerLost(f"a task was {future.status}")
 
     def gather(self, nested: Any, workers: Sequence[Worker]) -> Any:
         return self.watch(lambda: self.client.gather(nested), [worker.address for worker in workers])
 
-    def tell(self, function: Callable[..., Any], *arguments: Any, to: Sequence[Worker]) -> None:
+    def run_on(self, function: Callable[..., Any], *arguments: Any, to: Sequence[Worker]) -> None:
         """Calls `function` on each of the workers, outside the queue of tasks."""
         addresses = [worker.address for worker in to]
         self.watch(lambda: self.client.run(function, *arguments, workers=addresses), addresses)
@@ -175,4 +175,4 @@ class Workers:
             present = self.client.nthreads()
         for address in addresses:
             if address not in present:
-                raise Lost(f"the worker at {address} left")
+                raise WorkerLost(f"the worker at {address} left")

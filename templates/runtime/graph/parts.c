@@ -16,7 +16,7 @@ typedef struct {
     atomic_flag failing;
     int64_t failed_part;
     ok_status status;
-} crew;
+} work_queue;
 
 int32_t ok_threads_for(const ok_call *call) { return call->options.is_alone ? 1 : ok_thread_limit(); }
 
@@ -51,44 +51,44 @@ ok_status ok_measure_part(const ok_parts *parts, int64_t part, ok_call *call, do
     return OK_SUCCESS;
 }
 
-/* Parts are handed out in order, so the earliest failure is always among those that are found. */
-static void report(crew *team, int64_t part, ok_status status, const ok_error *error) {
-    atomic_store(&team->next, team->parts->count);
-    while (atomic_flag_test_and_set(&team->failing)) continue;
-    if (!team->status || part < team->failed_part) {
-        team->status = status;
-        team->failed_part = part;
-        team->call->error = *error;
+/* Parts are taken in order, so the earliest failure is always among those that are found. */
+static void report(work_queue *queue, int64_t part, ok_status status, const ok_error *error) {
+    atomic_store(&queue->next, queue->parts->count);
+    while (atomic_flag_test_and_set(&queue->failing)) continue;
+    if (!queue->status || part < queue->failed_part) {
+        queue->status = status;
+        queue->failed_part = part;
+        queue->call->error = *error;
     }
-    atomic_flag_clear(&team->failing);
+    atomic_flag_clear(&queue->failing);
 }
 
 static void take_parts(void *context, int32_t thread) {
-    crew *team = context;
-    const ok_parts *parts = team->parts;
+    work_queue *queue = context;
+    const ok_parts *parts = queue->parts;
     ok_call piece;
     ok_tensor tensors[parts->port_count];
-    for (int64_t part; (part = atomic_fetch_add(&team->next, 1)) < parts->count;) {
-        if (!describe(parts, part, team->call, &piece, tensors)) continue;
+    for (int64_t part; (part = atomic_fetch_add(&queue->next, 1)) < parts->count;) {
+        if (!describe(parts, part, queue->call, &piece, tensors)) continue;
         ok_status status = parts->kernel->prepare(&piece);
-        if (!status && piece.scratch_bytes > team->thread_bytes)
+        if (!status && piece.scratch_bytes > queue->thread_bytes)
             status = ok_fail(&piece, OK_MEMORY_ERROR, "a piece needs more scratch than was set aside");
-        if (!status && team->call->work > OK_POLL_CYCLES && ok_is_interrupted(piece.options.interrupt))
+        if (!status && queue->call->work > OK_POLL_CYCLES && ok_is_interrupted(piece.options.interrupt))
             status = ok_fail(&piece, OK_INTERRUPTED, "interrupted");
-        if (!status) status = parts->kernel->run(&piece, team->scratch + thread * team->thread_bytes, NULL);
-        if (status) report(team, part, status, &piece.error);
+        if (!status) status = parts->kernel->run(&piece, queue->scratch + thread * queue->thread_bytes, NULL);
+        if (status) report(queue, part, status, &piece.error);
     }
 }
 
 ok_status ok_run_parts(const ok_parts *parts, ok_call *call, char *scratch, size_t bytes) {
     const int32_t threads = (int32_t)ok_least(call->threads, parts->count);
-    crew team = {
+    work_queue queue = {
         .parts = parts,
         .call = call,
         .scratch = scratch,
         .thread_bytes = bytes / (size_t)threads & -(size_t)OK_SCRATCH_ALIGNMENT,
         .failing = ATOMIC_FLAG_INIT,
     };
-    ok_in_parallel(call->work < THREADED_WORK ? 1 : threads, call->options.interrupt, take_parts, &team);
-    return team.status;
+    ok_in_parallel(call->work < THREADED_WORK ? 1 : threads, call->options.interrupt, take_parts, &queue);
+    return queue.status;
 }

@@ -1,4 +1,4 @@
-/* split_by_batch and split_by_length: each piece is the op on a stretch of its ports.
+/* split_by_batch and split_by_length: each piece is the op on a slice of its ports.
  *
  * Whatever is unusual is left to one call on the whole: lengths that do not add up, and any failure. So
  * errors are those of the op, with positions that count from the start of the caller's arrays. */
@@ -11,13 +11,13 @@
 /* Where a piece starts. */
 typedef struct {
     int64_t row, key;
-} border;
+} boundary;
 
 typedef struct {
     const ok_split *split;
     const ok_call *call;
     int64_t rows, count;
-    border *borders; /* NULL where all pieces are of a size */
+    boundary *boundaries; /* NULL where all pieces are of a size */
 } division;
 
 static division divide(const ok_split *split, const ok_call *call) {
@@ -30,11 +30,11 @@ static division divide(const ok_split *split, const ok_call *call) {
     return (division){split, call, rows, ok_most(ok_least(wanted, rows), 1), NULL};
 }
 
-static border border_at(const division *cuts, int64_t part) {
-    if (cuts->borders) return cuts->borders[part];
+static boundary boundary_at(const division *cuts, int64_t part) {
+    if (cuts->boundaries) return cuts->boundaries[part];
     const int64_t row = part * (cuts->rows / cuts->count) + ok_least(part, cuts->rows % cuts->count);
     const bool has_keys = cuts->split->keys_slot != OK_ABSENT && part == cuts->count;
-    return (border){row, has_keys ? cuts->call->sizes[cuts->split->keys_slot] : 0};
+    return (boundary){row, has_keys ? cuts->call->sizes[cuts->split->keys_slot] : 0};
 }
 
 static void narrow(ok_tensor *tensor, int axis, int64_t begin, int64_t end, int element_bytes) {
@@ -46,7 +46,7 @@ static bool describe_piece(const void *context, int64_t part, ok_call *piece) {
     const division *cuts = context;
     const ok_split *split = cuts->split;
     const ok_call *call = cuts->call;
-    const border begin = border_at(cuts, part), end = border_at(cuts, part + 1);
+    const boundary begin = boundary_at(cuts, part), end = boundary_at(cuts, part + 1);
     if (begin.row == end.row && cuts->count > 1) return false;
 
     for (int n = 0; n < split->port_count; n++) {
@@ -107,24 +107,24 @@ static int64_t length_at(const ok_split *split, const ok_tensor *lengths, int64_
 }
 
 /* Each piece starts at the first segment that has its share of the keys before it. */
-static bool find_borders(const division *cuts) {
+static bool find_boundarys(const division *cuts) {
     const ok_split *split = cuts->split;
     const int64_t keys = cuts->call->sizes[split->keys_slot];
     const double share = (double)keys / (double)cuts->count;
     int64_t part = 0, before = 0;
     for (int64_t segment = 0; segment < cuts->rows; segment++) {
         while (part < cuts->count && (double)before >= (double)part * share)
-            cuts->borders[part++] = (border){segment, before};
+            cuts->boundaries[part++] = (boundary){segment, before};
         const int64_t length = length_at(split, &cuts->call->tensors[split->length_port], segment);
         if (length < 0 || length > keys - before) return false;
         before += length;
     }
-    while (part <= cuts->count) cuts->borders[part++] = (border){cuts->rows, keys};
+    while (part <= cuts->count) cuts->boundaries[part++] = (boundary){cuts->rows, keys};
     return before == keys;
 }
 
-static int64_t border_bytes(const division *cuts) {
-    return cuts->split->length_port == OK_ABSENT ? 0 : (cuts->count + 1) * (int64_t)sizeof(border);
+static int64_t boundary_bytes(const division *cuts) {
+    return cuts->split->length_port == OK_ABSENT ? 0 : (cuts->count + 1) * (int64_t)sizeof(boundary);
 }
 
 /* Gives the strides of a packed copy, and returns its bytes. */
@@ -161,7 +161,7 @@ ok_status ok_prepare_split(const ok_split *split, ok_call *call) {
     call->threads = ok_threads_for(call);
     division cuts = divide(split, call);
     const int64_t threads = ok_least(call->threads, cuts.count);
-    const double records = ok_padded((double)border_bytes(&cuts)) + (double)backup(split, call, MEASURE, NULL);
+    const double records = ok_padded((double)boundary_bytes(&cuts)) + (double)backup(split, call, MEASURE, NULL);
     const bool is_divided = cuts.count > 1;
 
     /* Only the lengths know how large a piece of segments is, and it may be all of them. */
@@ -184,8 +184,8 @@ ok_status ok_run_split(const ok_split *split, ok_call *call, void *scratch) {
     if (cuts.count == 1) return call_whole(split, call, scratch, NULL);
     char *copies = scratch;
     if (split->length_port != OK_ABSENT) {
-        cuts.borders = ok_take(&copies, border_bytes(&cuts));
-        if (!find_borders(&cuts)) return call_whole(split, call, scratch, NULL);
+        cuts.boundaries = ok_take(&copies, boundary_bytes(&cuts));
+        if (!find_boundarys(&cuts)) return call_whole(split, call, scratch, NULL);
     }
     char *rest = copies + backup(split, call, SAVE, copies);
     const ok_parts parts = parts_of(&cuts);

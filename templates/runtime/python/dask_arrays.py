@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from .abstract_calls import AbstractCall, stand_in
 from .gradients import run_directly
-from .outlines import Outline, stand_in
 from .shapes import Axes
 from .signature import Port, Shape
 from .views import numpy_dtype
@@ -25,9 +25,9 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
     """A list of the results, which are all lazy."""
     signature = kernels.signature
     _refuse_what_cannot_be_lazy(kernels, out)
-    outline = Outline(kernels, list(map(_described, inputs)), settings)
+    abstract = AbstractCall(kernels, list(map(_described, inputs)), settings)
     values = [
-        value if array is None else array for value, array in zip(inputs, outline.converted, strict=True)
+        value if array is None else array for value, array in zip(inputs, abstract.converted, strict=True)
     ]
     shapes = [None if value is None else _known(value.shape) for value in values]
     if kernels.as_gradient and any(None in shape for shape in shapes if shape):
@@ -35,8 +35,8 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
             f"{signature.name}: a gradient needs its arrays' lengths, but some are unknown; "
             "call their .compute_chunk_sizes()"
         )
-    results = outline.result_shapes(shapes)
-    axes = Axes(signature, shapes, outline.settings)
+    results = abstract.result_shapes(shapes)
+    axes = Axes(signature, shapes, abstract.settings)
 
     given = [position for position, value in enumerate(values) if value is not None]
     ports = [signature.inputs[position] for position in given]
@@ -46,9 +46,9 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
     cores = [axes.split(port, shape)[1] for port, shape in zip(signature.outputs, results, strict=True)]
     metas = [
         numpy.empty((0,) * len(shape), numpy_dtype(dtype))
-        for shape, dtype in zip(results, outline.output_dtypes, strict=True)
+        for shape, dtype in zip(results, abstract.output_dtypes, strict=True)
     ]
-    last = (outline.settings[0], -1, *outline.settings[2:]) if signature.has_axis else outline.settings
+    last = (abstract.settings[0], -1, *abstract.settings[2:]) if signature.has_axis else abstract.settings
     task = _Task(kernels.operation, given, last)
 
     if not signature.not_blockwise:

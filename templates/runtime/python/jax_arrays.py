@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from .abstract_calls import AbstractCall, stand_in
 from .gradients import run_directly
-from .outlines import Outline, stand_in
 from .places import Place
 from .signature import Port, Signature
 
@@ -29,16 +29,16 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
     described = [
         _described(signature, port, value) for port, value in zip(signature.inputs, inputs, strict=True)
     ]
-    outline = Outline(kernels, described, settings)
+    abstract = AbstractCall(kernels, described, settings)
     values = [
         value if isinstance(value, jax.Array) else array
-        for value, array in zip(inputs, outline.converted, strict=True)
+        for value, array in zip(inputs, abstract.converted, strict=True)
     ]
 
     arrays = [value for value in values if isinstance(value, jax.Array)]
     is_traced = any(isinstance(array, jax.core.Tracer) for array in arrays)
     if not is_traced and (signature.has_final_sizes or all(map(_is_on_host, arrays))):
-        return _call_on_host(kernels, outline, values)
+        return _call_on_host(kernels, abstract, values)
     if any(jax.export.is_symbolic_dim(length) for array in arrays for length in array.shape):
         raise NotImplementedError(f"{signature.name}: JAX's symbolic shapes are not supported")
     if signature.has_final_sizes:
@@ -50,7 +50,7 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
 
     from .jax_calls import call_in_xla
 
-    return call_in_xla(kernels, outline, values)
+    return call_in_xla(kernels, abstract, values)
 
 
 def _refuse_what_jax_cannot_do(kernels: "Kernels", out: Any, settings: Sequence[Any]) -> None:
@@ -106,18 +106,18 @@ def _check_device(kernels: "Kernels", device: Any, arrays: Sequence[Any]) -> Non
         )
 
 
-def _call_on_host(kernels: "Kernels", outline: Outline, values: Sequence[Any]) -> list[Any]:
+def _call_on_host(kernels: "Kernels", abstract: AbstractCall, values: Sequence[Any]) -> list[Any]:
     """With nothing traced, nothing need be compiled. NumPy sees JAX's memory, and JAX takes the results'."""
     updated = kernels.updated.values()
     arrays = [
         None
         if value is None
         else numpy.array(value, jax.numpy.dtype(dtype), copy=position in updated or None)
-        for position, (value, dtype) in enumerate(zip(values, outline.input_dtypes, strict=True))
+        for position, (value, dtype) in enumerate(zip(values, abstract.input_dtypes, strict=True))
     ]
     committed = (value for value in values if isinstance(value, jax.Array) and value.committed)
     device = next(map(_home_of, committed), None)
-    return [jax.device_put(each, device) for each in run_directly(kernels, arrays, None, outline.settings)]
+    return [jax.device_put(each, device) for each in run_directly(kernels, arrays, None, abstract.settings)]
 
 
 def _home_of(array: Any) -> Any:

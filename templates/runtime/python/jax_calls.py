@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 
+from .abstract_calls import AbstractCall, stand_in
 from .jax_arrays import call, jax
 from .jax_sharding import Function, call_sharded, map_sharded, varying_alike
-from .outlines import Outline, stand_in
 from .shapes import Axes, folded
 
 if TYPE_CHECKING:
@@ -19,17 +19,19 @@ if TYPE_CHECKING:
     from .loader import Package
 
 
-def call_in_xla(kernels: "Kernels", outline: Outline, values: Sequence[Any]) -> list[Any]:
+def call_in_xla(kernels: "Kernels", abstract: AbstractCall, values: Sequence[Any]) -> list[Any]:
     """`values` are JAX's arrays, NumPy's, and None for each input that is omitted."""
-    is_constant = kernels.package.has_gradients and not any("float" in each for each in outline.output_dtypes)
+    is_constant = kernels.package.has_gradients and not any(
+        "float" in each for each in abstract.output_dtypes
+    )
     if is_constant:
         values = jax.lax.stop_gradient(list(values))
     # Zeros of different signs are equal, but make different calls.
-    function = _function(kernels, outline.settings, repr(outline.settings), tuple(outline.input_dtypes))
-    wanted = map(jax.dtypes.canonicalize_dtype, map(jax.numpy.dtype, outline.input_dtypes))
+    function = _function(kernels, abstract.settings, repr(abstract.settings), tuple(abstract.input_dtypes))
+    wanted = map(jax.dtypes.canonicalize_dtype, map(jax.numpy.dtype, abstract.input_dtypes))
     pairs = zip(values, wanted, strict=True)
     arrays = [None if value is None else jax.numpy.asarray(value, dtype) for value, dtype in pairs]
-    return call_sharded(kernels, outline.settings, function, arrays)
+    return call_sharded(kernels, abstract.settings, function, arrays)
 
 
 @lru_cache(maxsize=256)
@@ -101,10 +103,10 @@ def _foreign_call(
     described = [
         None if array is None else stand_in(dtype) for array, dtype in zip(arrays, dtypes, strict=True)
     ]
-    outline = Outline(kernels, described, settings)
+    abstract = AbstractCall(kernels, described, settings)
     shapes = [None if array is None else array.shape for array in arrays]
     given = [position for position, array in enumerate(arrays) if array is not None]
-    pairs = zip(outline.result_shapes(shapes), outline.output_dtypes, strict=True)
+    pairs = zip(abstract.result_shapes(shapes), abstract.output_dtypes, strict=True)
     target, key = _registered(kernels.package, signature.devices)
 
     with jax.enable_x64(True):
@@ -114,24 +116,24 @@ def _foreign_call(
             input_output_aliases={given.index(input): output for output, input in kernels.updated.items()},
         )
         operands = [arrays[position].astype(dtypes[position]) for position in given]
-        results = foreign(*operands, call=_request(kernels, outline, shapes, key), op=signature.name)
+        results = foreign(*operands, call=_request(kernels, abstract, shapes, key), op=signature.name)
     narrowed = [result.astype(jax.dtypes.canonicalize_dtype(result.dtype)) for result in results]
     return varying_alike(narrowed, arrays)
 
 
-def _request(kernels: "Kernels", outline: Outline, shapes: Sequence[Any], library: int) -> Any:
+def _request(kernels: "Kernels", abstract: AbstractCall, shapes: Sequence[Any], library: int) -> Any:
     """An `xla_request` of `binding/xla.h`."""
     signature = kernels.signature
-    named = dict(zip(kernels.keywords, outline.settings, strict=True))
+    named = dict(zip(kernels.keywords, abstract.settings, strict=True))
     attrs = [attr for attr in signature.attrs if not attr.choices]
     layout = "".join("d" if attr.type == "float" else "q" for attr in attrs)
     words = struct.pack(
         f"5q{layout}",
         library,
-        outline.kernel_number(),
+        abstract.kernel_number(),
         sum(1 << slot for slot, attr in enumerate(attrs) if named[attr.name] is not None),
         sum(1 << position for position, shape in enumerate(shapes) if shape is None),
-        Axes(signature, shapes, outline.settings).axis,
+        Axes(signature, shapes, abstract.settings).axis,
         *(0 if named[attr.name] is None else named[attr.name] for attr in attrs),
     )
     return numpy.frombuffer(words, numpy.int64)

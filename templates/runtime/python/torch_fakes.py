@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import torch_sizes
-from .outlines import Outline, stand_in
+from .abstract_calls import AbstractCall, stand_in
 from .shapes import Axes, Lengths
 from .torch_arrays import torch
 
@@ -15,13 +15,13 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _EXAMPLES = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
 
 
-def outline_of(kernels: "Kernels", inputs: Sequence[Any], settings: Sequence[Any]) -> Outline:
+def abstract_call_of(kernels: "Kernels", inputs: Sequence[Any], settings: Sequence[Any]) -> AbstractCall:
     """Checking a symbol would fix its value, so the checks see the value that it has in this call."""
     examples = [
         _EXAMPLES[type(value)] if _example(value) is None and value is not None else _example(value)
         for value in settings
     ]
-    return Outline(kernels, list(map(_described, inputs)), examples)
+    return AbstractCall(kernels, list(map(_described, inputs)), examples)
 
 
 def device_of(kernels: "Kernels", inputs: Sequence[Any]) -> Any:
@@ -37,14 +37,14 @@ def fake_outputs(
     kernels: "Kernels", inputs: Sequence[Any], settings: Sequence[Any], wanted: Sequence[int]
 ) -> list[Any]:
     """The outputs at the positions `wanted`, with the strides that real ones have."""
-    outline = outline_of(kernels, inputs, settings)
+    abstract = abstract_call_of(kernels, inputs, settings)
     shapes = [None if tensor is None else tuple(tensor.shape) for tensor in inputs]
-    known = _result_shapes(kernels, outline, shapes, settings)
+    known = _result_shapes(kernels, abstract, shapes, settings)
     device = device_of(kernels, inputs)
     return [
         torch.empty(
             shapes[kernels.updated[output]] if output in kernels.updated else known[output],
-            dtype=getattr(torch, outline.output_dtypes[output]),
+            dtype=getattr(torch, abstract.output_dtypes[output]),
             device=device,
         )
         for output in wanted
@@ -52,7 +52,7 @@ def fake_outputs(
 
 
 def _result_shapes(
-    kernels: "Kernels", outline: Outline, shapes: Sequence[Lengths | None], settings: Sequence[Any]
+    kernels: "Kernels", abstract: AbstractCall, shapes: Sequence[Lengths | None], settings: Sequence[Any]
 ) -> Sequence[Lengths]:
     signature = kernels.signature
     if kernels.result_lengths is None:
@@ -63,7 +63,7 @@ def _result_shapes(
         return [tuple(new_length() if n is None else n for n in shape) for shape in results]
 
     if all(value is None or _example(value) is not None for value in settings):
-        outline.result_shapes([shape and tuple(map(_example, shape)) for shape in shapes])
+        abstract.result_shapes([shape and tuple(map(_example, shape)) for shape in shapes])
     axes = Axes(signature, shapes, settings)
     ports = zip(signature.inputs, shapes, strict=True)
     cores = [shape and axes.split(port, shape)[1] for port, shape in ports]

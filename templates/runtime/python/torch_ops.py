@@ -14,7 +14,7 @@ from .gradients import run_directly
 from .shapes import folded
 from .torch_arrays import has_tangent, needs_gradient, register, torch
 from .torch_autograd import check_recordable, input_gradients, recorded, run_pure, save
-from .torch_fakes import SYMBOLIC, device_of, fake_outputs, outline_of
+from .torch_fakes import SYMBOLIC, abstract_call_of, device_of, fake_outputs
 
 if TYPE_CHECKING:
     from .kernels import Kernels
@@ -33,12 +33,13 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
     signature = kernels.signature
     given = kernels.entries(out)
     is_recorded = any(map(needs_gradient, (*inputs, *given))) and check_recordable(kernels, inputs, out)
-    outline = outline_of(kernels, inputs, settings)
+    abstract = abstract_call_of(kernels, inputs, settings)
     settings = [
-        old if isinstance(old, SYMBOLIC) else new for old, new in zip(settings, outline.settings, strict=True)
+        old if isinstance(old, SYMBOLIC) else new
+        for old, new in zip(settings, abstract.settings, strict=True)
     ]
     tensors = list(
-        map(partial(_tensor, device_of(kernels, inputs)), inputs, outline.converted, outline.input_dtypes)
+        map(partial(_tensor, device_of(kernels, inputs)), inputs, abstract.converted, abstract.input_dtypes)
     )
     for position in kernels.updated.values():
         if tensors[position] is not inputs[position]:
@@ -261,9 +262,9 @@ def _mapped(kernels: "Kernels", info: Any, dimensions: Sequence[int | None], *ar
 
 def _no_rows(kernels: "Kernels", row: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
     """The results of a map over nothing. An `at_most` size is 0."""
-    outline, device = outline_of(kernels, row, settings), device_of(kernels, row)
-    shapes = outline.result_shapes([None if tensor is None else tuple(tensor.shape) for tensor in row])
+    abstract, device = abstract_call_of(kernels, row, settings), device_of(kernels, row)
+    shapes = abstract.result_shapes([None if tensor is None else tuple(tensor.shape) for tensor in row])
     return [
         torch.empty((0, *(length or 0 for length in shape)), dtype=getattr(torch, dtype), device=device)
-        for shape, dtype in zip(shapes, outline.output_dtypes, strict=True)
+        for shape, dtype in zip(shapes, abstract.output_dtypes, strict=True)
     ]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .kernels import Kernels
 
 
-class Outline:
+class AbstractCall:
     """Checks dtypes and settings as any call does. An array without data comes as its `stand_in`.
 
     `converted` has a NumPy array for each input that is no `stand_in`, and None for the others.
