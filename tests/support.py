@@ -123,3 +123,8 @@ def scaling_spec(factor, name="scale"):
         f"op: {name}\ninputs:\n  x: float32[N]\noutputs:\n  y: float32[N]\n"
         f"compute: |\n  y[i] = {factor} * x[i]\n"
     )
+
+
+def runtime_module(package, name):
+    """A module of a generated package's run time."""
+    return importlib.import_module(f"..{name}", type(package._package).__module__)

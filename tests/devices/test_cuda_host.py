@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from devices.mock_gpu import DLPackExporter, Driver, Exporter, build_driver, build_package, fake_cupy
+from support import runtime_module
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +198,7 @@ def test_dlpack(ops, driver):
 
 def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
     """The C that reads torch's tensors, given a stand-in for torch."""
-    dl = __import__(f"{ops._loader.__package__}.dlpack", fromlist=["dlpack"])
+    dl = runtime_module(ops, "dlpack")
     alive = []
 
     class Tensor:

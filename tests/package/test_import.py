@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support import require_module, run_python, scaling_spec
+from support import require_module, run_python, runtime_module, scaling_spec
 
 
 def test_it_needs_only_numpy_and_cffis_back_end(built):
@@ -125,7 +125,7 @@ def test_type_checkers_see_the_ops(built):
 def threads(ops, monkeypatch):
     monkeypatch.delenv("OPKILN_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    return sys.modules[f"{type(ops._package).__module__.removesuffix('loader')}threads"]
+    return runtime_module(ops, "threads")
 
 
 def test_the_thread_limit(threads, monkeypatch):
