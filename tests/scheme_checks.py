@@ -121,7 +121,8 @@ class SchemeChecks:
         strays = ids.copy()
         strays[[20, 33]] = -3, 50
         with pytest.raises(
-            IndexError, match=start + "index -3 is out of range for axis 0 of table, .* is 50$"
+            IndexError,
+            match=start + r"index -3 is out of range for axis 0 of table, .* is 50 \(\w+.yaml:\d+\)$",
         ):
             call(table, strays, lengths, weights)
         with pytest.raises(ValueError, match=start + "requires sum.* == L, .*got 44 and 35$"):

@@ -79,7 +79,7 @@ def test_the_readers_mistakes_come_with_those_of_the_body(mistakes):
         ("y[i] = (x[i] > 0) - (x[i] < 0)", "(x[i] > 0) - (x[i] < 0)", "bools cannot be subtracted"),
         ("y[i] = 99999999999999999999", "99999999999999999999", "this integer does not fit in 64 bits"),
         ("y[i] = x[i] \N{EN DASH} 1", "\N{EN DASH}", "invalid syntax: invalid character"),
-        ("y[i] = np.exp(x[i])", "np.exp(x[i])", "`.` is not supported"),
+        ("y[i] = np.exp(x[i])", "np.exp", "`np.` is not supported"),
         ("y[i] = max(x[i])", "max(x[i])", "`max` takes two or more values, or a generator"),
         ("y[i] = sum(x[k] for k in range(0, N, 0))", "0", "the step of a `range` cannot be zero"),
         ('y[i] = 1 if mode == "fsat" else 2', '"fsat"', '`"fsat"` is not a choice of `mode`'),
@@ -113,6 +113,34 @@ def test_one_mistake_gives_one_message(mistakes, body, place, message):
     assert (found_place, found_message[: len(message)]) == (place, message)
 
 
+@pytest.mark.parametrize(
+    ("body", "fix"),
+    [
+        ("y[i] = x[n] * x[n + 1]\ny[i] += x[n]", "bind it with `for n in range(N)`, or make it a subscript"),
+        ("y[i] = sum(x[k] for k in range(n)) / n", "did you mean `N`?"),
+        ("y[index] = x[indx]", "did you mean `index`?"),
+        ("y[i] = sinpi(x[i]) + sinpi(1)", "define it with `def`"),
+        ("y[i] = sinc(x[i])", "write `sin(pi * x) / (pi * x)"),
+        ("y[i] = np.arcsin(x[i]) + np.exp(x[i])", "write `asin(...)`"),
+        ("for k in range(N):\n  t = 1\ny[i] = t * t", "give it a first value"),
+    ],
+)
+def test_one_cause_gives_one_hint(refusal, body, fix):
+    (diagnostic,) = refusal(HEADER, body).diagnostics
+    assert diagnostic.fix.startswith(fix)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fix"), [("complex128", "there are no complex"), ("int4", "the dtypes are")]
+)
+@pytest.mark.parametrize("types", ["", "types: {{T: [float32, {0}]}}\n"])
+def test_a_dtype_of_another_library_is_not_taken_for_a_slip(refusal, dtype, fix, types):
+    name = "T" if types else dtype
+    header = f"{types.format(dtype)}inputs:\n  x: {name}[N]\noutputs:\n  y: {name}[N]"
+    (diagnostic,) = refusal(header, "y[i] = x[i]").diagnostics
+    assert diagnostic.fix.startswith(fix)
+
+
 def doubling_helpers(count):
     helpers = [f"def f{n + 1}(a):\n  return f{n}(a) + f{n}(a)" for n in range(count)]
     return "\n".join(["def f0(a):\n  return a", *helpers, f"y[i] = f{count}(x[i])"])
@@ -121,10 +149,10 @@ def doubling_helpers(count):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        pytest.param("y[i] = " + "1 + " * 200 + "1", "nested more than", id="long sum"),
-        pytest.param("y[i] = " + "1 + " * 20_000 + "1", "nested more than", id="very long sum"),
+        pytest.param("y[i] = " + "1 + " * 1000 + "1", "more than 1000 operands", id="long sum"),
+        pytest.param("y[i] = " + "1 + " * 20_000 + "1", "too long", id="very long sum"),
         pytest.param("y[i] = " + "(" * 500 + "1" + ")" * 500, "nested more than", id="brackets"),
-        pytest.param("y[i] = " + "-" * 20_000 + "1", "nested more than", id="signs"),
+        pytest.param("y[i] = " + "-" * 20_000 + "1", "nested too deeply", id="signs"),
         pytest.param("y[i] = " + "i and " * 300 + "i", "too large", id="conjunction"),
         pytest.param("y[i] = " + "9" * 5000, "does not fit", id="decimal"),
         pytest.param("y[i] = 0x" + "f" * 5000, "does not fit", id="hexadecimal"),

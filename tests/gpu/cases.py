@@ -221,7 +221,7 @@ def faults(ops):
     try:
         ops.scatter(normal(4, 2), np.zeros(4, np.int64), at, normal(300, 2))
     except IndexError as error:
-        assert str(error) == "scatter: index 9 is out of range for axis 0 of sums, whose size is 4"
+        assert str(error).startswith("scatter: index 9 is out of range for axis 0 of sums, whose size is 4 (")
     else:
         raise AssertionError("no fault was reported")
 

@@ -271,3 +271,13 @@ def test_a_context_repeats_the_checks_on_values(ops):
     with pytest.raises(ValueError, match="factors"):
         context.run()
     assert x.tolist() == [2, 2, 2]
+
+
+def test_an_index_error_names_the_line(ops):
+    def line_of(text):
+        return rf"\(spec.yaml:{SPEC[: SPEC.index(text)].count(chr(10)) + 1}\)$"
+
+    with pytest.raises(IndexError, match=line_of("y[n] = table[at[n]]")):
+        ops.look_up(np.float32([1]), np.int32([1]))
+    with pytest.raises(IndexError, match=line_of("signal[start + step * i]")):
+        ops.window(np.float32([1]), count=2)

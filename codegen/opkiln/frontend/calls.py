@@ -23,7 +23,7 @@ from opkiln.frontend.scope import Broken, Helper, TensorName, TypeName
 from opkiln.frontend.syntax import is_ellipsis
 from opkiln.frontend.unsupported import FOREIGN_FUNCTIONS, unsupported_expression
 from opkiln.ir.expressions import RANDOM, Apply
-from opkiln.spec.suggest import spelling_fix
+from opkiln.spec.suggest import is_one_slip_from, spelling_fix
 
 if TYPE_CHECKING:
     from opkiln.frontend.lowering import Lowerer
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
     if not isinstance(node.func, ast.Name):
         if isinstance(node.func, ast.Attribute):
-            raise unsupported_expression(node.func)
+            _refuse_qualified(lowerer, node.func)
         raise Mistake("only a function can be called", "to multiply, write `*`")
     if node.keywords:
         lowerer.fail(node.keywords[0], "arguments cannot be passed by name", "pass them by position")
@@ -74,6 +74,18 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
     raise Mistake("`range` is not a value", "use it after `in`: `for k in range(K)`")
 
 
+def _refuse_qualified(lowerer: Lowerer, function: ast.Attribute) -> NoReturn:
+    owner = function.value
+    if isinstance(owner, ast.Name) and lowerer.find(owner.id) is None:  # a module, such as `np`
+        fix = (
+            f"write `{function.attr}(...)`" if function.attr in BUILT_INS else "call functions by bare names"
+        )
+        lowerer.fail_once(
+            function, f"`{owner.id}.` is not supported", FOREIGN_FUNCTIONS.get(function.attr, fix)
+        )
+    raise unsupported_expression(function)
+
+
 def _refuse(lowerer: Lowerer, call: ast.Call, function: ast.Name) -> NoReturn:
     name = function.id
     binding = lowerer.find(name)
@@ -88,5 +100,7 @@ def _refuse(lowerer: Lowerer, call: ast.Call, function: ast.Name) -> NoReturn:
     if binding is not None:
         lowerer.fail(function, f"`{name}` is not a function", "to multiply, write `*`")
     advice = "define it with `def` before it is used; a helper cannot call itself"
-    fix = FOREIGN_FUNCTIONS.get(name) or spelling_fix(name, [*BUILT_INS, *lowerer.helpers], advice)
-    lowerer.fail(function, f"unknown function `{name}`", fix)
+    # Functions have short names, so one that only resembles ours, such as `sinpi`, is another function.
+    alike = [*(known for known in BUILT_INS if is_one_slip_from(name, known)), *lowerer.helpers]
+    fix = FOREIGN_FUNCTIONS.get(name) or spelling_fix(name, alike, advice)
+    lowerer.fail_once(function, f"unknown function `{name}`", fix)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from opkiln.frontend.mistakes import Abandoned, attempt, counted, each
@@ -39,7 +41,9 @@ def tensor_name(lowerer: Lowerer, node: ast.Subscript) -> ast.Name:
 def lower_indices(lowerer: Lowerer, node: ast.Subscript, tensor: TensorName | None) -> tuple[Expr, ...]:
     """Without a tensor, this still reports the mistakes inside the subscripts before it gives up."""
     nodes = subscripts(node)
-    values = attempt(lambda: each(lambda n: _index(lowerer, n), [n for n in nodes if not is_ellipsis(n)]))
+    sizes = chain(tensor.axes if tensor else (), repeat("..."))
+    places = zip((index for index in nodes if not is_ellipsis(index)), sizes, strict=False)
+    values = attempt(lambda: each(lambda place: _index(lowerer, *place), places))
     if tensor is not None:
         check_axes(lowerer, node, tensor)
     if tensor is None or values is None:
@@ -63,8 +67,8 @@ def check_axes(lowerer: Lowerer, node: ast.Subscript, tensor: TensorName) -> Non
         lowerer.fail(node, f"{declared}, so it takes {expected}, not {len(nodes) - has_batch}", fix)
 
 
-def _index(lowerer: Lowerer, node: ast.expr) -> Expr:
-    index = lowerer.position(node, "a subscript")
+def _index(lowerer: Lowerer, node: ast.expr, size: str) -> Expr:
+    index = replace(lowerer, axis=size).position(node, "a subscript")
     if (number(node) or 0) < 0:
         lowerer.fail(node, "a negative subscript does not wrap around", "count from the axis's size: `N - 1`")
     return index

@@ -55,7 +55,7 @@ def inline(caller: Lowerer, helper: Helper, arguments: Sequence[Value]) -> Value
             f"write `{definition.name}({', '.join(names)})`",
         )
     caller.session.inlined.add(definition)
-    lowerer = replace(caller, inner={}, helpers=helper.earlier, in_subscript=False)
+    lowerer = replace(caller, inner={}, helpers=helper.earlier, in_subscript=False, axis=None)
     definitions: Definitions = []
     lowerer = _bind(lowerer, list(zip(names, arguments, strict=True)), definitions)
     return _result(lowerer, definition, definition.body, definitions)

@@ -2,6 +2,7 @@
 
 MAX_TEXT = 100_000  # characters in one body or expression
 MAX_NESTING = 100  # levels of syntax, through inlined helpers too
+MAX_CHAIN = 1000  # operands that operators join from left to right, as in a flat sum
 MAX_DEPTH = 160  # levels of one typed expression
 MAX_NODES = 20_000  # operations in one program, with helpers inlined
 MAX_OPERANDS = 32  # arguments of one call, clauses of one generator

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import islice
 from typing import NoReturn
 
@@ -27,7 +28,7 @@ from opkiln.frontend.scope import (
     TensorName,
     TypeName,
 )
-from opkiln.frontend.syntax import SPLIT_IT, TOO_DEEP, Node, Snippet, number
+from opkiln.frontend.syntax import SPLIT_IT, TOO_DEEP, Node, Snippet, number, operator_chain
 from opkiln.frontend.unsupported import unsupported_expression
 from opkiln.ir.conversion import convert, widened
 from opkiln.ir.expressions import Const, Expr, Let, Load, Reduce, Var
@@ -51,6 +52,7 @@ _BINARY = {
     ast.RShift: "shr",
 }
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+_MAX_LINKS = 40  # operators of a chain between two named partial results
 _MAX_REPEATED = 32  # nodes of an expression that is written out twice sooner than named
 
 
@@ -88,6 +90,7 @@ class Lowerer:
     helpers: Mapping[str, Helper | Broken] = field(default_factory=dict)
     target_float: DType = DType.FLOAT64
     in_subscript: bool = False
+    axis: str | None = None  # the size of the axis whose subscript this is
 
     @property
     def typing(self) -> Typing:
@@ -108,6 +111,9 @@ class Lowerer:
 
     def fail(self, node: Node, message: str, fix: str) -> NoReturn:
         self.session.reporter.fail(self.snippet.locate(node), message, fix)
+
+    def fail_once(self, node: Node, message: str, fix: str) -> NoReturn:
+        self.session.reporter.fail_once(self.snippet.locate(node), message, fix)
 
     @contextmanager
     def blaming(self, node: Node) -> Iterator[None]:
@@ -172,7 +178,7 @@ class Lowerer:
         if binding is None:
             self.unknown(node)
         if isinstance(binding, Refused):
-            self.fail(node, binding.message, binding.fix)
+            self.fail_once(node, binding.message, binding.fix)
         if isinstance(binding, Broken):
             raise Abandoned
         return binding
@@ -188,7 +194,11 @@ class Lowerer:
             self.session.doubtful.add(name)
             advice = "use it in an input's shape, or declare it under `dims` or `attrs`"
         candidates = {*self.inner, *self.outer, *CONSTANTS, "True", "False"} - {BATCH}
-        self.fail(node, f"unknown name `{name}`", spelling_fix(name, candidates, advice))
+        if self.axis is not None:
+            # `n` in a subscript is an index that nothing binds, not a misspelling of `N`.
+            candidates = {each for each in candidates if len(name) > 2 and each.lower() != name.lower()}
+            advice = f"bind it with `for {name} in range({self.axis})`, or make it a subscript of the target"
+        self.fail_once(node, f"unknown name `{name}`", spelling_fix(name, candidates, advice))
 
     def batch_index(self, node: ast.expr) -> Expr:
         binding = self.outer[BATCH]
@@ -239,8 +249,7 @@ class Lowerer:
             case ast.Call():
                 return lower_call(self, node)
             case ast.BinOp() if not isinstance(node.op, ast.MatMult):
-                left, right = each(self.value, (node.left, node.right))
-                return self.operate(node.op, left, right, node.right)
+                return self._arithmetic(node)
             case ast.UnaryOp():
                 return self._unary(node.op, self.value(node.operand))
             case ast.BoolOp():
@@ -269,6 +278,20 @@ class Lowerer:
             case ChoiceName(chosen=chosen):
                 return Value(binding.var if chosen is None else binding.encode(chosen), weak=True)
         raise Mistake(f"`{node.id}` is a type, not a value", f"cast with it: `{node.id}(x)`")
+
+    def _arithmetic(self, node: ast.BinOp) -> Value:
+        """`a + b - c ...`, left to right. A long chain names its partial results, to stay shallow."""
+        first, links = operator_chain(node)
+        result, *operands = each(self.value, [first, *(link.right for link in links)])
+        definitions = []
+        for count, (link, operand) in enumerate(zip(links, operands, strict=True)):
+            if count and count % _MAX_LINKS == 0 and not self.session.in_signature:
+                result, define = self.named("partial", result)
+                definitions.append(define)
+            with self.blaming(link):
+                result = self.operate(link.op, result, operand, link.right)
+            result = as_int64(result) if self.in_subscript else result
+        return reduce(lambda body, define: define(body), reversed(definitions), result)
 
     def _unary(self, op: ast.unaryop, value: Value) -> Value:
         match op:

@@ -37,7 +37,7 @@ class TooLarge(Exception):
 
 class Reporter:
     def __init__(self) -> None:
-        self.found: dict[tuple[Location, str], Diagnostic] = {}
+        self.found: dict[tuple[Location | None, str], Diagnostic] = {}
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -51,6 +51,11 @@ class Reporter:
 
     def fail(self, location: Location, message: str, fix: str) -> NoReturn:
         self.report(location, message, fix)
+        raise Abandoned
+
+    def fail_once(self, location: Location, message: str, fix: str) -> NoReturn:
+        """For a message that names its cause, such as an unknown name. Only the first use is reported."""
+        self.found.setdefault((None, message), Diagnostic(location, message, fix))
         raise Abandoned
 
 

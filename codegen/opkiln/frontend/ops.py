@@ -94,4 +94,4 @@ def _merge_mistakes(results: Sequence[tuple[Program, Reporter]], reporter: Repor
         for key, diagnostic in own.found.items():
             if (count := counts.pop(key, None)) is not None:
                 note = f" (with {program.label})" if count < len(results) else ""
-                reporter.add(replace(diagnostic, message=diagnostic.message + note))
+                reporter.found.setdefault(key, replace(diagnostic, message=diagnostic.message + note))

@@ -11,19 +11,12 @@ from opkiln.frontend.mistakes import Abandoned, Reporter, counted
 from opkiln.frontend.syntax import Expression, is_ellipsis, parse_expression, subscripts
 from opkiln.ir.conversion import fits
 from opkiln.ir.program import Port
-from opkiln.spec.dtypes import DType
+from opkiln.spec.dtypes import DType, foreign_dtype_fix
 from opkiln.spec.limits import MAX_CORE_RANK
 from opkiln.spec.model import OpSpec, TensorSpec, Text
 from opkiln.spec.suggest import spelling_fix
 
 _EXAMPLE = "write a dtype and a shape, such as `float32[N, D]`, `T[..., D]` or `T[]`"
-_FAMILIAR_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "int": "int32",
-    "long": "int64",
-}
 
 
 @dataclass(frozen=True)
@@ -72,10 +65,8 @@ def resolve_dtype(name: Text, spec: OpSpec, reporter: Reporter) -> DType | str:
         return DTYPES[name.value]
     if name.value not in variables and "types" not in spec.unreadable:
         advice = f"use a dtype such as `float32`, or declare `{name}: [float32, float64]` under `types`"
-        fix = spelling_fix(name.value, [*DTYPES, *variables], advice)
-        if name.value in _FAMILIAR_DTYPES:
-            fix = f"did you mean `{_FAMILIAR_DTYPES[name.value]}`?"
-        reporter.fail(name.location, f"unknown type `{name}`", fix)
+        fix = foreign_dtype_fix(name.value) or spelling_fix(name.value, [*DTYPES, *variables], advice)
+        reporter.fail_once(name.location, f"unknown type `{name}`", fix)
     if name.value not in variables or not variables[name.value].dtypes:
         raise Abandoned
     return name.value

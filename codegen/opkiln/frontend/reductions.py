@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opkiln.frontend.limits import MAX_OPERANDS
@@ -22,7 +23,8 @@ _ON_BOOLS = {Reducer.MAX: Reducer.ANY, Reducer.MIN: Reducer.ALL}
 def lower_range(lowerer: Lowerer, var: Var, node: ast.expr) -> Range:
     match node:
         case ast.Call(func=ast.Name(id="range"), args=arguments, keywords=[]) if 1 <= len(arguments) <= 3:
-            bounds = each(lambda argument: lowerer.position(argument, "an argument of `range`"), arguments)
+            position = replace(lowerer, axis=None).position
+            bounds = each(lambda argument: position(argument, "an argument of `range`"), arguments)
         case ast.Call(func=ast.Name(id="reversed")):
             lowerer.fail(node, "`reversed` is not supported", "write `range(N - 1, -1, -1)`")
         case _:

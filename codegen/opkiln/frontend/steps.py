@@ -211,7 +211,7 @@ class StepLowerer:
                         "only at the top level, where every subscript is a new name"
                     )
                     fix = f"did you mean `{close}`?" if close and len(index.id) > 1 else fix
-                    lowerer.fail(index, f"unknown name `{index.id}`", fix)
+                    lowerer.fail_once(index, f"unknown name `{index.id}`", fix)
 
     def _place(self, target: Target) -> tuple[TensorName, tuple[Expr, ...]] | None:
         """The element that `target` names, or None for a local."""

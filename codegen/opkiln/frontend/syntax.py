@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opkiln.frontend.limits import MAX_NESTING, MAX_SYNTAX_ERRORS, MAX_TEXT
+from opkiln.frontend.limits import MAX_CHAIN, MAX_NESTING, MAX_SYNTAX_ERRORS, MAX_TEXT
 from opkiln.frontend.mistakes import Reporter
 from opkiln.ir.statements import Source
 from opkiln.spec.diagnostics import Diagnostic, Location
@@ -15,6 +15,8 @@ from opkiln.spec.text import LINE_END, Text
 Node = ast.expr | ast.stmt | ast.arg | ast.keyword
 
 TOO_DEEP = f"this is nested more than {MAX_NESTING} levels deep"
+TOO_LONG = f"this joins more than {MAX_CHAIN} operands"
+_UNPARSABLE = "this is too long, or nested too deeply, to parse"
 SPLIT_IT = "split it into several statements, with locals or workspaces for the parts"
 
 _STARTS_STATEMENT = re.compile(r"(?!else\b|elif\b)[^\s#)\]]")
@@ -120,6 +122,14 @@ def number(node: ast.expr) -> bool | int | float | None:
     return None
 
 
+def operator_chain(node: ast.BinOp) -> tuple[ast.expr, list[ast.BinOp]]:
+    """For `a * b + c`, the first operand `a`, and then the nodes that bring in `b` and `c`."""
+    links = [node]
+    while isinstance(first := links[-1].left, ast.BinOp) and not isinstance(first.op, ast.MatMult):
+        links.append(first)
+    return first, links[::-1]
+
+
 def parse_expression(text: Text, reporter: Reporter) -> Expression:
     _check_length(text, reporter)
     # Brackets let the text be indented and span lines. A node that starts on their line has used them up.
@@ -130,8 +140,8 @@ def parse_expression(text: Text, reporter: Reporter) -> Expression:
         problem = _explain(tree, text, "write an expression in Python's syntax, such as `(N + 1) // 2`")
         reporter.fail(problem.location, problem.message, problem.fix)
     assert isinstance(tree, ast.Expression)
-    if _is_too_deep(tree):
-        reporter.fail(text.location, TOO_DEEP, "name its parts under `dims`")
+    if excess := _excess(tree):
+        reporter.fail(text.location, excess, "name its parts under `dims`")
     return Expression(Snippet(text), tree.body)
 
 
@@ -141,8 +151,8 @@ def parse_body(text: Text, reporter: Reporter) -> Body:
     tree = _parse(text.value, "exec", first_line=1)
     statements: list[ast.stmt | Unparsed] = []
     for statement in tree.body if isinstance(tree, ast.Module) else _recover(text, reporter):
-        if isinstance(statement, ast.stmt) and _is_too_deep(statement):
-            reporter.report(snippet.locate(statement), TOO_DEEP, SPLIT_IT)
+        if isinstance(statement, ast.stmt) and (excess := _excess(statement)):
+            reporter.report(snippet.locate(statement), excess, SPLIT_IT)
             statements.append(Unparsed(identifiers(snippet.spell(statement))))
         else:
             statements.append(statement)
@@ -161,7 +171,7 @@ def _parse(code: str, mode: str, first_line: int) -> ast.AST | SyntaxError:
     except SyntaxError as caught:
         error = caught
     except (RecursionError, MemoryError):  # The parser's own stack is full.
-        error = SyntaxError(TOO_DEEP)
+        error = SyntaxError(_UNPARSABLE)
     except ValueError:
         error = SyntaxError("the text holds a character that is not allowed")
     if error.end_lineno != error.lineno:
@@ -206,8 +216,8 @@ def _parse_statement(lines: list[str], first: int, ends: list[int]) -> tuple[ast
 def _explain(error: SyntaxError, text: Text, general_fix: str) -> Diagnostic:
     column = max(error.offset or 1, 1)
     location = text.locate(error.lineno or 1, column - 1, (error.end_offset or column) - column)
-    if error.msg == TOO_DEEP or "too many" in error.msg:
-        return Diagnostic(location, TOO_DEEP, SPLIT_IT)
+    if error.msg == _UNPARSABLE or "too many" in error.msg:
+        return Diagnostic(location, _UNPARSABLE if error.msg == _UNPARSABLE else TOO_DEEP, SPLIT_IT)
     if "integer string conversion" in error.msg:
         return Diagnostic(location, "this integer does not fit in 64 bits", "write a float, such as `1e30`")
     # The parser's line numbers count from the start of the text, not of the file.
@@ -216,10 +226,19 @@ def _explain(error: SyntaxError, text: Text, general_fix: str) -> Diagnostic:
     return Diagnostic(location, reason if "syntax" in reason else f"invalid syntax: {reason}", fix)
 
 
-def _is_too_deep(root: ast.AST) -> bool:
+def _excess(root: ast.AST) -> str | None:
+    """The limit that it passes. A chain of operators is one level, however the parser nests it."""
     level = [root]
     for _ in range(MAX_NESTING):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        parents, level = level, []
+        for node in parents:
+            if not isinstance(node, ast.BinOp):
+                level += ast.iter_child_nodes(node)
+                continue
+            first, links = operator_chain(node)
+            if len(links) >= MAX_CHAIN:
+                return TOO_LONG
+            level += (first, *(link.right for link in links))
         if not level:
-            return False
-    return True
+            return None
+    return TOO_DEEP

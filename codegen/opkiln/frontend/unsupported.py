@@ -3,6 +3,7 @@
 import ast
 
 from opkiln.frontend.mistakes import Mistake
+from opkiln.spec.dtypes import AS_PAIRS
 
 _REDUCTION = "`sum(x[k] for k in range(K))`"
 
@@ -20,6 +21,19 @@ FOREIGN_FUNCTIONS = {
     "minimum": "write `min(a, b)`",
     "mean": "write `sum(x[k] for k in range(K)) / K`",
     "ln": "write `log(x)`",
+    "fabs": "write `abs(x)`",
+    "rint": "write `round(x)`",
+    "expit": "write `sigmoid(x)`",
+    "exp10": "write `10.0 ** x`",
+    "sinc": "write `sin(pi * x) / (pi * x) if x != 0 else 1`",
+    "erfcx": "write `exp(x * x) * erfc(x)`",
+    "logit": "write `log(x / (1 - x))`",
+    "cumsum": "write a recurrence: `y[i] = x[i] + (y[i - 1] if i > 0 else 0)`",
+    "cumprod": "write a recurrence: `y[i] = x[i] * (y[i - 1] if i > 0 else 1)`",
+    **{
+        f"arc{name}": f"write `a{name}(...)`"
+        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    },
 }
 
 
@@ -29,6 +43,8 @@ def unsupported_expression(node: ast.expr) -> Mistake:
             return Mistake("text is not a value", 'quotes are only for testing a choice: `mode == "a"`')
         case ast.Constant(value=value) if value is Ellipsis:
             return Mistake("`...` is not a value", "use it as a first subscript, or write `index(...)`")
+        case ast.Constant(value=complex()):
+            return Mistake("complex numbers are not supported", AS_PAIRS)
         case ast.Constant():
             return Mistake("this literal is not supported", "write an integer, a float, `True` or `False`")
         case ast.BinOp():

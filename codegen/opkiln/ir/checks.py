@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from pathlib import PurePath
 
 from opkiln.ir.expressions import Apply, Const, Expr, Range
 from opkiln.ir.statements import Define, For, Loop
 from opkiln.ir.traverse import reductions, statement_expressions, walk, walk_steps
+from opkiln.spec.diagnostics import Location
 
 
 class Error(StrEnum):
@@ -38,17 +40,25 @@ class Guard:
 class Checked(Apply):
     """The first operand, after a test that it is at least 0 and less than the second.
 
-    `message` has a `{}` for each operand.
+    `message` has a `{}` for each operand. `place` follows it, and does not tell equal checks apart.
     """
 
     message: str
+    place: str = field(default="", compare=False)
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Checked:
-        return Checked(self.function, operands, self.message)
+        return replace(self, operands=operands)
 
 
-def checked(index: Expr, limit: Expr, message: str) -> Checked:
-    return Checked("checked", (index, limit), message)
+def checked(index: Expr, limit: Expr, message: str, location: Location | None = None) -> Checked:
+    return Checked("checked", (index, limit), message, place_of(location))
+
+
+def place_of(location: Location | None) -> str:
+    """How a message ends. It has no folders, so that generated code is the same wherever the spec lies."""
+    return (
+        f" ({verbatim(PurePath(location.file).name)}:{location.line})" if location and location.line else ""
+    )
 
 
 def has_checks(expr: Expr) -> bool:

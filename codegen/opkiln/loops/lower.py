@@ -128,10 +128,10 @@ class Lowering:
                     self, values=self.values.new_child({var: self._named(var.name, self.expr(value))})
                 )
                 return scope.expr(body)
-            case Checked(_, (index, limit), message):
+            case Checked(_, (index, limit), message, place):
                 position, size = self._named("index", self.expr(index), copy=False), self.expr(limit)
                 inside = all_of([less(-1, position), less(position, size)])
-                self.steps.append(Check(inside, Failure(Error.INDEX, message, (position, size))))
+                self.steps.append(Check(inside, Failure(Error.INDEX, message + place, (position, size))))
                 return self.values.setdefault(expr, position)
             case Reduce():
                 return self.values.setdefault(expr, self._reduce(expr))

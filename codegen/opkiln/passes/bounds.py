@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.checks import Checked, Error, Failure, Guard, checked
+from opkiln.ir.checks import Checked, Error, Failure, Guard, checked, place_of
 from opkiln.ir.construct import all_of, call, integer, less, maximum, minimum, negation, whole_axis
 from opkiln.ir.expressions import FALSE, ONE, Cast, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts
@@ -12,6 +12,7 @@ from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import children, clause_parts, loads, map_children, map_range, walk_steps
+from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
 
@@ -22,6 +23,7 @@ class _Place:
     facts: Facts
     box: tuple[Range, ...] | None = ()
     recurrence: Define | None = None
+    location: Location | None = None  # of the access
 
     def within(self, span: Range) -> "_Place":
         is_fixed = (
@@ -41,7 +43,7 @@ class BoundsChecker:
 
     program: Program
     facts: Facts
-    _guards: dict[Guard, None] = field(default_factory=dict)
+    _guards: dict[tuple[Expr, str], Guard] = field(default_factory=dict)
     _relied_on: set[Var] = field(default_factory=set)
 
     def statement(self, statement: Define | Loop) -> Define | Loop:
@@ -59,7 +61,7 @@ class BoundsChecker:
         return [attr.var for attr in self.program.signature.attrs if attr.var in self._relied_on]
 
     def entry_guards(self) -> list[Guard]:
-        return [*map(_attr_limit, self.limited_attrs()), *self._guards]
+        return [*map(_attr_limit, self.limited_attrs()), *self._guards.values()]
 
     def _steps(self, steps: tuple[Step, ...], place: _Place) -> tuple[Step, ...]:
         if any(isinstance(step, Break) for step in walk_steps(steps)):
@@ -70,8 +72,8 @@ class BoundsChecker:
         match step:
             case Assign(var, value):
                 return Assign(var, self._expr(value, place))
-            case Store(tensor, indices, value):
-                indices = self._subscripts(tensor, indices, place)
+            case Store(tensor, indices, value, location):
+                indices = self._subscripts(tensor, indices, replace(place, location=location))
                 return replace(step, indices=indices, value=self._expr(value, place))
             case For(span, body):
                 return replace(
@@ -89,8 +91,10 @@ class BoundsChecker:
 
     def _expr(self, expr: Expr, place: _Place) -> Expr:
         match expr:
-            case Load(tensor, indices):
-                return replace(expr, indices=self._subscripts(tensor, indices, place))
+            case Load(tensor, indices, _, location):
+                return replace(
+                    expr, indices=self._subscripts(tensor, indices, replace(place, location=location))
+                )
             case Select(condition, then, otherwise):
                 taken = self._expr(then, place.where(condition))
                 skipped = self._expr(otherwise, place.where(condition, holds=False))
@@ -119,7 +123,7 @@ class BoundsChecker:
             inner = self._expr(index, place)
             is_safe = self._proves(place, Polynomial.of(index), Polynomial.of(size) - index - 1)
             if not is_safe and not self._guard_at_entry(index, size, message, place):
-                inner = checked(inner, size, message)
+                inner = checked(inner, size, message, place.location)
             safe.append(inner)
         if place.recurrence and place.recurrence.target == name:
             self._keep_earlier(safe, indices, place.recurrence, place)
@@ -142,7 +146,9 @@ class BoundsChecker:
         message = (
             f"{spelling(define.target)} reads its own index {{}} before writing it; it may read below {{}}"
         )
-        safe[axis] = checked(safe[axis], (own + Cast(rest_is_earlier, DType.INT64)).expr, message)
+        safe[axis] = checked(
+            safe[axis], (own + Cast(rest_is_earlier, DType.INT64)).expr, message, place.location
+        )
 
     def _proves(self, place: _Place, *claims: Polynomial) -> bool:
         proofs = [place.facts.prove(claim) for claim in claims]
@@ -174,8 +180,9 @@ class BoundsChecker:
             (highest + rest, less(highest + rest, size)),
         ):
             self._relied_on |= extreme.variables
-            failure = Failure(Error.INDEX, message, (extreme.expr, size))
-            self._guards[Guard(call("or", is_skipped, fits), failure)] = None
+            failure = Failure(Error.INDEX, message + place_of(place.location), (extreme.expr, size))
+            guard = Guard(call("or", is_skipped, fits), failure)
+            self._guards.setdefault((guard.condition, message), guard)
         return True
 
 

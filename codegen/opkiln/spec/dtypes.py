@@ -1,7 +1,12 @@
 """The element types of the spec language."""
 
+import re
 from enum import StrEnum
 from functools import cached_property
+
+AS_PAIRS = "keep the real and imaginary parts in two float tensors, or along a last axis of 2"
+
+_FAMILIAR = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
 
 
 class DType(StrEnum):
@@ -60,3 +65,16 @@ class DType(StrEnum):
         if self.is_float:
             return float("inf")
         return (1 << self.bits) - 1 + self.lowest if self.is_integer else 1
+
+
+def foreign_dtype_fix(name: str) -> str | None:
+    """What to write for a dtype of another library, which is neither a slip nor a type variable."""
+    if name in _FAMILIAR:
+        return f"did you mean `{_FAMILIAR[name]}`?"
+    if re.fullmatch(r"complex\d*|cfloat|cdouble", name):
+        return f"there are no complex types: {AS_PAIRS}"
+    if re.fullmatch(
+        r"u?int(2|4|128)|float(4|8|96|128)(_\w+)?|str|string|object|(datetime|timedelta)64", name
+    ):
+        return f"the dtypes are {', '.join(DType)}"
+    return None

@@ -6,6 +6,7 @@ from typing import Any
 from jsonschema import ValidationError
 
 from opkiln.spec.diagnostics import Diagnostic
+from opkiln.spec.dtypes import DType, foreign_dtype_fix
 from opkiln.spec.suggest import did_you_mean, listing, spelling_fix
 from opkiln.spec.syntax import BODY_KEYS, body_without_bar, missing_space, odd_space
 from opkiln.spec.tree import Node, shorten
@@ -169,7 +170,8 @@ def _not_listed(node: Node, subject: str, rule: Any) -> Diagnostic:
         message = f"`{subject}` must be one {rule['title']}, not {node.describe()}"
         return Diagnostic(node.location, message, f"use {listing(options)}")
     ours = _other_name(node.value, options, _OTHER_VALUES)
-    fix = f"did you mean `{ours}`?" if ours else spelling_fix(node.value, options)
+    foreign = foreign_dtype_fix(node.value) if DType.FLOAT32 in options else None
+    fix = f"did you mean `{ours}`?" if ours else foreign or spelling_fix(node.value, options)
     return Diagnostic(node.location, f"unknown {rule['title']} `{shorten(node.value)}`", fix)
 
 

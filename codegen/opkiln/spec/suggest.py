@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from os.path import commonprefix
 from unicodedata import normalize
 
 
@@ -10,6 +11,15 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     by_folded = {str(c).casefold(): str(c) for c in sorted(candidates, reverse=True) if c != name}
     matches = get_close_matches(normalize("NFKC", name).casefold(), by_folded, n=1, cutoff=0.65)
     return by_folded[matches[0]] if matches else None
+
+
+def is_one_slip_from(name: str, candidate: str) -> bool:
+    """Whether one letter is added, dropped or changed, or two neighbours are swapped."""
+    a, b = name.casefold(), candidate.casefold()
+    for _ in ("prefix", "suffix"):
+        shared = len(commonprefix([a, b]))
+        a, b = a[shared:][::-1], b[shared:][::-1]
+    return max(len(a), len(b)) <= 1 or (len(a) == 2 and a == b[::-1])
 
 
 def spelling_fix(name: str, candidates: Iterable[str], otherwise: str = "") -> str:

@@ -13,6 +13,7 @@ from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Loop
+from opkiln.ir.traverse import loads, statement_expressions
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,12 @@ class Tables:
         """`row`, with the test and the message that it would have as a subscript of the whole table."""
         updates = {port.name: port.updates for port in self.program.signature.outputs}
         shown = updates.get(spelling(table)) or spelling(table)
-        return checked(
-            row, self.rows, f"index {{}} is out of range for axis 0 of {shown}, whose size is {{}}"
+        reads = (
+            load for each in self.program.computed for e in statement_expressions(each) for load in loads(e)
         )
+        location = next((load.location for load in reads if load.tensor == table), None)
+        message = f"index {{}} is out of range for axis 0 of {shown}, whose size is {{}}"
+        return checked(row, self.rows, message, location)
 
     def in_shard(self, statement: Statement) -> Statement:
         def local_row(row: Expr, table: str) -> Expr:
