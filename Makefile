@@ -41,6 +41,7 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.spellings
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.backward

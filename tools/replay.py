@@ -14,11 +14,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def render(tree: Path, specs: Path, output: Path, device: str) -> None:
-    options = ["--emit", "c", "--gradients", "--isa", "avx2", "--device", device]
-    options += ["--cuda-arch", "sm_80"] * (device == "cuda")
+def render(tree: Path, specs: Path, output: Path, devices: str) -> None:
+    options = ["--emit", "c", "--gradients", "--isa", "avx2", "--device", devices]
+    options += ["--cuda-arch", "sm_80"] * ("cuda" in devices)
     subprocess.run(
-        [sys.executable, "-m", "opkiln", "build", specs, "-o", output / device, *options],
+        [sys.executable, "-m", "opkiln", "build", specs, "-o", output, *options],
         env=os.environ | {"PYTHONPATH": str(tree / "codegen")},
         stdout=subprocess.DEVNULL,
         check=True,
@@ -29,7 +29,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", nargs="?", default="HEAD")
     parser.add_argument("--specs", type=Path, default=ROOT / "specs", help="default: the standard library")
-    parser.add_argument("--device", nargs="+", default=["cpu", "cuda"])
+    parser.add_argument("--device", default="cpu,cuda", help="default: cpu,cuda")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -39,8 +39,7 @@ def main() -> int:
         (folder / "tree").mkdir()
         subprocess.run(["tar", "-x", "-C", folder / "tree"], input=archive.stdout, check=True)
         for side, tree in (("old", folder / "tree"), ("new", ROOT)):
-            for device in options.device:
-                render(tree, options.specs, folder / side, device)
+            render(tree, options.specs, folder / side, options.device)
         return subprocess.run(["diff", "-ru", "--exclude=.*", "old", "new"], cwd=folder).returncode
 
 

@@ -129,6 +129,9 @@ def _spelt(expr: Expr) -> tuple[str, int]:
         case Apply(function, (left, right)) if function in _INFIX:
             symbol, precedence = _INFIX[function]
             return f"{_within(left, precedence)} {symbol} {_within(right, precedence + 1)}", precedence
+        case Apply("and" | "or" as word, (left, right)) if expr.dtype == TRUE.dtype:
+            precedence = _AND if word == "and" else _OR
+            return f"{_within(left, precedence)} {word} {_within(right, precedence)}", precedence
         case Apply("neg", (operand,)):
             return f"-{_within(operand, _ATOM)}", _SIGN
         case Apply("not", (operand,)) if expr.dtype == TRUE.dtype:

@@ -1,4 +1,9 @@
-"""Spells reductions out as assignments."""
+"""Spells reductions out as assignments.
+
+    total = empty_sum(); for k: accumulate(total, a[k] * b[k])
+becomes
+    total = 0.0; for k: total = mul_add(a[k], b[k], total)
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Drops the steps that no store or test depends on."""
+"""Dead code elimination: drops the steps that no store or test depends on.
+
+    a = x[i]; b = exp(a); y[i] = a
+becomes
+    a = x[i]; y[i] = a
+"""
 
 from opkiln.ir.expressions import Var
 from opkiln.ir.traverse import free_vars

@@ -1,4 +1,10 @@
-"""Moves what a loop does not change out of it. The C compiler cannot do that for loads, which may alias."""
+"""Loop-invariant code motion and unswitching. The C compiler cannot move loads, which may alias.
+
+    for j: y[i, j] = x[i, j] * exp(s[i])
+becomes
+    fixed = exp(s[i])
+    for j: y[i, j] = x[i, j] * fixed
+"""
 
 from collections.abc import Set
 from dataclasses import replace

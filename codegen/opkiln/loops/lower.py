@@ -1,4 +1,12 @@
-"""From one statement to steps: reductions become loops, and tests become explicit."""
+"""Lowering, from one statement to steps: reductions become loops, and tests become explicit.
+
+    y[i] = sum(x[rows[k], i] for k in range(K))
+becomes
+    for i:
+        total = empty_sum()
+        for k: index = rows[k]; check(0 <= index < N); accumulate(total, x[index, i])
+        y[i] = total
+"""
 
 from __future__ import annotations
 

@@ -15,11 +15,31 @@ from opkiln.spec.diagnostics import Location
 
 
 class Reason(NamedTuple):
-    location: Location | None
-    text: str
+    """Such as: the loop over `t`, scalar, it can `break`."""
 
-    def __str__(self) -> str:
-        return f"line {self.location.line}: {self.text}" if self.location else self.text
+    location: Location | None
+    subject: str
+    state: str
+    cause: str
+
+
+def sentences(reasons: Iterable[Reason | None], program: Program) -> list[str]:
+    """One for each subject and cause. An updated input goes by its output's name, as in the body."""
+    states: dict[tuple[str, str], dict[str, None]] = {}
+    for location, subject, state, cause in filter(None, reasons):
+        for port in (port for port in program.signature.outputs if port.updates):
+            cause = cause.replace(f"element of `{port.updates}`", f"element of `{port.name}`")
+        states.setdefault((f"line {location.line}: {subject}" if location else subject, cause), {})[state] = (
+            None
+        )
+    return [f"{subject} is {' and '.join(found)}: {cause}" for (subject, cause), found in states.items()]
+
+
+def note_dependences(block: Block, context: Context) -> None:
+    """Before passes put variables of their own in the place of the user's tensors."""
+    for loop in loops_in(block):
+        if reason := why_dependent(loop, reducing=True):
+            context.reasons[loop.var] = reason
 
 
 def why_one_thread(block: Block, context: Context) -> Reason | None:
@@ -36,7 +56,7 @@ def why_one_thread(block: Block, context: Context) -> Reason | None:
                 if is_tiny(loop)
                 else "other work stands before or after it in its statement"
             )
-    return Reason(loop.location, f"{_named(loop)} is on one thread: {reason}")
+    return Reason(loop.location, _named(loop), "on one thread", reason)
 
 
 def why_scalar_loops(block: Block, reasons: Mapping[str | Var, str]) -> Iterator[Reason]:
@@ -45,7 +65,7 @@ def why_scalar_loops(block: Block, reasons: Mapping[str | Var, str]) -> Iterator
     for loop in loops_in(block):
         is_scalar = loop.var not in in_vectors and not any(inner.vector for inner in loops_in(loop.body))
         if is_scalar and loop.var in reasons and loop.location:
-            yield Reason(loop.location, f"{_named(loop)} is scalar: {reasons[loop.var]}")
+            yield Reason(loop.location, _named(loop), "scalar", reasons[loop.var])
 
 
 def why_stored(
@@ -54,12 +74,10 @@ def why_stored(
     makers = {name: each.source.location for each in program.computed for name in tensors_written(each)}
     for buffer in buffers:
         if buffer.home is not Home.PORT and buffer.shape and buffer.name in reasons:
-            text = f"is stored in part: {reasons[buffer.name]}"
+            state, cause = "stored in part", reasons[buffer.name]
             if buffer.home is Home.SHARED:
-                text = (
-                    f"is stored in full: {reasons[buffer.name]}, and no loop holds all its writes and reads"
-                )
-            yield Reason(makers.get(buffer.name), f"`{spelling(buffer.name)}` {text}")
+                state, cause = "stored in full", f"{cause}, and no loop holds all its writes and reads"
+            yield Reason(makers.get(buffer.name), f"`{spelling(buffer.name)}`", state, cause)
 
 
 def _named(loop: Loop) -> str:

@@ -1,4 +1,9 @@
-"""Shrinks workspaces to the part that is alive at once, and keeps repeatedly used elements in variables."""
+"""Array contraction and scalar replacement: a workspace shrinks to the part that is alive at once.
+
+    for n: (for d: e[n, d] = exp(x[n, d])); (for d: y[n, d] = e[n, D - 1 - d])
+becomes
+    for n: (for d: e[d] = exp(x[n, d])); (for d: y[n, d] = e[D - 1 - d])
+"""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""Gives each tensor a buffer. Loops work in place where they can, and a failed call changes no input."""
+"""Buffer assignment. Loops work in place where they can, and a failed call changes no input.
+
+    new = table; for n: check(index[n]); new[index[n]] += x[n]
+becomes
+    for n: check(index[n])
+    for n: table[index[n]] += x[n]
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -16,6 +16,7 @@ from opkiln.loops.steps import (
     Declare,
     If,
     Loop,
+    Prefetch,
     Step,
     Store,
     own_expressions,
@@ -57,9 +58,11 @@ def _lines(block: Iterable[Step]) -> Iterator[str]:
             case Store(buffer, indices, value):
                 yield f"{spell_element(buffer, indices)} = {spell(value)}"
             case Begin(var, reducer):
-                yield f"{var.name} = begin({reducer})"
+                yield f"{var.name} = empty_{reducer}()"
             case Accumulate(var, value):
                 yield f"accumulate({var.name}, {spell(value)})"
+            case Prefetch(buffer, indices):
+                yield f"prefetch({spell_element(buffer, indices)})"
             case Check(condition):
                 yield f"check({spell(condition)})"
             case If(condition, then, otherwise):
@@ -68,6 +71,8 @@ def _lines(block: Iterable[Step]) -> Iterator[str]:
             case Loop(var, start, stop, body, stride):
                 notes = [f"{step.vector.lanes} lanes"] if step.vector else []
                 notes += [f"{step.copies} at a time"] * (step.copies > 1)
+                if step.vector and step.vector.interior:
+                    notes.append(f"unmasked in range({', '.join(map(spell, step.vector.interior))})")
                 yield ", ".join([spell_range(Range(var, start, stop, stride)), *notes]) + ":"
                 yield from (*indented(_lines(body)), *_lines(step.vector.finish if step.vector else ()))
             case _:

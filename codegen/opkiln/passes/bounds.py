@@ -1,4 +1,10 @@
-"""Keeps every subscript inside its tensor: by proof, by one test per call, or by a test at the access."""
+"""Bounds checking: each subscript is proved inside its tensor, tested once per call, or tested at the access.
+
+    y[i] = x[i] + x[i + shift] + x[rows[i]]
+becomes
+    require 0 <= shift and N + shift <= len(x)
+    y[i] = x[i] + x[i + shift] + x[checked(rows[i], len(x))]
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

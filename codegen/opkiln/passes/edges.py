@@ -1,4 +1,9 @@
-"""Clamped and periodic subscripts, as a plain subscript away from the edges and the full one at them."""
+"""Clamped and periodic subscripts become a plain subscript away from the edges, and the full one at them.
+
+    y[j] = x[min(j + 1, W - 1)]
+becomes
+    y[j] = x[j + 1] if j + 1 < W else x[min(j + 1, W - 1)]
+"""
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks

@@ -1,5 +1,9 @@
 """Makes `...` an ordinary axis, for a program that sums over it, as the gradient of a bias does.
 
+    grad_bias[d] = sum(g[..., d] for ... in range(Batch))
+becomes
+    grad_bias[d] = sum(g[n, d] for n in range(Batch))
+
 Elsewhere the driver hands a nest one evenly strided run of `...` at a time, and a sum would see only that.
 """
 

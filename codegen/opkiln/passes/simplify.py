@@ -1,4 +1,9 @@
-"""Rewrites that leave every value as it was, and give later passes one spelling for each idea."""
+"""Algebraic simplification, which leaves every value as it was and gives each idea one spelling.
+
+    y[i] = sum(x[1 + i - 1, c] ** 2 for c in range(2))
+becomes
+    y[i] = mul_add(x[i, 1], x[i, 1], mul_add(x[i, 0], x[i, 0], 0))
+"""
 
 import math
 from collections import Counter

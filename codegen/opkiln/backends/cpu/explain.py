@@ -15,7 +15,7 @@ from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.effects import effects
-from opkiln.loops.reasons import why_scalar_loops, why_stored
+from opkiln.loops.reasons import sentences, why_scalar_loops, why_stored
 from opkiln.loops.stage import source_lines
 from opkiln.loops.steps import Block, Check, If, Loop, Multiply, walk_block
 from opkiln.target.isa import InstructionSet
@@ -58,8 +58,12 @@ def _plan(program: Program, plan: Plan, reasons: Mapping[str | Var, str]) -> dic
     owners = {name: nest for nest in plan.nests for name in effects(nest.block).buffers}
     memory = [_memory(buffer, _speller(program, plan, owners[buffer.name])) for buffer in scratch]
     memory += in_registers(program, stored={entry["name"] for entry in memory})
-    nests = [_nest(nest, _speller(program, plan, nest), reasons) for nest in plan.nests]
-    return {"nests": nests, "memory": memory, "why": list(map(str, why_stored(scratch, program, reasons)))}
+    nests = [_nest(nest, program, _speller(program, plan, nest), reasons) for nest in plan.nests]
+    return {
+        "nests": nests,
+        "memory": memory,
+        "why": sentences(why_stored(scratch, program, reasons), program),
+    }
 
 
 def _speller(program: Program, plan: Plan, nest: Nest) -> Callable[[Expr], str]:
@@ -77,7 +81,9 @@ def _memory(buffer: Buffer, spelt: Callable[[Expr], str]) -> dict[str, Any]:
     }
 
 
-def _nest(nest: Nest, spelt: Callable[[Expr], str], reasons: Mapping[str | Var, str]) -> dict[str, Any]:
+def _nest(
+    nest: Nest, program: Program, spelt: Callable[[Expr], str], reasons: Mapping[str | Var, str]
+) -> dict[str, Any]:
     narrow = nest.short_form
     steps = list(walk_block(nest.block))
     notes = []
@@ -105,7 +111,7 @@ def _nest(nest: Nest, spelt: Callable[[Expr], str], reasons: Mapping[str | Var, 
         "short_rows": {"when": spelt(narrow.condition), "loops": _loops(narrow.then)} if narrow else None,
         "checks": list(checks),
         "notes": notes,
-        "why": list(dict.fromkeys(str(reason) for reason in (nest.serial_loop, *scalar) if reason)),
+        "why": sentences((*scalar, nest.serial_loop), program),
     }
 
 

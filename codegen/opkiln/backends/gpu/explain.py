@@ -17,7 +17,7 @@ from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
 from opkiln.loops.buffers import Buffer
-from opkiln.loops.reasons import why_stored
+from opkiln.loops.reasons import sentences, why_stored
 from opkiln.loops.stage import source_lines
 from opkiln.loops.steps import Check, walk_block
 from opkiln.target.devices import DeviceKind
@@ -45,7 +45,9 @@ def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
     plans = [
         {
             **_plan(kernel.program, plan, kind, number),
-            "why": list(map(str, why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]))),
+            "why": sentences(
+                why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]), program
+            ),
             "schedule": dict(own.choices),
         }
         for number, (plan, own) in enumerate(zip(kernel.plans, kernel.schedules.values(), strict=True))
@@ -70,7 +72,7 @@ def _plan(program: Program, plan: Plan, kind: DeviceKind, number: int) -> dict[s
         if plan.unfit == FALSE
         else "always, unless a later plan applies",
         "checks": [_message(guard.failure) for guard in plan.guards],
-        "launches": [_launch(launch, plan, kind) for launch in plan.launches],
+        "launches": [_launch(launch, program, plan, kind) for launch in plan.launches],
         "memory": memory,
     }
 
@@ -80,7 +82,7 @@ def _memory(buffer: Buffer, storage: str, spelt: Callable[[Expr], str]) -> dict[
     return {"name": spelling(buffer.name), "storage": storage, "dtype": str(buffer.dtype), "shape": shape}
 
 
-def _launch(launch: Launch, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
+def _launch(launch: Launch, program: Program, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
     form, steps = launch.form, list(walk_block(launch.block))
     shared: list[Space] = []
     notes = []
@@ -106,7 +108,7 @@ def _launch(launch: Launch, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
         "lanes": max(space.width for space in (launch.grid, *shared)),
         "checks": list(dict.fromkeys(_message(step.failure) for step in steps if isinstance(step, Check))),
         "notes": notes,
-        "why": [str(launch.serial_loop)] if launch.serial_loop else [],
+        "why": sentences([launch.serial_loop], program),
     }
 
 

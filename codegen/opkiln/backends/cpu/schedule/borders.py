@@ -1,4 +1,10 @@
-"""Gives the borders of a row loops of their own, where a window hangs over its ends.
+"""Loop peeling: the ends of a row, where a window hangs over it, get scalar loops of their own.
+
+    for j in range(W), 8 lanes: y[j] = sum(x[j + q - 1] for q in range(3) if 0 <= j + q - 1 < W)
+becomes
+    for j in range(1): ...
+    for j in range(1, W - 1), 8 lanes: y[j] = sum(x[j + q - 1] for q in range(3))
+    for j in range(W - 1, W): ...
 
 A border is an element or two wide. Masks for every term would cost more there than the rest of a short row.
 """

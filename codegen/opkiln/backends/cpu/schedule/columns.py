@@ -1,7 +1,12 @@
-"""Sums down columns in the same pass that makes the rows, so that those need not be stored and read again.
+"""Column sums in the pass that makes the rows, so that those need not be stored and read again.
 
-The terms first become a statement of their own, which the fuser joins to the rows. Where that statement would
-store a term, it then adds it to the partial sum of its run of rows.
+    e[i, j] = exp(x[i, j])
+    y[j] = sum(e[i, j] for i in range(N))
+becomes
+    for i: for j: partial[i // 32, j] += exp(x[i, j])
+    y[j] = sum(partial[run, j] for run in range(runs))
+
+The terms first become a statement of their own, which the fuser joins to the rows.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""The loops of a nest that the driver shares out, and the part of each port that one share touches."""
+"""Parallelisation: the outer loops of a nest form a grid, which the driver cuts into tasks for threads.
+
+    for i in range(N): for j in range(D): y[i, j] = x[i, j] + 1
+becomes
+    for i in range(begin, end): for j in range(begin2, end2): y[i, j] = x[i, j] + 1
+"""
 
 from dataclasses import dataclass, replace
 

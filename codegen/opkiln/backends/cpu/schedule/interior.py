@@ -1,4 +1,9 @@
-"""Finds the part of a vector loop in which its tests on indices all come out one way, and need no masks."""
+"""Index-set splitting: finds the part of a vector loop in which its tests on indices need no masks.
+
+    for j in range(W), 8 lanes: y[j] = x[j - 1] if j > 0 else 0
+becomes
+    for j in range(W), 8 lanes, unmasked in range(1, W): y[j] = x[j - 1] if j > 0 else 0
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

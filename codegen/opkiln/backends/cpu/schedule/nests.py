@@ -30,7 +30,7 @@ from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.dead import remove_dead_steps
 from opkiln.loops.effects import effects
 from opkiln.loops.hoist import hoist_invariants
-from opkiln.loops.reasons import why_one_thread
+from opkiln.loops.reasons import note_dependences, why_one_thread
 from opkiln.loops.scatter import GridAxis, find_scatter
 from opkiln.loops.stage import Stage
 from opkiln.loops.steps import Block, If, Loop, loops_in
@@ -42,31 +42,36 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     """`too_few_tasks` are the statements that another plan would share out better."""
     observe, products = context.observe, stage.products if isinstance(stage, ProductStage) else ()
     observe("narrow", whole := mark_long_sums(narrow_integers(remove_dead_steps(stage.block)), context))
-    plain, axes = _share_out(whole, context)
+    note_dependences(whole, context)
+    plain, axes = _parallelise(whole, context)
 
-    def with_lanes(block: Block, more: Mapping[Var, float]) -> Block:
+    def vectorised(block: Block, more: Mapping[Var, float]) -> Block:
         wanted = worth_vectorising(block, isa.vector_bytes, {**_grid_trips(axes, context), **more})
         return vectorise(block, isa.vector_bytes, wanted, context)
 
     def finished(block: Block) -> Block:
         return _finish(give_lanes_buffers(block, context), axes, context)
 
-    observe("share_out", general := split_phases(forward_previous(plain, context), context))
+    observe("parallelise", plain)
+    observe("forward_previous", general := forward_previous(plain, context))
+    observe("split_phases", general := split_phases(general, context))
     small = None if effects(general).private else for_small_attrs(general, context.facts.attrs)
     scalar = small.block if small else general
-    observe("vectorise", chosen := with_lanes(scalar, {}))
+    observe("vectorise", chosen := vectorised(scalar, {}))
     short_form = None
     short = None if products or context.variant is Variant.SPLIT else find_short_rows(chosen, axes, context)
-    if short and (across := with_lanes(scalar, short.trips)) != chosen:
+    if short and (across := vectorised(scalar, short.trips)) != chosen:
         short_form = If(short.condition, finished(with_own_buffers(across, short, context)))
 
-    block = interleave_chains(shape_vector_loops(chosen, isa, context))
-    observe("register_tiles", block := delay_stores(prefetch_next_rows(block, context), context))
-    observe("finish", block := _finish(speculate_sums(block, context.fresh), axes, context))
+    observe("register_tiles", block := shape_vector_loops(chosen, isa, context))
+    observe("interleave_chains", block := interleave_chains(block))
+    observe("prefetch", block := delay_stores(prefetch_next_rows(block, context), context))
+    observe("speculate", block := speculate_sums(block, context.fresh))
+    block = _finish(block, axes, context)
     grid, choice = fit_grid(axes, block), short_form and replace(short_form, otherwise=block)
     body = (choice,) if choice else block
     if small:
-        wide = finished(with_lanes(general, {}))
+        wide = finished(vectorised(general, {}))
         body = (If(small.condition, body), If(negation(small.condition), wide, is_rare=True))
     return Nest(
         body,
@@ -82,15 +87,17 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
 
 
 def _finish(block: Block, axes: list[GridAxis], context: PlanContext) -> Block:
-    block = add_partials(block, context.fresh)
-    block = spell_out_reductions(block, context.fresh)
-    block = hoist_invariants(block, {axis.var for axis in axes}, context.fresh)
-    block = remove_dead_steps(block)
-    block = find_interiors(block, context)
-    return peel_borders(block, context)
+    observe, fresh = context.observe, context.fresh
+    observe("add_partials", block := add_partials(block, fresh))
+    observe("spell_out_reductions", block := spell_out_reductions(block, fresh))
+    observe("hoist_invariants", block := hoist_invariants(block, {axis.var for axis in axes}, fresh))
+    observe("remove_dead_steps", block := remove_dead_steps(block))
+    observe("find_interiors", block := find_interiors(block, context))
+    observe("peel_borders", block := peel_borders(block, context))
+    return block
 
 
-def _share_out(block: Block, context: PlanContext) -> tuple[Block, list[GridAxis]]:
+def _parallelise(block: Block, context: PlanContext) -> tuple[Block, list[GridAxis]]:
     carved, axes = carve_grid(block, context)
     is_outermost = any(isinstance(step, Loop) and step.var == axis.var for step in block for axis in axes)
     scatter = None if is_outermost else find_scatter(block, context)

@@ -1,4 +1,11 @@
-"""Copies an operand that a vector loop reads many times into a strip where its lanes lie side by side."""
+"""Operand packing: copies what a vector loop reads many times into a strip where its lanes lie side by side.
+
+    for i: for j, 8 lanes: for k: ... b[j, k]
+becomes
+    for strip of j:
+        for k: for j: packed[k, j - strip] = b[j, k]
+        for i: for j, 8 lanes: for k: ... packed[k, j - strip]
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,8 +1,13 @@
-"""Gives loops partial results of their own: one for each lane of a vector, and one for each block of a sum.
+"""Partial results: one for each lane of a vector, and one for each block of a float sum.
 
-A float sum adds a short block of terms plainly. It then moves the block's sum into a total, and starts the
-next block from the rounding error of that move (Kahan's compensation). So its error does not grow with its
-length, and a short sum pays nothing.
+    for k, 8 lanes: accumulate(total, x[k])
+becomes
+    for block of k:
+        for k, 8 lanes: lane_sum += x[k]
+        total, error = two_sum(total, reduce_add(lane_sum) + error)
+
+The next block starts from the rounding error of the last (Kahan's compensation). So a sum's error does not
+grow with its length, and a short sum pays nothing.
 """
 
 import math

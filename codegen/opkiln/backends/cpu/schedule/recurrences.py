@@ -1,4 +1,9 @@
-"""Shortens the chain from one step of a recurrence to the next, and runs several such chains side by side."""
+"""Scalar replacement and unroll-and-jam for recurrences, whose speed is the latency of one step.
+
+    for n: for d: y[n, d] = y[n, d - 1] + x[n, d]
+becomes
+    for n, 4 at a time: for d: previous += x[n, d]; y[n, d] = previous
+"""
 
 from dataclasses import replace
 

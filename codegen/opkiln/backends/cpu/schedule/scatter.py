@@ -1,4 +1,8 @@
-"""Shares a scatter of rows among threads: each reads all the indices, and applies those in its own range.
+"""Owner-computes scatter: each thread reads all the indices, and applies those in its own range of rows.
+
+    for n: for d: table[index[n], d] += x[n, d]
+becomes
+    for n where begin <= index[n] < end: for d: table[index[n], d] += x[n, d]
 
 Every row then gets its updates in the loop's order, so the result is that of one thread.
 """

@@ -1,4 +1,9 @@
-"""Overlaps waiting with working: for memory across the passes over a row, and for results within a map."""
+"""Software prefetching and pipelining: overlaps waiting with working.
+
+    for n: (for d: top = max(top, x[n, d])); (for d: y[n, d] = exp(x[n, d] - top))
+becomes
+    for n: (for d: top = max(top, x[n, d])); (for d: prefetch(x[n + 1, d]); y[n, d] = exp(x[n, d] - top))
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,6 +1,9 @@
-"""Runs a loop that divides its index by a short period as one loop for each remainder.
+"""Strip-mining by a period: a loop that divides its index by a short one becomes a loop for each remainder.
 
-Within one, `(i + shift) % period` is fixed and `(i + shift) // period` counts up by 1, so it can have lanes.
+    for i: y[i] = x[i // 2]
+becomes
+    for phase in range(2): for k: y[2 * k + phase] = x[k]
+
 Upsampling, transposed convolutions and the gradients of strided windows all divide so.
 """
 

@@ -1,9 +1,12 @@
-"""The loop nest of a product. Each task makes one tile of the result:
+"""Tiling of contractions. Each task makes one tile of the result.
 
-for each slice of the summed axes:
-    point at the two operands, or compute them into blocks
-    multiply, with the package's micro-kernels
-apply the rest of the statement to the tile, while it is in cache
+    y[i, j] = relu(sum(a[i, k] * b[k, j] for k in range(K)))
+becomes
+    for each tile of i and j:
+        for each slice of k:
+            point at the two operands, or compute them into blocks
+            tile += left @ right, with the package's micro-kernels
+        for i, j in the tile: y[i, j] = relu(tile[i, j])
 """
 
 from collections import ChainMap
