@@ -131,8 +131,17 @@ class Draft:
         lines = [f"op: {self.name}"]
         for key, entries in sections.items():
             lines += [f"{key}:", *(f"  {entry}" for entry in entries)] if entries else []
+        lines += self._example()
         body = "\n".join([text for _, _, text in self.helpers] + self.statements)
         return "\n".join([*lines, "compute: |", textwrap.indent(body, "  "), ""])
+
+    def _example(self):
+        """It hints that some sizes are short, at lengths that `verify` tries."""
+        used = [size for size in self.sizes if any(size in t.axes for t in self.tensors if t.is_input)]
+        if len(used) < 2 or not self.chance(0.15):
+            return []
+        sizes = {used[0]: 4096} | {size: self.pick(1, 2, 3) for size in used[1:]}
+        return ["examples:", f"  - sizes: {sizes}"]
 
     def _bind_everything(self):
         """Gives each size, `T` and `...` a required input; then makes some other inputs optional."""

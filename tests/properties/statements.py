@@ -4,6 +4,7 @@ from random import Random
 
 from properties.draft import Draft, Scope
 from properties.expressions import anchored, expression, fill, read, reduction, span
+from properties.pipelines import attention, stencil_chain, triangle
 
 
 def random_spec(seed):
@@ -476,6 +477,9 @@ SHAPES = {
     time_steps: 2,
     contraction: 6,
     window: 4,
+    stencil_chain: 4,
+    attention: 3,
+    triangle: 2,
     ragged: 2,
     recurrence: 3,
     scan: 3,

@@ -42,12 +42,19 @@ def test_every_spelling_is_vectorised_threaded_and_tiled_alike(job):
     assert len(is_tiled) == 1
 
 
-@pytest.mark.parametrize("first", ["", "      running[i] = running[i - 1] + 1 if i > 0 else 0\n"])
-def test_a_total_written_as_a_loop_is_as_accurate_as_sum(load_spec, first):
-    spec = (
-        "op: mean\ninputs:\n  x: float32[N]\noutputs:\n  y: float32[]\n"
-        + "  running: int8[N]\n" * bool(first)
-        + f"compute: |\n  total = 0.0\n  for i in range(N):\n{first}      total += x[i]\n  y = total / N\n"
-    )
-    result = load_spec(spec).mean(np.broadcast_to(np.float32(1), 30_000_000))
-    assert (result[0] if first else result) == 1
+@pytest.mark.parametrize(
+    "more", ["", "last = 0.5 * last + x[i]", "if x[i] < 0: break"], ids=["alone", "recurrence", "break"]
+)
+def test_a_total_written_as_a_loop_is_as_accurate_as_sum(load_spec, more):
+    spec = f"""
+        op: mean
+        inputs: {{x: "float32[N]"}}
+        outputs: {{y: "float32[]"}}
+        compute: |
+          total, last = 0.0, 0.0
+          for i in range(N):
+              total += x[i]
+              {more}
+          y = total / N + 0 * last
+    """
+    assert load_spec(spec).mean(np.broadcast_to(np.float32(1), 30_000_000)) == 1

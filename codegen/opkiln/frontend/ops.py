@@ -9,6 +9,7 @@ from opkiln.frontend.blocked import size_requirements
 from opkiln.frontend.body import lower_body
 from opkiln.frontend.declarations import Declarations, declare
 from opkiln.frontend.examples import lower_example
+from opkiln.frontend.hints import with_hints
 from opkiln.frontend.lowering import Session
 from opkiln.frontend.mistakes import Reporter, TooLarge, attempt
 from opkiln.frontend.passthrough import lower_passthrough, with_choices
@@ -47,7 +48,7 @@ def _lower(spec: OpSpec, reporter: Reporter) -> Op:
     on_data = [condition for condition in conditions if needs_kernel(condition, declared)]
     on_sizes = (attempt(signature_requirement, c, declared) for c in conditions if c not in on_data)
     requirements = (*size_requirements(declared.signature), *filter(None, on_sizes))
-    signature = replace(declared.signature, requirements=requirements)
+    signature = with_hints(replace(declared.signature, requirements=requirements), examples)
     declared = replace(declared, signature=signature)
 
     passthrough = lower_passthrough(spec.passthrough, declared)

@@ -43,6 +43,7 @@ def synthetic_call(
     signature = Signature(
         name, "", location, {}, attrs, (), ports(inputs), (), ports(outputs), (), (), given_sizes=sizes
     )
+    signature = replace(signature, hints={name: n for name, n in graph.hints.items() if Var(name) in used})
     program = Program(signature, {}, {}, by_name, tuple(requirements), tuple(statements), (), guards=guards)
     arguments: dict[Var, Expr] = {var: var for var in (*map(Var, sizes), *(attr.var for attr in attrs))}
     return Call(program, inputs, outputs, arguments, (BATCH_SIZE,) if BATCH_SIZE in used else ())

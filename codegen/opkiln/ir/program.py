@@ -100,6 +100,7 @@ class Signature:
 
     A program that only graphs call has no plan: it has `given_sizes` in place of `bindings`.
     The signature of `<op>_grad` names that op in `gradient_of`.
+    `hints` are usual values of sizes and integer attrs. They guide schedules, and change no meaning.
     """
 
     name: str
@@ -115,6 +116,7 @@ class Signature:
     requirements: tuple[Requirement, ...]
     given_sizes: tuple[str, ...] = ()
     gradient_of: str | None = None
+    hints: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def sizes(self) -> tuple[str, ...]:

@@ -6,12 +6,14 @@ from enum import StrEnum
 from opkiln.ir.expressions import Expr, Var
 from opkiln.loops.buffers import Buffer, Buffers, Home
 from opkiln.passes.context import Context
+from opkiln.passes.live_ranges import Span
 from opkiln.spec.dtypes import DType
 
 
 class Variant(StrEnum):
-    """A kernel has a plan of each at most. Sizes choose between them."""
+    """A kernel has a plan of each at most. The first that suits a call's sizes runs."""
 
+    SPECIAL = "special"  # fused, for the short sizes that hints name
     FUSED = "fused"
     SPLIT = "split"  # statements apart and reductions in parts, for rows that are long and few
 
@@ -21,6 +23,7 @@ class PlanContext(Context):
     variant: Variant = Variant.FUSED
     buffers: Buffers = field(default_factory=dict)
     short_loops: set[Var] = field(default_factory=set)
+    lengths: dict[Span, Expr] = field(default_factory=dict)  # the usual ones, of loops within tiles
     part_counts: set[Expr] = field(default_factory=set)  # of the reductions that are split
 
     def new_private(self, hint: str, dtype: DType, shape: tuple[Expr, ...]) -> Buffer:

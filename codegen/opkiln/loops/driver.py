@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
-from opkiln.ir.expressions import Var
+from opkiln.ir.expressions import TRUE, Expr, Var
 from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
@@ -25,6 +25,7 @@ from opkiln.passes.context import Context, Observer
 from opkiln.passes.contractions import find_product
 from opkiln.passes.indices import with_simple_indices
 from opkiln.passes.inline import Statement, inline_workspaces
+from opkiln.passes.specialise import specialise
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 
 Plan = TypeVar("Plan")
@@ -34,7 +35,8 @@ Plan = TypeVar("Plan")
 class Kernel(Generic[Plan]):
     """`shareable` has, for each output, the inputs that may be the same array.
 
-    As a program's own, the `schedules` make the same plans again. `reasons` has an entry for each plan.
+    As a program's own, the `schedules` make the same plans again. `variants` and `reasons` have an entry
+    for each plan. A special plan is right only where its `condition` holds.
     """
 
     program: Program
@@ -42,6 +44,8 @@ class Kernel(Generic[Plan]):
     shareable: Mapping[str, frozenset[str]]
     schedules: Mapping[str, Schedule]
     reasons: tuple[Mapping[str | Var, str], ...]
+    variants: tuple[Variant, ...] = (Variant.FUSED,)
+    condition: Expr = TRUE
 
     @property
     def aliases(self) -> dict[str, frozenset[str]]:
@@ -72,7 +76,7 @@ class Planner(ABC, Generic[Plan]):
         observe("lower", lowered := self.lower(statements))
         observe("assign_storage", apart := self.stored(assign_storage(lowered, context)))
         observe("fuse", fused := self.fuse(apart))
-        serial = self.too_few_tasks(apart, fused) if context.variant is Variant.FUSED else set()
+        serial = self.too_few_tasks(apart, fused) if context.variant is not Variant.SPLIT else set()
         observe("shrink", stages := shrink_workspaces(self.joined(fused), context))
         self.plan = self.finish(join_straight_lines(stages), serial)
 
@@ -158,29 +162,38 @@ class Planner(ABC, Generic[Plan]):
         return {name for name in stored if spelling(name) in promised}
 
 
-def plan_kernel(program: Program, planner: Callable[[Variant], Planner[Plan]]) -> Kernel[Plan]:
-    """Two plans at most: a fused one, and one for calls whose few, long rows would leave threads idle."""
+def plan_kernel(
+    program: Program, planner: Callable[[Program, Variant], Planner[Plan]], specialises: bool = False
+) -> Kernel[Plan]:
+    """A fused plan. One for hinted sizes may precede it, and one for calls with too few tasks follow it."""
     recomputed: set[str] = set()
-    (fused := planner(Variant.FUSED)).run(recomputed)
+    (fused := planner(program, Variant.FUSED)).run(recomputed)
     while stored := fused.broken_promises() - recomputed:
         recomputed |= stored
-        (fused := planner(Variant.FUSED)).run(recomputed)
+        (fused := planner(program, Variant.FUSED)).run(recomputed)
     _refuse_stored(program, fused.broken_promises())
 
     planners = [fused]
     if fused.needs_split():
-        (split := planner(Variant.SPLIT)).run(recomputed)
+        (split := planner(program, Variant.SPLIT)).run(recomputed)
         if not split.broken_promises():
             planners.append(split)
         elif alone := fused.alone():
             alone.run(recomputed)
             planners = [alone]
+    condition: Expr = TRUE
+    if specialises and (found := specialise(program)):
+        (special := planner(found[0], Variant.SPECIAL)).run(recomputed)
+        if not special.broken_promises():
+            planners, condition = [special, *planners], found[1]
     return Kernel(
         program,
         tuple(each.plan for each in planners),
         shareable(program, lambda source, target: all(each.may_share(source, target) for each in planners)),
         {each.name: Schedule(each.context.choices) for each in planners},
         tuple(each.context.reasons for each in planners),
+        tuple(each.context.variant for each in planners),
+        condition,
     )
 
 

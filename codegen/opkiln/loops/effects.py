@@ -150,6 +150,8 @@ def why_dependent(loop: Loop, around: Loop | None = None, *, reducing: bool = Fa
     """What ties an iteration to earlier ones, in words for the user."""
     if loop.is_known_independent:
         return None
+    if loop.granule and loop.private:
+        return "each iteration reads rows that the one before it left"
     inside = effects([around or loop])
     if carried := inside.assigned - inside.declared:
         name = min(spelling(var.name) for var in carried)

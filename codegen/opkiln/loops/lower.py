@@ -70,6 +70,7 @@ from opkiln.loops.steps import (
     Step,
     Store,
 )
+from opkiln.passes.live_ranges import Span
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
@@ -82,6 +83,7 @@ class Lowering:
 
     `facts` know the enclosing ranges but no conditions: they say which loads are safe on any branch.
     `values` maps what is already computed, in the statement's terms, to the steps' expressions for it.
+    `spans` cut the ranges of some indices to the part that a tile needs.
     """
 
     tensors: Mapping[str, Tensor]
@@ -92,6 +94,7 @@ class Lowering:
     values: ChainMap[Expr, Expr] = field(default_factory=ChainMap)
     steps: list[Step] = field(default_factory=list)
     location: Location | None = None
+    spans: Mapping[Var, Span] = field(default_factory=dict)
     totals: Mapping[int, tuple[Var, Expr]] = field(default_factory=dict)  # by the `id` of an update
 
     def statement(self, statement: ir.Define | ir.Loop | Guard) -> Block:
@@ -202,12 +205,16 @@ class Lowering:
         body = replace(self._inner(), facts=self.facts.within(span))
         if span.var == BATCH_INDEX:
             fill(body)
-            self.steps.append(Loop(BATCH_INDEX, ZERO, BATCH_RUN, tuple(body.steps), location=self.location))
+            first, last = self.spans.get(BATCH_INDEX, (ZERO, BATCH_RUN))
+            self.steps.append(Loop(BATCH_INDEX, first, last, tuple(body.steps), location=self.location))
             return
         start, stop, step = (
             self._named(hint, self.expr(bound), copy=not self.facts.is_static(bound))
             for hint, bound in (("start", span.start), ("stop", span.stop), ("step", span.step))
         )
+        if part := self.spans.get(span.var):
+            is_inside = self.facts.is_symbolic(span.start) and self.facts.is_symbolic(span.stop)
+            start, stop = part if is_inside else part.meet(Span(start, stop))
         counter = self.fresh.var(span.var.name)
         if step == ONE:
             body.values[span.var] = counter
@@ -331,7 +338,7 @@ class Lowering:
 
     def _reducible_updates(self, loop: ir.For) -> Iterator[tuple[ir.Assign | ir.Store, dependence.Update]]:
         length = (Polynomial.of(loop.range.stop) - loop.range.start).constant
-        if dependence.has_break(loop.body) or (length is not None and length <= TINY_TRIP):
+        if length is not None and length <= TINY_TRIP:
             return
         totals = dependence.accumulators(loop.body)
         changing = dependence.writes(loop.body) | set(bound_vars_in([loop]))

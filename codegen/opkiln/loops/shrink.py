@@ -39,12 +39,12 @@ def shrink_workspaces(stages: Sequence[Stage], context: PlanContext) -> list[Sta
         for name in sorted(names):
             is_local = users[name] == 1 and name not in context.program.signature.sizes
             if is_local and context.buffers[name].home is Home.SHARED and not stage.is_fixed:
-                block = _shrink(block, name, context) or block
+                block = contract(block, name, context) or block
         shrunk.append(replace(stage, block=block if stage.is_fixed else _promote(block, context)))
     return shrunk
 
 
-def _shrink(block: Block, name: str, context: PlanContext) -> Block | None:
+def contract(block: Block, name: str, context: PlanContext) -> Block | None:
     """Drops the axis of the one loop in `block` that uses the buffer, and goes on inside it."""
     positions = [n for n, step in enumerate(block) if name in effects([step]).buffers]
     loop = block[positions[0]]
@@ -62,7 +62,7 @@ def _shrink(block: Block, name: str, context: PlanContext) -> Block | None:
         del context.buffers[name]
         element = Load(name, (), buffer.dtype)
         loop = replace(loop, body=_in_variable(body, element, constant(0, buffer.dtype), context)[0])
-    elif deeper := _shrink(body, name, context):
+    elif deeper := contract(body, name, context):
         loop = replace(loop, body=deeper)
     else:
         loop = replace(loop, body=body, private=(*loop.private, name))

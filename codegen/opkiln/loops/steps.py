@@ -81,7 +81,7 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of the next `Multiply`: its first element, and strides along its own axis and the sum's."""
+    """A matrix of the next `Multiply`: its first element, and strides along its own axis and the sum's."""
 
     side: str
     buffer: str
@@ -92,7 +92,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Multiply:
-    """Sets `tile` to the product of the operands, or `adds` to it. The micro-kernels pack into `panels`.
+    """Sets `result`, in the buffer `tile`, to `left @ right`, or `adds` to it. It packs into `panels`.
 
     With `runs`, the right operand was packed at build time, and the sum is so many runs of `depth` terms.
     `panels` then holds where each row of the left operand starts, and after those, where each run does.
@@ -166,6 +166,7 @@ class Loop:
     is_in_cache: bool = False
     halves: bool = False
     is_known_independent: bool = False
+    is_short: bool = False  # too short for its sums to need compensation
     is_long: bool = False  # although its index is added to an outer one, as a window's is
     location: Location | None = field(default=None, compare=False, repr=False)
     granule: int = 0  # unless 0, iterations depend on each other only within runs of this many

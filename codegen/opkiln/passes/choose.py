@@ -12,6 +12,7 @@ from opkiln.passes.contractions import find_product
 from opkiln.passes.inline import common_ancestor, inline
 
 _VIEW_NODES = 4  # a definition with one load and no more arithmetic than this is a view of that load
+_MASK_NODES = 16  # of one that reads nothing, such as a mask
 _MAX_NODES = 600
 _MAX_JOINED = (64, 200)  # nodes: of two maps, which loop fusion joins anyway, and of a map and a reduction
 _TOO_LARGE = "with its reader it would be too large a statement"
@@ -92,7 +93,11 @@ def _is_costly(expr: Expr) -> bool:
 def _is_view(producer: Define) -> bool:
     reads = list(loads(producer.value))
     arithmetic = sum(1 for _ in walk(producer.value)) - sum(1 for read in reads for _ in walk(read))
-    return len(reads) <= 1 and arithmetic <= _VIEW_NODES and not _is_costly(producer.value)
+    return (
+        len(reads) <= 1
+        and arithmetic <= (_VIEW_NODES if reads else _MASK_NODES)
+        and not _is_costly(producer.value)
+    )
 
 
 def _is_tiny(axis: Range) -> bool:

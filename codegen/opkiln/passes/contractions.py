@@ -38,7 +38,10 @@ class Groups:
 
 @dataclass(frozen=True)
 class Product:
+    """`reduction` is as written. The sides' values run over the `terms`."""
+
     reduction: Reduce
+    terms: tuple[Range, ...]
     shared: tuple[Range, ...]
     rows: Side
     columns: Side
@@ -117,14 +120,14 @@ def _groupings(reduction: Reduce, axes: tuple[Range, ...], context: Context) -> 
                     yield Groups(axis, size, node, Var(f"group.{axis.name}"))
 
 
-def _factors(expr: Expr) -> Iterator[Expr]:
+def factors(expr: Expr) -> Iterator[Expr]:
     match expr:
         case Apply("mul" | "chain_mul", operands):
             for operand in operands:
-                yield from _factors(operand)
+                yield from factors(operand)
         case Let(var, value, body) if len(list(walk(expr))) < _MAX_EXPANDED_NODES:
             # Each factor keeps the locals that it needs.
-            for factor in _factors(body):
+            for factor in factors(body):
                 yield Let(var, value, factor) if var in free_vars(factor) or has_checks(value) else factor
         case _:
             yield expr
@@ -139,11 +142,11 @@ def _factorise(
     def used(exprs: list[Expr]) -> set[Var]:
         return {axis.var for axis in axes} & {var for expr in exprs for var in free_vars(grouped(expr))}
 
-    factors = list(_factors(reduction.value))
+    parts = list(factors(reduction.value))
     filters = [part for keep in reduction.filters for part in _filter_parts(keep)]
     for axis in reversed(axes):
-        right = [factor for factor in factors if axis.var in used([factor])]
-        left = [factor for factor in factors if factor not in right]
+        right = [factor for factor in parts if axis.var in used([factor])]
+        left = [factor for factor in parts if factor not in right]
         only_left, only_right = used(left) - used(right), used(right) - used(left)
         if (
             not only_left
@@ -167,7 +170,7 @@ def _factorise(
             sides.append(Side(tuple(a for a in axes if a.var in own), grouped(value)))
         else:
             shared = tuple(a for a in axes if a.var not in only_left | only_right)
-            return Product(reduction, shared, sides[0], sides[1], groups)
+            return Product(reduction, reduction.ranges, shared, sides[0], sides[1], groups)
     return None
 
 

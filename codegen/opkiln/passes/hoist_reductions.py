@@ -34,7 +34,8 @@ from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, map_children, reductions, substitute
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
-from opkiln.passes.simplify import copy_of, simplify_expr
+from opkiln.passes.inline import define_over
+from opkiln.passes.simplify import simplify_expr
 from opkiln.spec.limits import MAX_CORE_RANK
 
 _COMMUTATIVE = frozenset({"add", "mul"})
@@ -156,11 +157,8 @@ class _Hoister:
         key = self.key(replace(closed, value=value))
         if key not in self.tensors:
             hint = f"{spelling(define.target)}_{reduction.reducer}"
-            tensor = context.new_tensor(hint, reduction.dtype, tuple(axis.stop for axis in closed.axes))
-            own = {axis.var: context.fresh.like(axis.var) for axis in closed.axes}
-            value = copy_of(value, own, context.fresh)
-            self._hoisted.append(Define(tensor.name, tuple(own.values()), value, define.source))
-            self.tensors[key] = tensor.name
+            self._hoisted.append(define_over(hint, closed.axes, value, define.source, context))
+            self.tensors[key] = self._hoisted[-1].target
         return Load(self.tensors[key], tuple(axis.var for axis in closed.axes), reduction.dtype)
 
     def _standing_alone(

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opkiln.ir.checks import Guard, can_fail
-from opkiln.ir.expressions import Expr, Let, Load, Var
-from opkiln.ir.statements import Define, Loop
+from opkiln.ir.expressions import Expr, Let, Load, Range, Var
+from opkiln.ir.statements import Define, Loop, Source
 from opkiln.ir.traverse import (
     children,
     free_vars,
@@ -119,3 +119,10 @@ def inline(producer: Define, reader: Define | Loop, context: Context) -> Define 
     return replace(
         reader, source=replace(reader.source, text=f"{producer.source.text}\n{reader.source.text}")
     )
+
+
+def define_over(hint: str, axes: Sequence[Range], value: Expr, source: Source, context: Context) -> Define:
+    """The reverse of inlining: a new workspace that holds `value` at each place of some whole axes."""
+    tensor = context.new_tensor(hint, value.dtype, tuple(axis.stop for axis in axes))
+    own = {axis.var: context.fresh.like(axis.var) for axis in axes}
+    return Define(tensor.name, tuple(own.values()), copy_of(value, own, context.fresh), source)

@@ -42,7 +42,7 @@ def _with_rectangles(define: Define, context: Context) -> Define:
 def _rectangle(reduction: Reduce, facts: Facts, context: Context) -> Reduce:
     clauses: list[Range | Expr] = []
     for clause in reduction.clauses:
-        whole = _whole_axis(clause, reduction, facts, context) if isinstance(clause, Range) else None
+        whole = enclosing_axis(clause, reduction, facts, context) if isinstance(clause, Range) else None
         if isinstance(clause, Range) and whole:
             index = Polynomial.of(clause.var)
             claims = (index - clause.start, -index + clause.stop - 1)
@@ -52,10 +52,10 @@ def _rectangle(reduction: Reduce, facts: Facts, context: Context) -> Reduce:
     return replace(reduction, clauses=tuple(clauses))
 
 
-def _whole_axis(span: Range, reduction: Reduce, facts: Facts, context: Context) -> Range | None:
-    """The axis that a range stays within, if just one of its ends moves with an index."""
+def enclosing_axis(span: Range, reduction: Reduce, facts: Facts, context: Context) -> Range | None:
+    """The axis that a range stays within, if an end of it moves with an index."""
     ends = (span.start, span.stop)
-    if span.step != ONE or sum(map(facts.is_symbolic, ends)) != 1 or not all(map(facts.is_static, ends)):
+    if span.step != ONE or all(map(facts.is_symbolic, ends)) or not all(map(facts.is_static, ends)):
         return None
     for load in loads(reduction.value):
         for index, size in zip(load.indices, context.tensors[load.tensor].shape, strict=True):

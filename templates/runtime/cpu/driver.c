@@ -187,11 +187,12 @@ static bool mostly_has_too_few_tasks(const ok_nest_list *plan, const ok_call *ca
     return unshared > UNSHARED_SHARE * work;
 }
 
-/* The scratch of a plan, or -1 if it has too few tasks and another can stand in. */
+/* The scratch of a plan, or -1 if the next one suits the call better. */
 static double measure_plan(const ok_schedule *schedule, ok_call *call) {
     const ok_nest_list *plan = &schedule->plans[call->plan];
     ok_task task;
     ok_begin_task(&task, schedule, call);
+    if (plan->applies && !plan->applies(&task)) return -1;
     double bytes[plan->workspace_count + 1], shared = 0, most_private = 0;
     if (plan->workspace_count) plan->size_workspaces(&task, bytes);
     for (int n = 0; n < plan->workspace_count; n++) shared += ok_padded(bytes[n]);

@@ -47,6 +47,7 @@ typedef struct {
     ok_axis axes[OK_MAX_GRID_AXES];
     double work;    /* cycles, for each point */
     double scratch; /* bytes, for each thread */
+    bool is_wasteful; /* at these sizes, the next plan is the faster */
 } ok_grid;
 
 /* A task touches an operand's axis from begin + before up to end + after, of its share of `axis`. */
@@ -72,8 +73,8 @@ typedef struct {
     bool is_batched;
     bool is_sequential; /* the positions of `...` come one after another */
     bool is_ordered;    /* it needs `batch_origin` */
-    bool may_have_too_few_tasks;    /* the second plan has more parallelism */
-    bool shares_work;   /* the rows of a granule do, so even one granule beats the second plan */
+    bool may_have_too_few_tasks;    /* the next plan has more parallelism */
+    bool shares_work;   /* the rows of a granule do, so even one granule beats the next plan */
     bool rescans;       /* each task has a cost that does not shrink with its share */
     bool polls;         /* a task may be long, so it polls for an interrupt itself */
     bool breaks;        /* a loop may end early, so the work may be far less than measured */
@@ -85,6 +86,7 @@ typedef struct {
 } ok_counted;
 
 typedef struct {
+    bool (*applies)(const ok_task *task); /* or NULL, if it suits any sizes */
     const ok_nest *nests;
     void (*size_workspaces)(const ok_task *task, double *bytes);
     const ok_counted *counted;
@@ -94,7 +96,7 @@ typedef struct {
 typedef struct {
     const char *op;
     int32_t plan_count;
-    ok_nest_list plans[2];
+    ok_nest_list plans[3];
 } ok_schedule;
 
 ok_status ok_prepare(const ok_schedule *schedule, ok_call *call);

@@ -18,8 +18,12 @@ static bool measure_flat(const ok_nest *nest, const ok_call *call, ok_task *task
     return has_points;
 }
 
+static const ok_nest_list *general_plan(const ok_schedule *schedule) {
+    return &schedule->plans[schedule->plans[0].applies != NULL];
+}
+
 static bool is_tiny(const ok_schedule *schedule, ok_call *call) {
-    const ok_nest_list *plan = &schedule->plans[0];
+    const ok_nest_list *plan = general_plan(schedule);
     if (call->batch_rank > 1 || plan->workspace_count) return false;
     ok_task task;
     ok_begin_task(&task, schedule, call);
@@ -45,7 +49,7 @@ static ok_status run_tiny(const ok_schedule *schedule, ok_call *call, void *scra
     uint64_t budget = OK_POLL_CYCLES;
     task.budget = &budget;
     task.interrupt = call->options.interrupt;
-    const ok_nest_list *plan = &schedule->plans[0];
+    const ok_nest_list *plan = general_plan(schedule);
     for (const ok_nest *nest = plan->nests; nest < plan->nests + plan->nest_count; nest++) {
         ok_grid grid;
         measure_flat(nest, call, &task, &grid);

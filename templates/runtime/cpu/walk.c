@@ -116,7 +116,9 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
     task->batch_runs = walk->batch_runs;
     ok_grid grid;
     grid.scratch = 0;
+    grid.is_wasteful = false;
     nest->measure(task, &grid);
+    walk->is_wasteful = grid.is_wasteful;
 
     walk->axes = walk->outer + nest->axis_count;
     double points = 1;
@@ -163,6 +165,7 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
 
 bool ok_has_too_few_tasks(const ok_walk *walk) {
     if (walk->work < HEAVY_WORK) return false;
+    if (walk->is_wasteful) return true;
     double points = 1;
     for (int axis = 0; axis < walk->axes; axis++)
         points *= (double)ok_pieces(walk->extent[axis], walk->nest->shares_work ? 1 : walk->granule[axis]);

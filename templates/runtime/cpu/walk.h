@@ -17,6 +17,7 @@ typedef struct {
     int64_t batch_strides[OK_MAX_PORTS][OK_MAX_RANK + 1]; /* by operand: the outer axes, then the run */
     double point_work, work;
     int64_t tasks;
+    bool is_wasteful;
     int32_t threads;
     uint64_t staged;                    /* a bit for each operand that tasks get a copy of */
     size_t staged_bytes[OK_MAX_PORTS];  /* by operand, where its bit is set */
@@ -33,7 +34,7 @@ static inline void ok_begin_task(ok_task *task, const ok_schedule *schedule, con
 /* Fills in the walk, and the part of `task` that `measure` needs. */
 void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_task *task);
 
-/* Whether the walk has much work, but too few points to share it out. */
+/* Whether the walk has much work, but too few points to share it out, or is wasteful. */
 bool ok_has_too_few_tasks(const ok_walk *walk);
 
 /* An operand's axes: the walk's outer ones, then those of its view. */

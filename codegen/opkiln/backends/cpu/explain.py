@@ -13,17 +13,14 @@ from opkiln.emit.jinja import render
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
+from opkiln.ir.text import spell
 from opkiln.loops.buffers import Buffer, Home
+from opkiln.loops.context import Variant
 from opkiln.loops.effects import effects
 from opkiln.loops.reasons import sentences, why_scalar_loops, why_stored
 from opkiln.loops.stage import source_lines
 from opkiln.loops.steps import Block, Check, If, Loop, Multiply, walk_block
 from opkiln.target.isa import InstructionSet
-
-_PLAN_USES = (
-    "always, unless a later plan applies",
-    "when a heavy reduction has fewer than 8 rows to share out",
-)
 
 
 def explain(op: Op, isa: InstructionSet) -> dict[str, Any]:
@@ -43,7 +40,14 @@ def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
         return {"variant": program.label, "passthrough": described, "plans": []}
     scheduled = schedule(program, isa)
     program, plans = scheduled.program, scheduled.plans
-    uses = _PLAN_USES if plans[1:] else ("always",)
+    uses = (
+        {
+            Variant.SPECIAL: f"when {spell(scheduled.condition)}",
+            Variant.FUSED: "unless another plan applies" if plans[1:] else "always",
+            Variant.SPLIT: "when there are under 8 rows to share out, or tiles would not pay",
+        }[variant]
+        for variant in scheduled.variants
+    )
     described_plans = [
         {"when": use, **_plan(program, plan, reasons), "schedule": dict(own.choices)}
         for plan, reasons, own, use in zip(
@@ -89,7 +93,7 @@ def _nest(
     notes = []
     if nest.products[1:]:
         notes.append(
-            "a band of rows at a time goes through all of these, so what lies between is never whole"
+            "a tile of rows at a time goes through all of these, so what lies between is never whole"
         )
     if nest.products:
         notes.append(

@@ -56,7 +56,7 @@ def kernel_name(program: Program, *more: object) -> str:
     ]
     parts = (
         [(port.name, port.updates) for port in (*signature.inputs, *signature.outputs)],
-        (signature.sizes, signature.attrs, signature.bindings, program.label),
+        (signature.sizes, signature.attrs, signature.bindings, signature.hints, program.label),
         [each.condition for each in signature.requirements],
         [(each.condition, each.source.text) for each in program.requirements],
         (statements, program.tensors, program.guards, program.passthrough, more),

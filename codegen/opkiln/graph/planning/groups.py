@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from opkiln.backends.cpu.schedule.producer_tiles import band_depth, completes, follows
+from opkiln.backends.cpu.choose.tiling import worth_tiling
 from opkiln.graph.planning.region import Region, Statement, Test
 from opkiln.ir.checks import Guard
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import loads, statement_expressions, tensors_read, tensors_written, walk
 from opkiln.passes.contractions import find_product
+from opkiln.passes.tile_groups import find_groups
 
 _MAX_OPERATIONS = 400  # a longer pass gains nothing more from the memory it saves, and is slow to compile
 _MAX_TENSORS = 48
-_BAND_REACH = 32  # statements
 
 
 @dataclass
@@ -45,7 +45,7 @@ def form_groups(region: Region) -> list[Group]:
     floor = 0  # nothing moves ahead of a test
     made = {name for statement in region.statements for name in tensors_written(statement)}
     waiting = list(region.tests)
-    for unit in (*_with_bands(region), None):
+    for unit in (*_with_tile_groups(region), None):
         for test in [test for test in waiting if test.reads & made <= makers.keys()]:
             waiting.remove(test)
             groups.append(Group(tests=[test], nodes={test.node: None}, reads=test.reads, is_open=False))
@@ -54,11 +54,11 @@ def form_groups(region: Region) -> list[Group]:
             break
         first = unit[0]
         latest = max((makers[name] for name in tensors_read(first) if name in makers), default=-1)
-        is_product = isinstance(first, Define) and find_product(first, region.context) is not None
-        candidates = () if is_product else (n for n in (latest, len(groups) - 1) if n >= floor)
+        is_tiled = bool(unit[1:] or (isinstance(first, Define) and find_product(first, region.context)))
+        candidates = () if is_tiled else (n for n in (latest, len(groups) - 1) if n >= floor)
         chosen = next((n for n in candidates if _can_join(first, groups[n], region)), len(groups))
         if chosen == len(groups):
-            groups.append(Group(is_open=not is_product))
+            groups.append(Group(is_open=not is_tiled))
         for statement in unit:
             groups[chosen].add(statement, region)
             makers |= dict.fromkeys(tensors_written(statement), chosen)
@@ -70,44 +70,15 @@ def form_groups(region: Region) -> list[Group]:
     return [*_guard_groups(region), *groups]
 
 
-def _with_bands(region: Region) -> Iterator[Sequence[Statement]]:
-    """Each statement by itself, but for those of a band, which all wait for its last one."""
-    statements = region.statements
-    bands: dict[int, list[Define]] = {}  # by the position of the last statement
-    taken: set[str] = set()
-    for position, statement in enumerate(statements):
-        if position in bands:
-            yield bands[position]
-        elif not isinstance(statement, Define):
+def _with_tile_groups(region: Region) -> Iterator[Sequence[Statement]]:
+    """Each statement by itself, but for those that are tiled together, which all wait for their last one."""
+    groups = find_groups(region.statements, region.kept, worth_tiling, region.context)
+    members = {member.name for group in groups.values() for member in group}
+    for statement in region.statements:
+        if not isinstance(statement, Define) or statement.target not in members:
             yield [statement]
-        elif statement.target not in taken:
-            band, last = _band_from(
-                statement, statements[position + 1 : position + _BAND_REACH], taken, region
-            )
-            if last:
-                bands[position + last] = band
-                taken.update(define.target for define in band)
-            else:
-                yield [statement]
-
-
-def _band_from(
-    head: Define, later: Sequence[Statement], taken: set[str], region: Region
-) -> tuple[list[Define], int]:
-    """The band, and how far after `head` it ends: 0 if there is none."""
-    context, band = region.context, [head]
-    depth = band_depth(head, context)
-    for distance, statement in enumerate(later if depth else (), start=1):
-        if tensors_read(statement).isdisjoint(define.target for define in band):
-            continue
-        if not isinstance(statement, Define) or statement.target in taken:
-            break
-        if not follows(statement, band, depth, context):
-            break
-        if find_product(statement, context):
-            return [*band, statement], distance if completes(statement, band, depth, context) else 0
-        band.append(statement)
-    return [], 0
+        elif group := groups.get(statement.target):
+            yield [member.define for member in group]
 
 
 def _guard_groups(region: Region) -> Iterator[Group]:

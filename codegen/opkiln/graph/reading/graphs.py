@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opkiln.frontend.examples import lower_example
+from opkiln.frontend.hints import with_hints
 from opkiln.frontend.mistakes import Abandoned, Reporter, TooLarge, attempt
 from opkiln.frontend.syntax import SPLIT_IT
 from opkiln.frontend.variants import Variant, variants
@@ -73,6 +74,7 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
     signature = whole_signature(spec, declared, finished)
     listed = replace(signature, outputs=tuple(port for port in signature.outputs if not port.hidden))
     examples = tuple(lower_example(each, replace(declared, signature=listed)) for each in spec.examples)
+    signature = with_hints(signature, examples)
     graphs = [
         replace(graph, signature=signature, outputs=outcome.outputs(signature), requirements=requirements)
         for graph, outcome, requirements in zip(graphs, finished, conditions, strict=True)

@@ -6,8 +6,8 @@ from opkiln.backends.cpu.schedule.lanes import Access, Lanes, Pattern
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
 from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
-from opkiln.ir.facts import Facts
 from opkiln.ir.traverse import children, free_vars, loads
+from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.steps import (
     Block,
     If,
@@ -20,6 +20,8 @@ from opkiln.loops.steps import (
     own_loads,
     walk_block,
 )
+from opkiln.passes.live_ranges import Span
+from opkiln.passes.specialise import SHORT, hinted
 from opkiln.spec.dtypes import DType
 
 LONG_TRIP = 64.0
@@ -39,6 +41,14 @@ def trips(loop: Loop, known: Mapping[Var, float]) -> float:
         return known[loop.var]
     length = known_length(loop)
     return LONG_TRIP if length is None else float(max(length, 1))
+
+
+def hinted_trips(block: Block, context: PlanContext) -> dict[Var, float]:
+    """The general plan must suit any sizes, and so believes only in long loops."""
+    signature, least = context.program.signature, 0 if context.variant is Variant.SPECIAL else SHORT
+    loops = loops_in(block) if signature.hints else []
+    lengths = {loop.var: hinted(minus(loop.stop, loop.start), signature) for loop in loops}
+    return {var: length for var, length in lengths.items() if length and length > least}
 
 
 def window_trips(block: Block) -> dict[Var, float]:
@@ -122,19 +132,19 @@ def _access_cost(access: Access, width: int) -> float:
     return 3 if is_along_row and access.steps[-1].constant in (None, 2) else by_lane
 
 
-def work(block: Block, facts: Facts, once: set[Var], speedup: float) -> Expr:
+def work(block: Block, context: PlanContext, once: set[Var], speedup: float) -> Expr:
     """A float64 expression of the sizes. The loops of `once` count as one iteration."""
     fixed = 0.0
     terms: list[Expr] = []
     for step in block:
         fixed += scalar_cost(step) / speedup
         if isinstance(step, If) and not step.is_rare:
-            terms.append(work(step.then + step.otherwise, facts, once, speedup))
+            terms.append(work(step.then + step.otherwise, context, once, speedup))
         elif isinstance(step, Loop) and step.var in once:
             fixed -= scalar_cost(step) / speedup
-            terms.append(work(step.body, facts, once, speedup))
+            terms.append(work(step.body, context, once, speedup))
         elif isinstance(step, Loop):
-            terms.append(_times(_length(step, facts), work(step.body, facts, once, speedup)))
+            terms.append(_times(_length(step, context), work(step.body, context, once, speedup)))
     fixed += sum(float(term.value) for term in terms if isinstance(term, Const))
     total: Expr = constant(round(fixed, 2), DType.FLOAT64)
     for term in terms:
@@ -149,14 +159,16 @@ def _times(a: Expr, b: Expr) -> Expr:
     return call("mul", a, b)
 
 
-def _length(loop: Loop, facts: Facts) -> Expr:
+def _length(loop: Loop, context: PlanContext) -> Expr:
     """Of the ways in which a `min` can come out, one that sizes decide."""
     stops = [
         loop.stop,
         *(children(loop.stop) if isinstance(loop.stop, Apply) and loop.stop.function == "min" else ()),
     ]
     lengths = [minus(stop, loop.start) for stop in stops]
-    length = next(filter(facts.is_symbolic, lengths), None)
+    length = next(
+        filter(context.facts.is_symbolic, lengths), context.lengths.get(Span(loop.start, loop.stop))
+    )
     if length is None:
         return constant(_RAGGED_TRIP, DType.FLOAT64)
     return Cast(length if isinstance(length, Var) else maximum(length, 0), DType.FLOAT64)

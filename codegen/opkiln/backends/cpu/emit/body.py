@@ -105,7 +105,7 @@ class Body:
             case Multiply(tiling, tile, panels, rows, columns, depth, adds, runs):
                 element = value_type(self.printer.buffers[tile].dtype)
                 function = f"ok_multiply_{'panels_' if runs else ''}{element}"
-                memory = (f"&{tiling}", names[tile], names[panels], "left", "right")
+                memory = (f"&{tiling}", names[panels], "result", "left", "right")
                 return [
                     c.Call(
                         function_call(function, *memory, *map(scalar, (rows, columns, depth, runs or adds)))

@@ -14,7 +14,7 @@ from opkiln.emit.printer import C, value_type
 from opkiln.emit.symbols import byte_count, port_numbers
 from opkiln.emit.text import c_comment
 from opkiln.emit.unused import without_unused
-from opkiln.ir.expressions import BATCH_INDEX
+from opkiln.ir.expressions import BATCH_INDEX, FALSE
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
@@ -51,6 +51,7 @@ class NestView:
     measure: list[Line]
     axes: list[tuple[C, int]]
     work: C
+    is_wasteful: C | None
     private_bytes: list[C]
     operands: list[OperandView]
     flags: list[str]
@@ -66,6 +67,7 @@ class PlanView:
     prologue: list[Line]
     workspaces: list[tuple[str, C]]
     counts: list[tuple[int, int]]
+    condition: tuple[list[Line], C] | None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def schedule_view(schedule: Kernel[Plan], isa: InstructionSet) -> ScheduleView:
     headers: set[str] = set()
     plans = [
         _plan_view(name, schedule, plan, isa, headers)
-        for name, plan in zip(Variant, schedule.plans, strict=False)
+        for name, plan in zip(schedule.variants, schedule.plans, strict=True)
     ]
     nests = [nest for plan in schedule.plans for nest in plan.nests]
     products = sorted({(shape.library, value_type(shape.dtype)) for nest in nests for shape in nest.products})
@@ -108,7 +110,9 @@ def _plan_view(
         for size in counted_sizes(program)
         if size.name in shared
     ]
-    return PlanView(name, nests, prologue.lines, workspaces, counts)
+    test = Prologue(program, plan)
+    condition = (test.lines, test.value(schedule.condition)) if name == Variant.SPECIAL else None
+    return PlanView(name, nests, prologue.lines, workspaces, counts, condition)
 
 
 def _nest_view(
@@ -170,6 +174,7 @@ def _nest_view(
         run=run,
         axes=[(measure.value(axis.extent), axis.granule) for axis in nest.grid],
         work=measure.value(nest.work),
+        is_wasteful=None if nest.is_wasteful == FALSE else measure.value(nest.is_wasteful),
         private_bytes=[
             measure.value(byte_count(buffer)) for buffer in buffers if buffer.home is Home.PRIVATE
         ],

@@ -9,7 +9,7 @@ becomes
 The terms first become a statement of their own, which the fuser joins to the rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from opkiln.ir.construct import call, ceil_divide, constant, floor_divide, integer, whole_axis
@@ -34,13 +34,16 @@ class ColumnSum:
 
 
 def separate_column_sums(
-    statements: Sequence[Statement], context: PlanContext
+    statements: Sequence[Statement], tiled: Set[str], context: PlanContext
 ) -> tuple[list[Statement], dict[str, ColumnSum]]:
     """Beside the statements, the sum that each new tensor of terms is for."""
     result: list[Statement] = []
     sums: dict[str, ColumnSum] = {}
     for statement in statements:
-        reduction = _column_sum(statement, result, context) if isinstance(statement, Define) else None
+        is_free = isinstance(statement, Define) and statement.target not in tiled
+        reduction = (
+            _column_sum(statement, result, context) if isinstance(statement, Define) and is_free else None
+        )
         if isinstance(statement, Define) and reduction and context.wants("sum-with-rows", statement.target):
             (rows,), shape = reduction.ranges, context.tensors[statement.target].shape
             terms = context.new_tensor("terms", reduction.dtype, (rows.stop, *shape))

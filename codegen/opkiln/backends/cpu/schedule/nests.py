@@ -15,16 +15,16 @@ from opkiln.backends.cpu.schedule.plan import Nest
 from opkiln.backends.cpu.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.backends.cpu.schedule.registers import give_lanes_buffers, shape_vector_loops
 from opkiln.backends.cpu.schedule.scatter import share_by_owner
-from opkiln.backends.cpu.schedule.short_rows import find_short_rows, with_own_buffers
+from opkiln.backends.cpu.schedule.short_rows import find_short_rows, with_own_buffers, with_scalar_short_sums
 from opkiln.backends.cpu.schedule.speculate import speculate_sums
 from opkiln.backends.cpu.schedule.streams import delay_stores, prefetch_next_rows
 from opkiln.backends.cpu.schedule.strided import split_phases
-from opkiln.backends.cpu.schedule.tiles import ProductShape, ProductStage
+from opkiln.backends.cpu.schedule.tiles import ProductShape, TiledStage
 from opkiln.backends.cpu.schedule.vectorize import vectorise
 from opkiln.backends.cpu.schedule.windows import mark_long_sums
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, negation, plus
-from opkiln.ir.expressions import Cast, Expr, Var
+from opkiln.ir.expressions import FALSE, Cast, Expr, Var
 from opkiln.loops.accumulate import spell_out_reductions
 from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.dead import remove_dead_steps
@@ -40,13 +40,15 @@ from opkiln.target.isa import InstructionSet
 
 def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_few_tasks: Set[str]) -> Nest:
     """`too_few_tasks` are the statements that another plan would share out better."""
-    observe, products = context.observe, stage.products if isinstance(stage, ProductStage) else ()
+    observe, products = context.observe, stage.products if isinstance(stage, TiledStage) else ()
     observe("narrow", whole := mark_long_sums(narrow_integers(remove_dead_steps(stage.block)), context))
     note_dependences(whole, context)
     plain, axes = _parallelise(whole, context)
 
+    trips = {**cost.hinted_trips(whole, context), **_grid_trips(axes, context)}
+
     def vectorised(block: Block, more: Mapping[Var, float]) -> Block:
-        wanted = worth_vectorising(block, isa.vector_bytes, {**_grid_trips(axes, context), **more})
+        wanted = worth_vectorising(block, isa.vector_bytes, {**trips, **more})
         return vectorise(block, isa.vector_bytes, wanted, context)
 
     def finished(block: Block) -> Block:
@@ -59,11 +61,17 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     scalar = small.block if small else general
     observe("vectorise", chosen := vectorised(scalar, {}))
     short_form = None
-    short = None if products or context.variant is Variant.SPLIT else find_short_rows(chosen, axes, context)
+    short = (
+        find_short_rows(chosen, axes, context)
+        if context.variant is Variant.FUSED and not isinstance(stage, TiledStage)
+        else None
+    )
     if short and (across := vectorised(scalar, short.trips)) != chosen:
         short_form = If(short.condition, finished(with_own_buffers(across, short, context)))
 
-    observe("register_tiles", block := shape_vector_loops(chosen, isa, context))
+    observe(
+        "register_tiles", block := shape_vector_loops(with_scalar_short_sums(chosen, context), isa, context)
+    )
     observe("interleave_chains", block := interleave_chains(block))
     observe("prefetch", block := delay_stores(prefetch_next_rows(block, context), context))
     observe("speculate", block := speculate_sums(block, context.fresh))
@@ -81,6 +89,7 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
         stage.sources,
         products,
         may_have_too_few_tasks=any(source.name in too_few_tasks for source in stage.sources),
+        is_wasteful=stage.is_wasteful if isinstance(stage, TiledStage) else FALSE,
         short_form=choice,
         serial_loop=None if axes else why_one_thread(whole, context),
     )
@@ -124,5 +133,5 @@ def _work(
         terms = Cast(reduce(plus, (shape.terms_in_task for shape in products)), DType.FLOAT64)
         return call("mul", terms, constant(products[0].dtype.bytes / isa.vector_bytes, DType.FLOAT64))
     lanes = [loop.vector.lanes for loop in loops_in(block) if loop.vector]
-    work = cost.work(plain, context.facts, {axis.var for axis in axes}, speedup=min(lanes, default=1))
+    work = cost.work(plain, context, {axis.var for axis in axes}, speedup=min(lanes, default=1))
     return call("div", work, Cast(axes[0].extent, DType.FLOAT64)) if axes and axes[0].rescans else work

@@ -1,4 +1,4 @@
-"""Products whose right operand a graph has packed at build time. The left one is read where it is."""
+"""Products whose right operand is packed already, as a graph's weights are. The left one is read in place."""
 
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from opkiln.loops.context import PlanContext
 from opkiln.loops.steps import Block, Multiply, Operand, Store, nested
 from opkiln.passes.context import Context
 from opkiln.passes.contractions import Product
+from opkiln.passes.live_ranges import Span
 from opkiln.spec.dtypes import DType
 
 PANEL = 16  # OK_PANEL: columns that lie side by side for each term
@@ -33,11 +34,11 @@ def is_addressable(left: Expr, summed: tuple[Range, ...], context: Context) -> b
 
 
 def tiler_for(define: Define, found: Product, context: PlanContext, number: int = 0) -> Tiler:
-    return (_PanelTiler if _has_panels(found, context) else Tiler)(define, found, context, number)
+    return (PanelTiler if _has_panels(found, context) else Tiler)(define, found, context, number)
 
 
 def _has_panels(found: Product, context: PlanContext) -> bool:
-    right, summed = found.columns.value, found.reduction.ranges
+    right, summed = found.columns.value, found.terms
     if not isinstance(right, Load) or found.groups or found.reduction.filters or found.columns.axes[1:]:
         return False
     tensor, wanted = (
@@ -59,11 +60,11 @@ def _has_panels(found: Product, context: PlanContext) -> bool:
     )
 
 
-class _PanelTiler(Tiler):
+class PanelTiler(Tiler):
     library = "panels"
 
-    def _multiply(self, rows: Window, columns: Window) -> Block:
-        left, right, summed = self.found.rows.value, self.found.columns.value, self.found.reduction.ranges
+    def _multiply(self, rows: Window, columns: Window, live: Span) -> Block:
+        left, right, summed = self.found.rows.value, self.found.columns.value, self.found.terms
         assert isinstance(left, Load) and isinstance(right, Load)
         strides = [Polynomial.of(self._stride(left, span.var)) for span in summed]
         # The last summed axes make one run, as far as they lie evenly in memory.
@@ -78,7 +79,7 @@ class _PanelTiler(Tiler):
         first = self._lowering(walk).expr(substitute(left, {span.var: ZERO for span in summed}))
         assert isinstance(first, Load)
         buffer, row_start = self.context.buffers[left.tensor], Polynomial()
-        # Shared axes stay subscripts, since a band drops them from its workspaces.
+        # Shared axes stay subscripts, since a tile group drops them from its workspaces.
         shared = {axis.var for axis in self.found.shared}
         origin = tuple(index if index in shared else ZERO for index in first.indices)
         for axis, index in enumerate(first.indices):
@@ -94,12 +95,13 @@ class _PanelTiler(Tiler):
         corner = (*right.indices[:axis], floor_divide(columns.first, PANEL), *[ZERO] * (len(summed) + 1))
         panel_stride = self.context.buffers[right.tensor].stride(axis)
         multiply = Multiply(
-            self.tiling.name, self.tile.name, starts, rows.count, columns.count, ZERO, FALSE, runs
+            self.tiling.name, self.result.buffer, starts, rows.count, columns.count, ZERO, FALSE, runs
         )
         return (
             *walk.around((Store(starts, (walk.position,), row_start.expr),)),
             *nested(loops, (Store(starts, (plus(number, self.tile_rows),), run_start.expr),)),
             Operand("left", left.tensor, origin, ZERO, strides[-1].expr),
             Operand("right", right.tensor, corner, panel_stride, integer(PANEL)),
+            self.result,
             replace(multiply, depth=size_of(summed[count:])),
         )

@@ -20,7 +20,7 @@ from opkiln.ir.expressions import FALSE, TRUE, Cast, Expr, Reducer, Select, Var
 from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.traverse import substitute
 from opkiln.loops.accumulate import LANE_INDEX, LANE_INDEX_LIMIT, Search, combined, redirected
-from opkiln.loops.effects import effects
+from opkiln.loops.effects import breaks, effects
 from opkiln.loops.steps import (
     Accumulate,
     Assign,
@@ -101,7 +101,7 @@ class _Partials:
         sums = [
             own.var for own in _own_accumulations(step.body) if own.var in outer & self.compensated.keys()
         ]
-        if not (first and sums):
+        if not (first and sums) or step.is_short:
             return [step]
         return self._in_blocks(step, first, min(self.compensated[var] for var in sums), sums)
 
@@ -126,9 +126,15 @@ class _Partials:
         between = tuple(step for part, total in totals.items() for step in self._settle(total, part))
         one_block = replace(loop, start=first, stop=minimum(plus(first, length), loop.stop))
         body = (If(call("ne", first, loop.start), between), one_block)
+        blocks = Loop(first, loop.start, loop.stop, body, step=integer(length))
+        if breaks(loop.body):  # It would leave only its block.
+            is_due = call(
+                "eq", call("mod", minus(loop.var, loop.start), integer(length)), integer(length - 1)
+            )
+            blocks = replace(loop, body=(*loop.body, If(is_due, between)))
         return (
             *(Declare(total, constant(0, total.dtype)) for total in totals.values()),
-            Loop(first, loop.start, loop.stop, body, step=integer(length)),
+            blocks,
             *(Assign(part, call("add", total, part)) for part, total in totals.items()),
         )
 

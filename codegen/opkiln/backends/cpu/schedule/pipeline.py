@@ -1,18 +1,23 @@
 """The CPU's part in the driver: from statements to loop nests."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import partial
 
 from opkiln.backends.cpu.choose.reductions import cut, worth_splitting
+from opkiln.backends.cpu.choose.tiling import worth_tiling
 from opkiln.backends.cpu.schedule.columns import ColumnSum, join_column_sums, separate_column_sums
+from opkiln.backends.cpu.schedule.convolutions import Convolution, find_convolution
 from opkiln.backends.cpu.schedule.grid import carve_grid
 from opkiln.backends.cpu.schedule.nests import schedule_nest
-from opkiln.backends.cpu.schedule.panels import tiler_for
+from opkiln.backends.cpu.schedule.panels import PanelTiler, tiler_for
 from opkiln.backends.cpu.schedule.plan import Plan
-from opkiln.backends.cpu.schedule.producer_tiles import find_band, lower_band
-from opkiln.backends.cpu.schedule.tiles import ProductStage
+from opkiln.backends.cpu.schedule.producer_tiles import GroupTiler
+from opkiln.backends.cpu.schedule.tiles import TiledStage
+from opkiln.backends.cpu.schedule.triangular_tiles import TriangularTiler
 from opkiln.ir import statements as ir
+from opkiln.ir.expressions import FALSE
 from opkiln.ir.program import Program
-from opkiln.loops.aliasing import may_share
+from opkiln.loops.aliasing import may_share, update_in_place
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.context import Variant
 from opkiln.loops.driver import Kernel, Planner, plan_guards, plan_kernel, without_body
@@ -27,12 +32,13 @@ from opkiln.passes.flat import flatten_batch
 from opkiln.passes.inline import Statement
 from opkiln.passes.pipeline import normalise
 from opkiln.passes.split import split_reductions, splittable
+from opkiln.passes.tile_groups import find_groups
 from opkiln.target.isa import InstructionSet
 
 
 def schedule(program: Program, isa: InstructionSet, observe: Observer = unobserved) -> Kernel[Plan]:
     normal = flatten_batch(normalise(program, observe))
-    return plan_kernel(normal, lambda variant: _Planner(normal, variant, observe, isa))
+    return plan_kernel(normal, partial(_Planner, observe=observe, isa=isa), specialises=True)
 
 
 def schedule_guards(program: Program, isa: InstructionSet) -> Kernel[Plan]:
@@ -45,48 +51,73 @@ class _Planner(Planner[Plan]):
     def __init__(self, program: Program, variant: Variant, observe: Observer, isa: InstructionSet) -> None:
         super().__init__(program, variant, observe)
         self.context.facts = self.context.facts.with_symbols(BATCH_RUN)
-        self._isa, self._is_fused = isa, variant is Variant.FUSED
+        self._isa, self._is_fused = isa, variant is not Variant.SPLIT
         self._column_sums: dict[str, ColumnSum] = {}
+        self._groups: dict[str, GroupTiler] = {}
+        self._convolutions: dict[str, Convolution] = {}
         self._splittable: set[str] = set()
         self._block: Block = ()
 
     def separate(self, statements: Sequence[Statement]) -> list[Statement]:
         context, result = self.context, list[Statement]()
-        for statement in statements:
-            if not isinstance(statement, ir.Define):
+        for statement in self._grouped(statements):
+            if not isinstance(statement, ir.Define) or statement.target in self._groups:
                 result.append(statement)
-                continue
-            for define in separate_products(statement, context):
-                if self._is_fused and define.indices:
-                    self._splittable.update(
-                        define.target for r in splittable(define, context) if worth_splitting(r, define)
-                    )
-                    result.append(define)
-                else:
-                    result += split_reductions(
-                        define, context, worth_splitting, lambda r, d: cut(r, d, context)
-                    )
+            elif self._is_fused and statement.indices:
+                if any(worth_splitting(each, statement) for each in splittable(statement, context)):
+                    self._splittable.add(statement.target)
+                result.append(statement)
+            else:
+                result += split_reductions(
+                    statement, context, worth_splitting, lambda r, d: cut(r, d, context)
+                )
         if self._is_fused:
-            result, self._column_sums = separate_column_sums(result, context)
+            result, self._column_sums = separate_column_sums(result, self._groups.keys(), context)
         return result
 
-    def lower(self, statements: Sequence[Statement]) -> list[Stage]:
-        context, stages, position = self.context, [], 0
-        while position < len(statements):
-            band = find_band(statements, position, context) if self._is_fused else []
-            band = band if band and context.wants("tile-producers", band[0].target) else []
-            stages.append(
-                lower_band(band, statements, context) if band else self._stage(statements[position])
+    def _grouped(self, statements: Sequence[Statement]) -> Iterator[Statement]:
+        """With one product in each statement. The last statement of a group stands for all of it."""
+        context = self.context
+        apart = [
+            each
+            for statement in statements
+            for each in (
+                separate_products(statement, context) if isinstance(statement, ir.Define) else [statement]
             )
-            position += len(band) or 1
-        return stages
+        ]
+        groups = find_groups(apart, context.results, worth_tiling, context) if self._is_fused else {}
+        members = {member.name for group in groups.values() for member in group}
+        for statement in apart:
+            if not isinstance(statement, ir.Define):
+                yield statement
+            elif statement.target not in members:
+                yield from (*self._copies_for(statement), statement)
+            elif group := groups.get(statement.target):
+                self._groups[statement.target] = tiler = GroupTiler(group, context)
+                yield from (*tiler.prelude, statement)
+
+    def _copies_for(self, define: ir.Define) -> tuple[ir.Define, ...]:
+        product = find_product(define, self.context) if self._is_fused else None
+        if not (found := product and find_convolution(define, product, self.context)):
+            return ()
+        self._convolutions[define.target] = found
+        return found.copies
+
+    def lower(self, statements: Sequence[Statement]) -> list[Stage]:
+        return list(map(self._stage, statements))
 
     def _stage(self, statement: Statement) -> Stage:
         if not isinstance(statement, ir.Define):
             return self.plain_stage(statement)
+        if group := self._groups.get(statement.target):
+            return group.stage()
+        if found := self._convolutions.get(statement.target):
+            block, shape = PanelTiler(statement, found.product, self.context).nest()
+            return TiledStage(block, origins(statement), products=(shape,), is_wasteful=found.is_wasteful)
         if product := find_product(statement, self.context):
-            block, shape = tiler_for(statement, product, self.context).nest()
-            return ProductStage(block, origins(statement), products=(shape,))
+            tiler = TriangularTiler.of(statement, product, self.context)
+            block, shape = (tiler or tiler_for(statement, product, self.context)).nest()
+            return TiledStage(block, origins(statement), products=(shape,))
         return self.plain_stage(peel_edges(statement, self.context.facts))
 
     def fuse(self, stages: Sequence[Stage]) -> list[Stage]:
@@ -97,13 +128,12 @@ class _Planner(Planner[Plan]):
         return len(carve_grid(stage.block, self.context)[1])
 
     def too_few_tasks(self, apart: Sequence[Stage], fused: Sequence[Stage]) -> set[str]:
-        bands = (stage for stage in apart if isinstance(stage, ProductStage) and stage.products[1:])
-        names = {source.name for stage in bands for source in stage.sources}
+        names = {*self._groups, *(name for name, c in self._convolutions.items() if c.is_wasteful != FALSE)}
         names.update(self._column_sums, (each.target for each in self._column_sums.values()))
         return super().too_few_tasks(apart, fused) | self._splittable | names
 
     def joined(self, stages: list[Stage]) -> list[Stage]:
-        return join_column_sums(stages, self._column_sums, self.context)
+        return update_in_place(join_column_sums(stages, self._column_sums, self.context), self.context)
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         context, self._block = self.context, tuple(step for stage in stages for step in stage.block)

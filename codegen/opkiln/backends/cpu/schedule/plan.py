@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opkiln.backends.cpu.schedule.grid import Footprint
 from opkiln.backends.cpu.schedule.tiles import ProductShape
-from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.expressions import FALSE, Expr, Var
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.reasons import Reason
 from opkiln.loops.scatter import GridAxis
@@ -18,6 +18,7 @@ class Nest:
     """One pass over memory. `work` is the cost of one point of the grid, in cycles.
 
     `may_have_too_few_tasks` says that the next plan has more parallelism, should this grid be small.
+    That plan is also the faster where this nest `is_wasteful`.
     """
 
     block: Block
@@ -27,6 +28,7 @@ class Nest:
     sources: tuple[Origin, ...]
     products: tuple[ProductShape, ...] = ()
     may_have_too_few_tasks: bool = False
+    is_wasteful: Expr = FALSE
     serial_loop: Reason | None = None  # why it has one thread
     short_form: If | None = None  # all of `block`, where that chooses by the length of the rows
 

@@ -3,17 +3,29 @@
 from dataclasses import dataclass, replace
 
 from opkiln.backends.cpu.choose.cost import SHORT_TRIP
+from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
 from opkiln.ir.construct import integer, less, minus
 from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.traverse import free_vars
+from opkiln.ir.traverse import free_vars, loads
 from opkiln.loops.context import PlanContext
-from opkiln.loops.effects import effects
+from opkiln.loops.effects import effects, is_independent
 from opkiln.loops.scatter import GridAxis
-from opkiln.loops.steps import Block, Loop, Step, loops_in, rename_buffers, transform_block
+from opkiln.loops.steps import (
+    Block,
+    Declare,
+    If,
+    Loop,
+    Step,
+    loops_in,
+    rename_buffers,
+    transform_block,
+    walk_block,
+)
 
 # Below these lengths, a masked vector and a reduction across its lanes cost more than lanes across rows.
 _SHORT_REDUCTION = 12
 _SHORT_WIDE_REDUCTION = 24  # on more than 8 lanes
+_SHORT_GATHER = 32
 _SHORT_MAP = 5
 
 
@@ -63,3 +75,22 @@ def with_own_buffers(block: Block, short: ShortRows, context: PlanContext) -> Bl
         ]
 
     return transform_block(rename_buffers(block, names), rename)
+
+
+def with_scalar_short_sums(block: Block, context: PlanContext) -> Block:
+    """A reduction whose length data decides tests it each time, as a sparse matrix's rows need."""
+
+    def visit(step: Step) -> list[Step]:
+        if not (isinstance(step, Loop) and step.vector and not loops_in(step.body)) or is_independent(step):
+            return [step]
+        length = minus(step.stop, step.start)
+        is_from_data = any(loads(length)) or not free_vars(length).isdisjoint(data)
+        if not is_from_data or not context.wants("scalar-when-short", step.var.name):
+            return [step]
+        lanes, inside = Lanes(step), effects(step.body)
+        patterns = (lanes.access(name, at).pattern for name in inside.loads for at in inside.loads[name])
+        limit = _SHORT_GATHER if Pattern.SCATTERED in patterns else _SHORT_REDUCTION
+        return [If(less(length, limit + 1), (replace(step, vector=None, is_short=True),), (step,))]
+
+    data = {step.var for step in walk_block(block) if isinstance(step, Declare) and any(loads(step.value))}
+    return transform_block(block, visit)

@@ -10,7 +10,7 @@ becomes
 """
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -53,6 +53,7 @@ from opkiln.loops.steps import (
     nested,
 )
 from opkiln.passes.contractions import Product, Side
+from opkiln.passes.live_ranges import Span
 from opkiln.spec.dtypes import DType
 
 SLICE_DEPTH = 256  # terms in a computed block; a multiple of what the micro-kernels take at once
@@ -76,19 +77,11 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Band:
-    """A task's rows, from `first` up to `stop` and at most `rows`, at one place of the shared axes."""
-
-    first: Expr
-    stop: Expr
-    rows: Expr
-
-
-@dataclass(frozen=True)
 class ProductShape:
     """`count` is how many such products each position of the outer axes of `...` has.
 
-    `library` names the micro-kernels, after their template in `kernel/`.
+    `library` names the micro-kernels, after their template. One that `is_part` of a larger product
+    is a single task's.
     """
 
     dtype: DType
@@ -98,17 +91,21 @@ class ProductShape:
     count: Expr
     tiling: Tiling
     library: str
-    is_banded: bool
+    is_part: bool
+    most: tuple[int, int]  # rows and columns of a tile, or 0
 
     @property
     def terms_in_task(self) -> Expr:
-        area = (self.rows, self.columns) if self.is_banded else self.tiling.sizes[:2]
+        area = (self.rows, self.columns) if self.is_part else self.tiling.sizes[:2]
         return product([*area, plus(self.depth, 16)])
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductStage(Stage):
+class TiledStage(Stage):
+    """Where it `is_wasteful`, the next plan is the faster."""
+
     products: tuple[ProductShape, ...]
+    is_wasteful: Expr = FALSE
     is_fixed: bool = True
 
 
@@ -155,8 +152,17 @@ def size_of(axes: Sequence[Range]) -> Expr:
     return product(map(length_of, axes))
 
 
+def _flattened(axes: Sequence[Range], spans: Mapping[Var, Span]) -> Span:
+    """The positions in row-major order, where the first axis may have a span."""
+    if not (span := spans.get(axes[0].var)):
+        return Span(ZERO, size_of(axes))
+    return Span(*(product([minus(end, axes[0].start), size_of(axes[1:])]) for end in span))
+
+
 class Tiler:
     library = "product"
+    writes_directly = False  # into its target, whose rows are dense and padded as a tile's are
+    most_rows = most_columns = 0  # of a tile, unless the library is to choose
 
     def __init__(self, define: Define, found: Product, context: PlanContext, number: int = 0) -> None:
         self.define, self.found, self.context, self.fresh = define, found, context, context.fresh
@@ -165,22 +171,40 @@ class Tiler:
         self.tile_rows, self.tile_columns, stride, self.panel_size = self.tiling.sizes
         self.tile = context.new_private("tile", self.dtype, (self.tile_rows, stride))
         self.private = [self.tile.name]
+        self.result = Operand("result", self.tile.name, (ZERO, ZERO), stride, ZERO)
+        self.spans: Mapping[Var, Span] = {}
 
-    def nest(self, band: Band | None = None) -> tuple[Block, ProductShape]:
+    def nest(self) -> tuple[Block, ProductShape]:
+        return self._nest([(axis.var, length_of(axis)) for axis in self.found.shared], {}, {})
+
+    def part(
+        self, fixed: Sequence[Var], spans: Mapping[Var, Span], most: Mapping[Var, Expr]
+    ) -> tuple[Block, ProductShape]:
+        """At one place of the `fixed` indices, and for `spans` of others, with at `most` so many places."""
         found = self.found
-        grid = [] if band else [(axis.var, length_of(axis)) for axis in found.shared]
+        rows, columns = (
+            replace(side, axes=tuple(axis for axis in side.axes if axis.var not in fixed))
+            for side in (found.rows, found.columns)
+        )
+        shared = tuple(a for a in (*found.shared, *found.rows.axes, *found.columns.axes) if a.var in fixed)
+        self.found = replace(found, shared=shared, rows=rows, columns=columns)
+        return self._nest([], spans, most)
+
+    def _nest(
+        self, grid: list[tuple[Var, Expr]], spans: Mapping[Var, Span], most: Mapping[Var, Expr]
+    ) -> tuple[Block, ProductShape]:
+        found = self.found
         setup: list[Step] = []
         windows, sizes = [], []
         for name, side, tile_size in (
             ("row", found.rows, self.tile_rows),
             ("column", found.columns, self.tile_columns),
         ):
-            first: Expr = ZERO
-            size = end = size_of(side.axes)
-            if band and side is found.rows:
-                first, end, size = band.first, band.stop, band.rows
+            first, end = _flattened(side.axes, spans)
+            size = product([most.get(side.axes[0].var, length_of(side.axes[0])), size_of(side.axes[1:])])
+            length = minus(end, first)
             if found.groups and side.axes[0].var == found.groups.axis:
-                size = self.context.derive(
+                size = length = self.context.derive(
                     "group_size", Select(less(0, found.groups.size), found.groups.size, maximum(end, 1))
                 )
                 grid.insert(len(found.shared), (found.groups.var, ceil_divide(end, size)))
@@ -189,29 +213,48 @@ class Tiler:
             number, start, count = (
                 self.fresh.var(hint) for hint in (f"{name}_tile", f"first_{name}", f"{name}s")
             )
-            grid.append((number, ceil_divide(size, tile_size)))
+            grid.append((number, ceil_divide(length, tile_size)))
             setup.append(Declare(start, plus(first, product([number, tile_size]))))
             setup.append(Declare(count, minimum(tile_size, minus(end, start))))
             windows.append(Window(side.axes, start, count))
             sizes.append(size)
 
         rows, columns = windows
-        work = (*self._multiply(rows, columns), *self._repair(rows, columns), *self._finish(rows, columns))
+        terms = _flattened(found.terms, spans)
+        self.spans = {var: span for var, span in spans.items() if var == found.terms[0].var}
+        work = self._work(rows, columns, terms)
         body: Block = (*setup, If(all_of([less(0, rows.count), less(0, columns.count)]), work))
         private = tuple(self.private)
         for var, extent in reversed(grid):
             body, private = (Loop(var, ZERO, extent, body, private=private, is_known_independent=True),), ()
-        products = integer(_PLENTY) if band else product(extent for _, extent in grid[:-2])
-        depth = size_of(found.reduction.ranges)
+        products = integer(_PLENTY) if most else product(extent for _, extent in grid[:-2])
+        depth = size_of(found.terms)
+        limits = (
+            self.context.decide("product-rows", self.define.target, (0, 48, 96, 144, 264), self.most_rows),
+            self.context.decide(
+                "product-columns", self.define.target, (0, 32, 64, 96, 192), self.most_columns
+            ),
+        )
         return body, ProductShape(
-            self.dtype, sizes[0], sizes[1], depth, products, self.tiling, self.library, band is not None
+            self.dtype, sizes[0], sizes[1], depth, products, self.tiling, self.library, bool(most), limits
         )
 
-    def _multiply(self, rows: Window, columns: Window) -> Block:
+    def _work(self, rows: Window, columns: Window, terms: Span) -> Block:
+        if self.writes_directly:
+            target, (row,), (column,) = self.context.buffers[self.define.target], rows.axes, columns.axes
+            corner = {row.var: rows.first, column.var: columns.first}
+            indices = tuple(corner.get(index, index) for index in self.define.indices)
+            stride = target.stride(self.define.indices.index(row.var))
+            self.result, self.private = Operand("result", target.name, indices, stride, ZERO), []
+            return self._multiply(rows, columns, terms)
+        tile = (*self._multiply(rows, columns, terms), *self._repair(rows, columns))
+        return (*tile, *self._finish(rows, columns, rows.first))
+
+    def _multiply(self, rows: Window, columns: Window, live: Span) -> Block:
         """Fills the tile, a slice of the summed axes at a time."""
         panels = self.context.new_private("panels", self.dtype, (self.panel_size,)).name
         self.private.append(panels)
-        summed = self.found.reduction.ranges
+        summed = self.found.terms
         first, depth = self.fresh.var("first_term"), self.fresh.var("terms")
         terms = Window(summed, first, depth)
         sides = (
@@ -225,18 +268,24 @@ class Tiler:
             in_place.append(is_strided)
             computed = () if is_strided == TRUE else self._computed(name, side, window, terms, tile_size)
             steps += [If(is_strided, direct, computed)] if direct and computed else direct + computed
-        total = size_of(summed)
+        total = minus(live.stop, live.start)
         at_once = all_of(in_place)
         step = (
             maximum(total, 1) if at_once == TRUE else Select(at_once, maximum(total, 1), integer(SLICE_DEPTH))
         )
         step = integer(SLICE_DEPTH) if at_once == FALSE else step
         multiply = Multiply(
-            self.tiling.name, self.tile.name, panels, rows.count, columns.count, depth, less(0, first)
+            self.tiling.name,
+            self.result.buffer,
+            panels,
+            rows.count,
+            columns.count,
+            depth,
+            less(live.start, first),
         )
-        body = (Declare(depth, minimum(step, minus(total, first))), *steps, multiply)
+        body = (Declare(depth, minimum(step, minus(live.stop, first))), *steps, self.result, multiply)
         # An empty sum still takes one turn, which clears the tile.
-        return (Loop(first, ZERO, maximum(total, 1), body, step=step),)
+        return (Loop(first, live.start, plus(live.start, maximum(total, 1)), body, step=step),)
 
     def _direct(self, name: str, side: Side, window: Window, terms: Window) -> tuple[Expr, Block]:
         """An operand that can be read where it is, if the condition on its strides holds."""
@@ -326,26 +375,33 @@ class Tiler:
             If(has_nan, row.around(column.around((again,))), is_rare=True),
         )
 
-    def _finish(self, rows: Window, columns: Window) -> Block:
+    def _finish(self, rows: Window, columns: Window, first: Expr) -> Block:
+        """The tile holds the rows from `first` on. The others do not use it."""
         row, column = self._walk(rows), self._walk(columns)
-        total = self.fresh.var("total", self.dtype)
-        lowering = self._lowering(row, column)
+        if first != rows.first:
+            row = replace(row, position=maximum(minus(row.run.var, first), 0))
+        # The innermost loop runs along the result's rows.
+        outer, inner = (column, row) if rows.axes[-1].var == self.define.indices[-1] else (row, column)
+        return inner.in_rows(outer.around(inner.in_run(self._store(row, column))))
+
+    def _store(self, row: _Walk, column: _Walk) -> Block:
+        total, lowering = self.fresh.var("total", self.dtype), self._lowering(row, column)
         lowering.steps.append(
             Declare(total, Load(self.tile.name, (row.position, column.position), self.dtype))
         )
         value = replace_all(self.define.value, self.found.reduction, total)
         lowering.store(self.define.target, self.define.indices, value)
-        return column.in_rows(row.around(column.in_run(tuple(lowering.steps))))
+        return tuple(lowering.steps)
 
     def _lowering(self, *walks: _Walk) -> Lowering:
         found = self.found
-        facts = self.context.facts.within(
-            *found.shared, *found.rows.axes, *found.columns.axes, *found.reduction.ranges
-        )
+        facts = self.context.facts.within(*found.shared, *found.rows.axes, *found.columns.axes, *found.terms)
         values = {var: value for walk in walks for var, value in walk.values.items()}
         batch = values.pop(BATCH_INDEX, BATCH_INDEX)
         hint = spelling(self.define.target)
-        return Lowering(self.context.tensors, facts, self.fresh, hint, batch, ChainMap(values))
+        return Lowering(
+            self.context.tensors, facts, self.fresh, hint, batch, ChainMap(values), spans=self.spans
+        )
 
     def _walk(self, window: Window) -> _Walk:
         *outer, last = window.axes

@@ -41,7 +41,7 @@ from opkiln.passes.split import splittable
 
 def schedule(program: Program, observe: Observer = unobserved) -> Kernel[Plan]:
     normal = normalise(program, observe)
-    return plan_kernel(normal, lambda variant: _Planner(normal, variant, observe))
+    return plan_kernel(normal, lambda program, variant: _Planner(program, variant, observe))
 
 
 def schedule_guards(program: Program) -> Kernel[Plan]:

@@ -1,0 +1,190 @@
+"""Producer placement: finds the workspaces that can be computed in tiles of their consumer's rows.
+
+    t[i, j] = x[i, j - 1] + x[i, j + 1]
+    y[i, j] = t[i - 1, j] + t[i + 1, j]
+becomes
+    for each tile of i:
+        t[i, j] = ... for the rows of the tile, and one more at each end
+        y[i, j] = ... for the rows of the tile
+
+A group grows backward from its last statement, and runs in that one's place.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+
+from opkiln.ir.checks import Guard, can_fail
+from opkiln.ir.construct import whole_axis
+from opkiln.ir.expressions import BATCH_INDEX, Var
+from opkiln.ir.statements import Define
+from opkiln.ir.traverse import loads, reductions, tensors_read
+from opkiln.passes.context import Context
+from opkiln.passes.contractions import Product, find_product
+from opkiln.passes.inline import Statement
+from opkiln.passes.regions import SAME_ROWS, Rows, reads_in, rows_read
+
+_MAX_MEMBERS = 24
+_MAX_DISTANCE = 64  # statements, from the last member back to the first
+
+
+@dataclass(frozen=True)
+class Member:
+    """By their positions: the axes on which a tile has one place, and the one on which it has `rows`.
+
+    A member that `is_private` is read only in its group, and so never exists in full.
+    """
+
+    define: Define
+    shared: tuple[int, ...]
+    row: int
+    product: Product | None
+    rows: Rows = SAME_ROWS
+    is_private: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.define.target
+
+    @property
+    def shared_indices(self) -> list[Var]:
+        return [self.define.indices[axis] for axis in self.shared]
+
+    @property
+    def row_index(self) -> Var:
+        return self.define.indices[self.row]
+
+    @property
+    def leading_indices(self) -> list[Var]:
+        """Of each side of its product, the first that is not shared. A tile can take a part of those."""
+        sides = (self.product.rows, self.product.columns) if self.product else ()
+        own = ([axis.var for axis in side.axes if axis.var not in self.shared_indices] for side in sides)
+        return [indices[0] for indices in own if indices]
+
+
+Group = tuple[Member, ...]
+
+# From the most statements that could join a group to those that should, which are its last ones.
+Policy = Callable[[Group, Context], Group]
+
+
+def find_groups(
+    statements: Sequence[Statement], kept: Set[str], policy: Policy, context: Context
+) -> dict[str, Group]:
+    """By the target of each one's last statement. The `kept` tensors must exist in full."""
+    readers: defaultdict[str, set[int]] = defaultdict(set)
+    for position, statement in enumerate(statements):
+        for name in () if isinstance(statement, Guard) else tensors_read(statement):
+            readers[name].add(position)
+    products = {s.target: find_product(s, context) for s in statements if isinstance(s, Define)}
+    groups: dict[str, Group] = {}
+    for position, root in reversed(list(enumerate(statements))):
+        if not isinstance(root, Define) or root.target not in products:
+            continue
+        if root.target in (read := tensors_read(root)) or read.isdisjoint(products):
+            continue
+        grower = _Grower(statements, position, readers, kept, products, context)
+        options = (policy(grower.grow(last), context) for last in _tilings(root, products[root.target]))
+        group = max(options, key=lambda group: sum(member.is_private for member in group), default=())
+        if group and context.wants("tile-producers", root.target):
+            groups[root.target] = group
+            for member in group:
+                del products[member.name]
+    return groups
+
+
+def _tilings(root: Define, product: Product | None) -> Iterator[Member]:
+    """Any axis but the last can hold the rows. Those before it are shared, or all others, or only `...`."""
+    rank, batch = len(root.indices), (0,) * (root.indices[:1] == (BATCH_INDEX,))
+    for row in range(rank):
+        others = tuple(axis for axis in range(rank) if axis != row)
+        for shared in dict.fromkeys([others[:row], others[:-1], others, batch if row else ()]):
+            if row == 0 or shared[: len(batch)] == batch:
+                yield Member(root, shared, row, product)
+
+
+@dataclass(frozen=True)
+class _Grower:
+    statements: Sequence[Statement]
+    position: int
+    readers: Mapping[str, set[int]]
+    kept: Set[str]
+    products: Mapping[str, Product | None]  # of the definitions that are in no group yet
+    context: Context
+
+    def grow(self, root: Member) -> Group:
+        members = {self.position: root} if _suits_product(root) else {}
+        for position in reversed(range(max(self.position - _MAX_DISTANCE, 0), self.position)):
+            define = self.statements[position]
+            # Nothing moves past a test, which must be decided before what follows it and after what it reads.
+            if isinstance(define, Guard) or not 0 < len(members) < _MAX_MEMBERS:
+                break
+            if not isinstance(define, Define) or define.target not in self.products:
+                continue
+            outside = self.readers[define.target] - members.keys()
+            if all(reader > self.position for reader in outside):
+                is_private = not outside and define.target not in self.kept
+                if member := self._member(define, tuple(members.values()), is_private):
+                    members[position] = member
+        return tuple(reversed(members.values()))
+
+    def _member(self, define: Define, later: Group, is_private: bool) -> Member | None:
+        readers = [member for member in later if define.target in tensors_read(member.define)]
+        found = self._producer(define, readers) if readers else self._sibling(define, later)
+        if not found or not _suits_product(found) or can_fail(define):
+            return None
+        shape, whole = self.context.tensors[define.target].shape, self.context.tensors[later[0].name].shape
+        if [shape[axis] for axis in found.shared] != [whole[axis] for axis in later[0].shared]:
+            return None
+        if (define.indices[0] == BATCH_INDEX) and 0 not in (*found.shared, found.row):
+            return None
+        # Tiles of a tensor that is stored in full must cover it, and not overlap.
+        is_aligned = found.rows == SAME_ROWS and shape[found.row] == whole[later[0].row]
+        return replace(found, is_private=is_private) if is_private or is_aligned else None
+
+    def _producer(self, define: Define, readers: Sequence[Member]) -> Member | None:
+        reads = [
+            (reader, load, around)
+            for reader in readers
+            for load, around in reads_in(reader.define.value)
+            if load.tensor == define.target
+        ]
+        axes = range(len(define.indices))
+        shared = tuple(
+            next((a for a in axes if all(at.indices[a] == m.shared_indices[n] for m, at, _ in reads)), -1)
+            for n in range(len(readers[0].shared))
+        )
+        for row in (axis for axis in axes if axis not in shared and -1 not in shared):
+            found = []
+            for reader, load, around in reads:
+                span = whole_axis(reader.row_index, self.context.tensors[reader.name].shape[reader.row])
+                size = self.context.tensors[define.target].shape[row]
+                read = rows_read(load.indices[row], size, span, around, self.context)
+                found.append(read and reader.rows.then(read))
+            rows = found[0]
+            for other in found:
+                rows = rows and other and rows.joined(other)
+            if rows:
+                return Member(define, shared, row, self.products[define.target], rows)
+        return None
+
+    def _sibling(self, define: Define, later: Group) -> Member | None:
+        """Another result, which reads a workspace that a member does and has the last one's outer axes."""
+        root, wanted = later[0], set[str]().union(*(tensors_read(member.define) for member in later))
+        has_axes = len(define.indices) > max(root.row, *root.shared, 0)
+        if not has_axes or not any(
+            at.tensor in wanted and at.tensor in self.products for at in loads(define.value)
+        ):
+            return None
+        return Member(define, root.shared, root.row, self.products[define.target])
+
+
+def _suits_product(member: Member) -> bool:
+    """A product's tiles run over one side's first axis. A recurrence has no tiles."""
+    if not (product := member.product):
+        return member.name not in tensors_read(member.define)
+    is_plain = not product.groups and len(list(reductions(member.define.value))) == 1
+    has_shared = all(axis.var in member.shared_indices for axis in product.shared)
+    return is_plain and has_shared and len(sides := member.leading_indices) == 2 and member.row_index in sides
