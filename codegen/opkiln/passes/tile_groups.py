@@ -20,13 +20,14 @@ from opkiln.ir.checks import Guard, can_fail
 from opkiln.ir.construct import whole_axis
 from opkiln.ir.expressions import BATCH_INDEX, Var
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import loads, reductions, tensors_read
+from opkiln.ir.traverse import reductions, tensors_read
 from opkiln.passes.context import Context
 from opkiln.passes.contractions import Product, find_product
 from opkiln.passes.inline import Statement
 from opkiln.passes.regions import SAME_ROWS, Rows, reads_in, rows_read
 
 _MAX_MEMBERS = 24
+_MAX_LAYERS = 2  # products with weights, which each tile reads whole
 _MAX_DISTANCE = 64  # statements, from the last member back to the first
 
 
@@ -78,20 +79,20 @@ def find_groups(
     for position, statement in enumerate(statements):
         for name in () if isinstance(statement, Guard) else tensors_read(statement):
             readers[name].add(position)
-    products = {s.target: find_product(s, context) for s in statements if isinstance(s, Define)}
+    free = {
+        s.target: (n, find_product(s, context)) for n, s in enumerate(statements) if isinstance(s, Define)
+    }
     groups: dict[str, Group] = {}
     for position, root in reversed(list(enumerate(statements))):
-        if not isinstance(root, Define) or root.target not in products:
+        if not isinstance(root, Define) or root.target not in free or not tensors_read(root) & free.keys():
             continue
-        if root.target in (read := tensors_read(root)) or read.isdisjoint(products):
-            continue
-        grower = _Grower(statements, position, readers, kept, products, context)
-        options = (policy(grower.grow(last), context) for last in _tilings(root, products[root.target]))
+        grower = _Grower(statements, position, readers, kept, free, context)
+        options = (policy(grower.grow(last), context) for last in _tilings(root, free[root.target][1]))
         group = max(options, key=lambda group: sum(member.is_private for member in group), default=())
         if group and context.wants("tile-producers", root.target):
             groups[root.target] = group
             for member in group:
-                del products[member.name]
+                del free[member.name]
     return groups
 
 
@@ -111,24 +112,36 @@ class _Grower:
     position: int
     readers: Mapping[str, set[int]]
     kept: Set[str]
-    products: Mapping[str, Product | None]  # of the definitions that are in no group yet
+    free: Mapping[str, tuple[int, Product | None]]  # the definitions in no group yet, with their positions
     context: Context
 
     def grow(self, root: Member) -> Group:
         members = {self.position: root} if _suits_product(root) else {}
-        for position in reversed(range(max(self.position - _MAX_DISTANCE, 0), self.position)):
-            define = self.statements[position]
-            # Nothing moves past a test, which must be decided before what follows it and after what it reads.
-            if isinstance(define, Guard) or not 0 < len(members) < _MAX_MEMBERS:
+        candidates = self._neighbours(root.define) if members else set()
+        while candidates := {n for n in candidates if self.position - _MAX_DISTANCE < n < min(members)}:
+            candidates.remove(position := max(candidates))
+            define, layers = (
+                self.statements[position],
+                sum(1 for m in members.values() if m.product and not m.product.shared),
+            )
+            # Nothing moves past a test, which must be decided before what follows it.
+            has_test = any(isinstance(s, Guard) for s in self.statements[position : min(members)])
+            if has_test or len(members) == _MAX_MEMBERS or layers == _MAX_LAYERS:
                 break
-            if not isinstance(define, Define) or define.target not in self.products:
+            if not isinstance(define, Define) or define.target not in self.free:
                 continue
             outside = self.readers[define.target] - members.keys()
             if all(reader > self.position for reader in outside):
                 is_private = not outside and define.target not in self.kept
                 if member := self._member(define, tuple(members.values()), is_private):
                     members[position] = member
+                    candidates |= self._neighbours(define)
         return tuple(reversed(members.values()))
+
+    def _neighbours(self, define: Define) -> set[int]:
+        """The statements that make or read a workspace which it reads."""
+        names = tensors_read(define) & self.free.keys()
+        return {position for name in names for position in (self.free[name][0], *self.readers[name])}
 
     def _member(self, define: Define, later: Group, is_private: bool) -> Member | None:
         readers = [member for member in later if define.target in tensors_read(member.define)]
@@ -167,18 +180,14 @@ class _Grower:
             for other in found:
                 rows = rows and other and rows.joined(other)
             if rows:
-                return Member(define, shared, row, self.products[define.target], rows)
+                return Member(define, shared, row, self.free[define.target][1], rows)
         return None
 
     def _sibling(self, define: Define, later: Group) -> Member | None:
         """Another result, which reads a workspace that a member does and has the last one's outer axes."""
-        root, wanted = later[0], set[str]().union(*(tensors_read(member.define) for member in later))
-        has_axes = len(define.indices) > max(root.row, *root.shared, 0)
-        if not has_axes or not any(
-            at.tensor in wanted and at.tensor in self.products for at in loads(define.value)
-        ):
-            return None
-        return Member(define, root.shared, root.row, self.products[define.target])
+        root = later[0]
+        has_axes = len(define.indices) > max((root.row, *root.shared))
+        return Member(define, root.shared, root.row, self.free[define.target][1]) if has_axes else None
 
 
 def _suits_product(member: Member) -> bool:

@@ -44,7 +44,7 @@ def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
         {
             Variant.SPECIAL: f"when {spell(scheduled.condition)}",
             Variant.FUSED: "unless another plan applies" if plans[1:] else "always",
-            Variant.SPLIT: "when there are under 8 rows to share out, or tiles would not pay",
+            Variant.SPLIT: "when there are under 8 rows for threads, or tiles would not pay",
         }[variant]
         for variant in scheduled.variants
     )
