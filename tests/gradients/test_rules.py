@@ -267,3 +267,22 @@ def test_refusals(arguments, reason, op):
 def test_a_bounded_count_from_data_is_reversed(op):
     sample = op("y[i] = x[i]\nfor k in range(min(n, N)):\n    y[0] = y[0] * y[0]", "x: T[N]; n: int64[]")
     assert slopes(sample, x=[2, 1, 1], n=np.array(2)) == [[32, 1, 1]]
+
+
+def test_a_while_that_only_searches_has_a_gradient(op):
+    body = """
+        for i in range(N):
+            assert x[i] < 99
+            k = 0
+            while k < i and x[k] < x[i]:
+                k += 1
+            if k == 1:
+                continue
+            y[i] = x[k] * sin(x[i])
+    """
+    assert_matches_differences(op(body))
+
+
+def test_a_while_that_carries_a_gradient_says_how_to_bound_it(op):
+    _, reasons = gradient_ops([op("h = x[0]\nwhile h > 1:\n    h = sqrt(h) / 2\ny[i] = h")])
+    assert "write it as `for k in range(limit)`" in reasons["sample"]

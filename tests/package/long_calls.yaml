@@ -25,6 +25,16 @@ compute: |
           s = sin(s) + 1
       y[n] = s
 ---
+op: count_down
+inputs: {start: "float64[N]"}
+outputs: {y: "float64[N]"}
+compute: |
+  for n in range(N):
+      s = start[n]
+      while s != 0:
+          s -= 1
+      y[n] = s
+---
 op: all_pairs
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}

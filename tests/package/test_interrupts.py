@@ -41,6 +41,7 @@ LONG_CALLS = (
     "ops.series(1.0, steps=FOREVER)",
     "ops.spin_each(np.full(4096, FOREVER))",
     "ops.spin_each(all_but_last)",  # whichever thread takes the last, the others end first
+    "ops.count_down(np.full(100, 0.5))",
     "ops.all_pairs(np.ones(2_000_000, np.float32))",
     "ops.prefix_sum(ones(10**13), 10**13)",
     "ops.total(ones(10**13))",

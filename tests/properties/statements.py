@@ -373,9 +373,14 @@ def iterate(draft):
     count = draft.target("int", scope.indices.values(), scope.batched, "int32")
     last = draft.target("float", scope.indices.values(), scope.batched)
     inner = scope.with_locals(a, b)
+    limit = draft.attr("limit", "6")
+    head = draft.pick([f"for {k} in range({limit}):"], [f"{k} = 0", f"while {k} < {limit}:", f"    {k} += 1"])
+    skip = [f"    if {a} > 0.9:", f"        {a} -= 0.8", "        continue"] * draft.chance(0.4)
     body = [
         f"{a}, {b} = {read(draft, 'float', scope, whole=True)}, T(0)",
-        f"for {k} in range({draft.attr('limit', '6')}):",
+        *head,
+        *skip,
+        *[f'    assert {k} <= {limit}, "too many steps"'] * draft.chance(0.3),
         f"    if {draft.pick(f'abs({a}) + {b} > 2.1', f'{a} * {a} < 0.03')}:",
         "        break",
         f"    if {expression(draft, 'bool', inner, 0)}:",

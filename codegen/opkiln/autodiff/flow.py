@@ -19,7 +19,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from opkiln.ir.dependence import Block, Place, all_loads, all_reads, breaks_out, reads, writes
-from opkiln.ir.expressions import FALSE, TRUE, Apply, Cast, Expr, Load, Var
+from opkiln.ir.expressions import ENDLESS, FALSE, TRUE, Apply, Cast, Expr, Load, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
 from opkiln.ir.traverse import map_range, walk_steps
@@ -36,13 +36,15 @@ def added_to(body: Block) -> set[str]:
 
 
 def without_breaks(steps: Sequence[Step], names: NameSupply, running: Var | None = None) -> Block:
-    """A loop that would break clears a flag instead, and skips all that is left."""
+    """A loop that would break clears a flag instead, and skips all that is left. A `while` stays."""
     result: list[Step] = []
     for position, step in enumerate(steps):
         match step:
             case Break():
                 assert running is not None
                 return (*result, Assign(running, FALSE))
+            case For(span) if span.stop == ENDLESS:
+                result.append(step)
             case For(span, body) if breaks_out(body):
                 flag = names.var("running", DType.BOOL)
                 result += (Assign(flag, TRUE), For(span, (If(flag, without_breaks(body, names, flag)),)))
@@ -99,7 +101,7 @@ def sliced(wanted: Set[Place], steps: Block) -> Block:
 def _writing(wanted: Set[Place], steps: Block) -> Block:
     kept: list[Step] = []
     for step in steps:
-        if isinstance(step, For):
+        if isinstance(step, For) and step.range.stop != ENDLESS:
             step = replace(step, body=_writing(wanted, step.body))
         elif isinstance(step, If):
             step = If(step.condition, _writing(wanted, step.then), _writing(wanted, step.otherwise))

@@ -30,7 +30,7 @@ from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, floor_divide, maximum, minus, plus, product
 from opkiln.ir.dependence import Block, Place
-from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Apply, Expr, Load, Range, Var
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ENDLESS, ONE, ZERO, Apply, Expr, Load, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.names import spelling
 from opkiln.ir.renaming import Copy
@@ -178,6 +178,10 @@ class _Reverser:
                     skipped = self._block(otherwise, around, facts.denying(condition))
                     forward.append(If(condition, taken[0], skipped[0]))
                     backward.insert(0, If(condition, taken[1], skipped[1]))
+                case For(span) if span.stop == ENDLESS:
+                    for var in self._searched(step):
+                        backward.insert(0, Assign(var, self._save(var.name, var, around, forward)))
+                    forward.append(step)
                 case For(span, body):
                     forward_body, backward_body = self._block(
                         body, (*around, self._iteration(step, facts)), facts.within(span)
@@ -186,6 +190,16 @@ class _Reverser:
                     is_free = dependence.carried_by(step) <= self._unordered
                     backward.insert(0, For(span if is_free else _reversed(span), backward_body))
         return tuple(forward), (*prologue, *backward)
+
+    def _searched(self, loop: For) -> list[Var]:
+        """The locals that a `while` loop changes. With no gradient through them, it is undone all at once."""
+        changed = dependence.writes([loop])
+        if not changed.isdisjoint(self._active) or not all(isinstance(place, Var) for place in changed):
+            raise NoGradient(
+                f"a `while` in the loop at {self._loop.source.location} must be reversed, but no size bounds"
+                " its iterations; write it as `for k in range(limit)` with a `break`"
+            )
+        return [var for var in self._locals if var in changed and var not in self._temporaries]
 
     def _save(self, hint: str, value: Expr, around: tuple[_Iteration, ...], steps: list[Step]) -> Load:
         tensor = self._draft.new_tensor(hint, value.dtype, (iteration.limit or ZERO for iteration in around))

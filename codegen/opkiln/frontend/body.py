@@ -18,8 +18,11 @@ from opkiln.frontend.syntax import Body, Unparsed, value_names
 from opkiln.frontend.targets import assigned_names, plain_subscripts, written_names
 from opkiln.frontend.uses import uses_of_locals
 from opkiln.frontend.variants import Variant
+from opkiln.ir.checks import has_assertions
+from opkiln.ir.expressions import TRUE
 from opkiln.ir.names import NameSupply
 from opkiln.ir.statements import Assign, Carried, Define, Loop
+from opkiln.spec.dtypes import DType
 
 Draft = Define | Loop
 
@@ -89,6 +92,8 @@ def _loops(state: BodyState, statement: ast.stmt) -> Iterator[Loop]:
     source = state.lowerer.snippet.source(statement)
     if not stored and all(isinstance(step, Assign) for step in steps):
         yield from (Loop((), (step,), source) for step in steps)
+    elif not stored and has_assertions(steps):
+        yield Loop((), (*steps, Assign(state.lowerer.fresh("passed", DType.BOOL), TRUE)), source)
     else:
         yield Loop(tuple(Carried(name, variant.updates.get(name)) for name in stored), steps, source)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from opkiln.ir.checks import has_assertions
 from opkiln.ir.dependence import exposed_reads
 from opkiln.ir.expressions import Var
 from opkiln.ir.statements import Assign, Define, Loop
@@ -25,7 +26,7 @@ def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop
     live: frozenset[Var] = frozenset()
     kept: list[tuple[Define | Loop, Liveness]] = []
     for draft, sets in zip(reversed(drafts), reversed(assigned), strict=True):
-        live_out = sets & live
+        live_out = sets & live or _verdict(draft)
         if isinstance(draft, Define):
             exposed = free_vars(draft.value)
         elif draft.carried or live_out:
@@ -35,6 +36,14 @@ def live_statements(drafts: Sequence[Define | Loop]) -> list[tuple[Define | Loop
         kept.append((draft, Liveness(locals_ & exposed, sets, live_out)))
         live = live - sets | locals_ & exposed
     return kept[::-1]
+
+
+def _verdict(draft: Define | Loop) -> frozenset[Var]:
+    """A statement that only asserts must stay, and so must make a tensor: that of its last local."""
+    match draft:
+        case Loop((), (*_, Assign(var))) if has_assertions(draft.body):
+            return frozenset({var})
+    return frozenset()
 
 
 def _assigned(draft: Define | Loop) -> frozenset[Var]:

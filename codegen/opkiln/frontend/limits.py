@@ -9,3 +9,4 @@ MAX_OPERANDS = 32  # arguments of one call, clauses of one generator
 MAX_VARIANTS = 512  # combinations of dtypes and choices
 MAX_TYPING_ROUNDS = 32  # passes over a body in which a local still widens
 MAX_SYNTAX_ERRORS = 20  # in one body
+MAX_MESSAGE = 300  # characters of an `assert`'s message that a failed call shows

@@ -100,6 +100,6 @@ def merged(paths: list[tuple[Locals, bool]]) -> Locals:
         else:
             result[name] = Refused(
                 f"`{name}` may have no value here: not every path assigns it",
-                f"give it a first value before the `for` or `if` that sets it: `{name} = 0`",
+                f"give it a first value before the loop or `if` that sets it: `{name} = 0`",
             )
     return result

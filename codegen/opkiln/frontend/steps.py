@@ -1,13 +1,15 @@
-"""Sequential code: `for`, `if`, `break` and assignments."""
+"""Sequential code: `for`, `if`, `break`, `assert` and assignments."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opkiln.frontend.choices import decide
+from opkiln.frontend.control import Endless
 from opkiln.frontend.elements import lower_indices, tensor_name
 from opkiln.frontend.functions import CONSTANTS
-from opkiln.frontend.locals import loop_variable_outside, merged
+from opkiln.frontend.limits import MAX_MESSAGE
+from opkiln.frontend.locals import Locals, loop_variable_outside, merged
 from opkiln.frontend.lowering import Lowerer, is_repeatable
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
 from opkiln.frontend.promotion import Value, converted
@@ -17,9 +19,12 @@ from opkiln.frontend.state import BodyState
 from opkiln.frontend.syntax import is_inert, subscripts
 from opkiln.frontend.targets import Target, assigned_names, paired
 from opkiln.frontend.unsupported import unsupported_statement
+from opkiln.ir.checks import asserted
+from opkiln.ir.construct import constant
 from opkiln.ir.conversion import widened
-from opkiln.ir.expressions import Const, Expr, Load
+from opkiln.ir.expressions import Const, Expr, Load, Var
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
+from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import did_you_mean
 
 
@@ -51,7 +56,7 @@ class StepLowerer:
 
     state: BodyState
     lowerer: Lowerer
-    in_loop: bool = False
+    exits: list[Locals] | None = None  # in a loop, the locals at each `break`
 
     def block(self, statements: Sequence[ast.stmt]) -> tuple[Step, ...]:
         steps: list[Step] = []
@@ -77,7 +82,10 @@ class StepLowerer:
                 return self._loop(statement)
             case ast.If():
                 return self._branch(statement)
-            case ast.Break() if self.in_loop:
+            case ast.Assert():
+                return self._assertion(statement)
+            case ast.Break() if self.exits is not None:
+                self.exits.append(dict(self.state.locals))
                 return [Break()]
         if is_inert(statement):
             return []
@@ -97,18 +105,45 @@ class StepLowerer:
                 if bound not in state.variant.names and bound not in CONSTANTS:
                     state.locals[bound] = loop_variable_outside(bound)
         before = dict(state.locals)
-        body = replace(self, lowerer=lowerer.within(variables), in_loop=True).block(node.body)
-        state.restore(merged([(dict(state.locals), True), (before, True)]))
+        exits: list[Locals] = [] if isinstance(node, Endless) else [before]
+        body = replace(self, lowerer=lowerer.within(variables), exits=exits).block(node.body)
+        state.restore(merged([*((each, True) for each in exits), (dict(state.locals), not exits)]))
 
+        if not exits and lowerer.session.is_sound:
+            lowerer.fail(node, "this loop never ends", "give it a condition, or a `break`")
         if node.orelse:
-            message = "a `for` loop cannot have an `else`"
+            message = "a loop cannot have an `else`"
             lowerer.fail(node.orelse[0], message, "set a local before `break`, and test it after the loop")
         if not span:
             state.give_up_on(())
             return []
         for bound_expr in (span.start, span.stop, span.step):
             lowerer.bounded(bound_expr, node.iter)
-        return [For(span, body, location=lowerer.snippet.locate(node.target))]
+        return [*self._first_values(before), For(span, body, location=lowerer.snippet.locate(node.target))]
+
+    def _first_values(self, before: Locals) -> Iterator[Step]:
+        """For the locals that `while True` sets before each `break`. In the IR, any loop may not run."""
+        for name, local in self.state.locals.items():
+            if isinstance(local, Value) and not isinstance(before.get(name), Value):
+                assert isinstance(local.expr, Var)
+                yield Assign(local.expr, constant(0, local.dtype))
+
+    def _assertion(self, node: ast.Assert) -> list[Step]:
+        lowerer = self.lowerer
+        if isinstance(node.test, ast.Tuple):
+            lowerer.fail(node.test, "`assert` takes no brackets", 'write `assert condition, "message"`')
+        match node.msg:
+            case None:
+                text = f"assert {lowerer.snippet.spell(node.test)} does not hold"
+            case ast.Constant(value=str(text)):
+                pass
+            case message:
+                lowerer.fail(
+                    message, "the message of `assert` is plain text", "put it in quotes, without `f`"
+                )
+        condition = lowerer.bounded(lowerer.condition(node.test), node.test)
+        test = asserted(condition, text[:MAX_MESSAGE], lowerer.snippet.locate(node))
+        return [Assign(lowerer.fresh("passed", DType.BOOL), test)]
 
     def _new_loop_variable(self, target: ast.expr) -> str:
         name = loop_variable(self.lowerer, target).id

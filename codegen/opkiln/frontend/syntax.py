@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from opkiln.frontend.control import plain_control
 from opkiln.frontend.limits import MAX_CHAIN, MAX_NESTING, MAX_SYNTAX_ERRORS, MAX_TEXT
 from opkiln.frontend.mistakes import Reporter
 from opkiln.ir.statements import Source
@@ -151,11 +152,13 @@ def parse_body(text: Text, reporter: Reporter) -> Body:
     tree = _parse(text.value, "exec", first_line=1)
     statements: list[ast.stmt | Unparsed] = []
     for statement in tree.body if isinstance(tree, ast.Module) else _recover(text, reporter):
-        if isinstance(statement, ast.stmt) and (excess := _excess(statement)):
+        if isinstance(statement, Unparsed):
+            statements.append(statement)
+        elif excess := _excess(statement) or _excess(plain := plain_control(statement)):
             reporter.report(snippet.locate(statement), excess, SPLIT_IT)
             statements.append(Unparsed(identifiers(snippet.spell(statement))))
         else:
-            statements.append(statement)
+            statements.append(plain)
     return Body(snippet, tuple(statements))
 
 

@@ -66,12 +66,10 @@ def unsupported_expression(node: ast.expr) -> Mistake:
 
 def unsupported_statement(node: ast.stmt) -> Mistake:
     match node:
-        case ast.While():
-            return Mistake("`while` is not supported", "write `for k in range(limit):` with a `break`")
-        case ast.Continue():
-            return Mistake("`continue` is not supported", "put the rest of the loop under an `if`")
-        case ast.Break():
-            return Mistake("`break` is outside a loop", "remove it, or indent it under its `for`")
+        case ast.Break() | ast.Continue():
+            return Mistake(
+                f"`{ast.unparse(node)}` is outside a loop", "remove it, or indent it under its loop"
+            )
         case ast.Return():
             return Mistake("`return` is outside a helper", "assign the result to an output: `y[i] = ...`")
         case ast.FunctionDef():
@@ -84,6 +82,6 @@ def unsupported_statement(node: ast.stmt) -> Mistake:
             )
         case ast.Import() | ast.ImportFrom():
             return Mistake("`import` is not supported", "remove it: `exp`, `sqrt` and the rest are built in")
-        case ast.Assert():
-            return Mistake("`assert` is not supported", "list the condition under `requires`")
-    return Mistake("this kind of statement is not supported", "use assignments, `for`, `if` and `def`")
+        case ast.Raise():
+            return Mistake("`raise` is not supported", 'write `assert condition, "message"`')
+    return Mistake("this kind of statement is not supported", "use assignments, loops, `if` and `def`")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import PurePath
 
 from opkiln.ir.expressions import Apply, Const, Expr, Range
-from opkiln.ir.statements import Define, For, Loop
+from opkiln.ir.statements import Assign, Define, For, Loop, Step
 from opkiln.ir.traverse import reductions, statement_expressions, walk, walk_steps
 from opkiln.spec.diagnostics import Location
 
@@ -50,6 +51,11 @@ class Checked(Apply):
         return replace(self, operands=operands)
 
 
+@dataclass(frozen=True)
+class Asserted(Checked):
+    """True, after a test that its one operand is. If not, the call fails with a ValueError."""
+
+
 def checked(index: Expr, limit: Expr, message: str, location: Location | None = None) -> Checked:
     return Checked("checked", (index, limit), message, place_of(location))
 
@@ -61,12 +67,20 @@ def place_of(location: Location | None) -> str:
     )
 
 
+def asserted(condition: Expr, text: str, location: Location) -> Asserted:
+    return Asserted("asserted", (condition,), verbatim(text) + place_of(location))
+
+
+def has_assertions(steps: Iterable[Step]) -> bool:
+    return any(isinstance(step, Assign) and isinstance(step.value, Asserted) for step in walk_steps(steps))
+
+
 def has_checks(expr: Expr) -> bool:
     return any(isinstance(node, Checked) for node in walk(expr))
 
 
 def can_fail(statement: Define | Loop) -> bool:
-    """Whether it checks a subscript, or has a range whose step may be 0."""
+    """Whether it checks a subscript, asserts, or has a range whose step may be 0."""
     expressions = statement_expressions(statement)
     spans = [span for expr in expressions for reduction in reductions(expr) for span in reduction.ranges]
     if isinstance(statement, Loop):

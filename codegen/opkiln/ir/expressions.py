@@ -177,3 +177,4 @@ BATCH_SIZE = Var("Batch")
 BATCH_INDEX = Var("...")
 
 TINY_TRIP = 4  # a range this short is unrolled rather than shared out
+ENDLESS = Const(2**62, DType.INT64)  # where the range of a `while` loop stops: only `break` ends it

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from opkiln.ir import dependence
 from opkiln.ir import statements as ir
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.checks import Checked, Error, Failure, Guard
+from opkiln.ir.checks import Asserted, Checked, Error, Failure, Guard
 from opkiln.ir.construct import (
     COMBINERS,
     all_of,
@@ -38,6 +38,7 @@ from opkiln.ir.expressions import (
     BATCH_INDEX,
     ONE,
     TINY_TRIP,
+    TRUE,
     ZERO,
     Cast,
     Const,
@@ -139,6 +140,9 @@ class Lowering:
                     self, values=self.values.new_child({var: self._named(var.name, self.expr(value))})
                 )
                 return scope.expr(body)
+            case Asserted(_, (condition,), message):
+                self._check(condition, Failure(Error.VALUE, message))
+                return TRUE
             case Checked(_, (index, limit), message, place):
                 position, size = self._named("index", self.expr(index), copy=False), self.expr(limit)
                 inside = all_of([less(-1, position), less(position, size)])

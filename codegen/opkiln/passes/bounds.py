@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.checks import Checked, Error, Failure, Guard, checked, place_of
+from opkiln.ir.checks import Asserted, Checked, Error, Failure, Guard, checked, place_of
 from opkiln.ir.construct import all_of, call, integer, less, maximum, minimum, negation, whole_axis
-from opkiln.ir.expressions import FALSE, ONE, Cast, Expr, Load, Range, Reduce, Select, Var
+from opkiln.ir.expressions import FALSE, ONE, TRUE, Cast, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
-from opkiln.ir.traverse import children, clause_parts, loads, map_children, map_range, walk_steps
+from opkiln.ir.traverse import children, clause_parts, free_vars, loads, map_children, map_range, walk_steps
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
@@ -97,6 +97,10 @@ class BoundsChecker:
 
     def _expr(self, expr: Expr, place: _Place) -> Expr:
         match expr:
+            case Asserted(_, (condition,), message) if place.box == () and self._is_on_sizes(condition):
+                # So that it comes before the once-a-call checks of the subscripts that it protects.
+                self._guards[condition, message] = Guard(condition, Failure(Error.VALUE, message))
+                return TRUE
             case Load(tensor, indices, _, location):
                 return replace(
                     expr, indices=self._subscripts(tensor, indices, replace(place, location=location))
@@ -116,6 +120,10 @@ class BoundsChecker:
                         place = place.where(clause)
                 return Reduce(reducer, tuple(rewritten), self._expr(value, place))
         return map_children(expr, lambda child: self._expr(child, place))
+
+    def _is_on_sizes(self, condition: Expr) -> bool:
+        scalars = self.facts.symbols | {attr.var for attr in self.program.signature.attrs}
+        return not any(loads(condition)) and free_vars(condition) <= scalars
 
     def _subscripts(self, name: str, indices: tuple[Expr, ...], place: _Place) -> tuple[Expr, ...]:
         tensor = self.program.tensors[name]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opkiln.ir.checks import Asserted
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Load, Range, Reduce, Select, Var
 from opkiln.ir.traverse import free_vars
 from opkiln.reference.casts import cast, rounded
@@ -63,6 +64,12 @@ class Machine:
                 return frame[expr.name]
             case Const():
                 return Value.constant(expr.value, expr.dtype)
+            case Asserted(_, (condition,), message):
+                holds = self.value(condition, frame)
+                self.doubts([holds])
+                if not holds.data.all():
+                    raise ValueError(message.format())
+                return Value(holds.data)
             case Apply():
                 operands = [self.value(operand, frame) for operand in expr.operands]
                 if (dtype := expr.operands[0].dtype).is_float:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from unicodedata import normalize
 
 
@@ -17,7 +18,7 @@ def is_one_slip_from(name: str, candidate: str) -> bool:
     """Whether one letter is added, dropped or changed, or two neighbours are swapped."""
     a, b = name.casefold(), candidate.casefold()
     for _ in ("prefix", "suffix"):
-        shared = len(commonprefix([a, b]))
+        shared = len(list(takewhile(bool, map(eq, a, b))))
         a, b = a[shared:][::-1], b[shared:][::-1]
     return max(len(a), len(b)) <= 1 or (len(a) == 2 and a == b[::-1])
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from opkiln.ir.expressions import Apply, Expr, Range, Reduce, Select, Var
+from opkiln.ir.expressions import ENDLESS, Apply, Expr, Range, Reduce, Select, Var
 from opkiln.ir.program import Program
 from opkiln.ir.statements import Break, Define, For, If, Loop, Step
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, step_expressions, walk_steps
@@ -81,7 +81,7 @@ class _Counter:
 
     def _enter(self, span: Range, times: float, body: Sequence[Expr]) -> float:
         trips: float
-        if all(map(self._is_known, clause_parts(span))):
+        if span.stop != ENDLESS and all(map(self._is_known, clause_parts(span))):
             start, stop, step = (int(scalar(part, self.typical)) for part in clause_parts(span))
             trips = len(range(start, stop, step or 1))
             self.typical[span.var.name] = (start + stop) // 2
