@@ -12,7 +12,7 @@ from operator import is_
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Failure
 from opkiln.ir.construct import integer
-from opkiln.ir.expressions import ONE, TINY_TRIP, Const, Expr, Load, Reducer, Var
+from opkiln.ir.expressions import ENDLESS, ONE, TINY_TRIP, Const, Expr, Load, Reducer, Var
 from opkiln.ir.traverse import Rewrite, loads, remembered, substitute, transform
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
@@ -338,7 +338,7 @@ def nested(loops: Iterable[tuple[Var, Expr, Expr]], body: Block) -> Block:
 
 
 def known_length(loop: Loop) -> int | None:
-    return (Polynomial.of(loop.stop) - loop.start).constant
+    return None if loop.stop == ENDLESS else (Polynomial.of(loop.stop) - loop.start).constant
 
 
 def is_tiny(loop: Loop) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from opkiln.backends.cpu.schedule.lanes import Access, Lanes, Pattern
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
-from opkiln.ir.expressions import TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.expressions import ENDLESS, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.steps import (
@@ -169,6 +169,6 @@ def _length(loop: Loop, context: PlanContext) -> Expr:
     length = next(
         filter(context.facts.is_symbolic, lengths), context.lengths.get(Span(loop.start, loop.stop))
     )
-    if length is None:
+    if length is None or loop.stop == ENDLESS:
         return constant(_RAGGED_TRIP, DType.FLOAT64)
     return Cast(length if isinstance(length, Var) else maximum(length, 0), DType.FLOAT64)

@@ -58,7 +58,7 @@ from opkiln.ir.construct import (
     plus,
     product,
 )
-from opkiln.ir.expressions import FALSE, TRUE, ZERO, Apply, Expr, Var
+from opkiln.ir.expressions import ENDLESS, FALSE, TRUE, ZERO, Apply, Expr, Var
 from opkiln.loops.buffers import Home
 from opkiln.loops.context import PlanContext
 from opkiln.loops.dead import remove_dead_steps
@@ -242,6 +242,8 @@ def _serial_trips(block: Block, context: PlanContext) -> Expr:
     for step in block:
         if isinstance(step, If):
             longest = maximum(longest, _serial_trips(step.then + step.otherwise, context))
+        elif isinstance(step, Loop) and step.stop == ENDLESS:
+            continue
         elif isinstance(step, Loop) and context.facts.is_symbolic(length := minus(step.stop, step.start)):
             longest = maximum(longest, product([length, _serial_trips(step.body, context)]))
     return longest
