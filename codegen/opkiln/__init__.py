@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["BuildError", "SpecError", "build", "distribute", "load"]
+__all__ = ["BuildError", "SpecError", "build", "distribute", "load", "loads"]
 
 if TYPE_CHECKING:
-    from opkiln.build.api import build, load
+    from opkiln.build.api import build, load, loads
     from opkiln.cluster.remote import distribute
     from opkiln.errors import BuildError
     from opkiln.spec.diagnostics import SpecError
@@ -16,6 +16,7 @@ else:
         "BuildError": "errors",
         "SpecError": "spec.diagnostics",
         "load": "build.api",
+        "loads": "build.api",
         "distribute": "cluster.remote",
     }
 
@@ -25,6 +26,9 @@ else:
         if name in _HOMES:
             return getattr(import_module(f"opkiln.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'opkiln' has no attribute {name!r}")
+
+    def load_ipython_extension(shell: object) -> None:
+        import_module("opkiln.build.notebook").load_ipython_extension(shell)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -1,7 +1,8 @@
-"""`opkiln.build` and `opkiln.load`. Nothing here imports the generator until a fingerprint misses."""
+"""`opkiln.build`, `load` and `loads`. Nothing here imports the generator until a fingerprint misses."""
 
 import importlib
 import os
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from opkiln.build.request import Request
 from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError, BuildWarning
 from opkiln.settings import cache_folder
+from opkiln.spec.files import SpecText
 from opkiln.target.devices import DeviceKind
 
 if TYPE_CHECKING:
@@ -117,6 +119,34 @@ def load(
         return _imported(_package(request, cache), cache, request)
 
 
+def loads(
+    text: str,
+    *,
+    devices: Names = ("cpu",),
+    gradients: bool = False,
+    portable: bool = False,
+    isa: str | None = None,
+    ops: Names = (),
+    place: Placements | None = None,
+    fuse: bool = True,
+    cuda_arch: Names | None = None,
+) -> ModuleType:
+    """As `load`, for the text of a spec file, which may be indented. Paths start at the current folder."""
+    if not isinstance(text, str):
+        raise TypeError(f"loads takes a spec's text, not {type(text).__name__}: for a file, use load")
+    return load(
+        SpecText(textwrap.dedent(text)),
+        devices=devices,
+        gradients=gradients,
+        portable=portable,
+        isa=isa,
+        ops=ops,
+        place=place,
+        fuse=fuse,
+        cuda_arch=cuda_arch,
+    )
+
+
 def load_ops(
     ops: "Sequence[Op]",
     *,
@@ -133,15 +163,16 @@ def load_ops(
         return _imported(_package(request, cache, ops), cache)
 
 
-def _paths(specs: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
-    paths = tuple(os.fspath(path) for path in ([specs] if isinstance(specs, str | os.PathLike) else specs))
+def _paths(specs: StrPath | Iterable[StrPath]) -> tuple[str | SpecText, ...]:
+    given = [specs] if isinstance(specs, str | os.PathLike) else specs
+    paths = tuple(path if isinstance(path, SpecText) else os.fspath(path) for path in given)
     if not paths:
         raise BuildError("no specs were named: give a .yaml file, or a folder of them")
     return paths
 
 
 def _request(
-    paths: tuple[str, ...],
+    paths: tuple[str | SpecText, ...],
     ops: Names,
     planning: Planning,
     portable: bool,

@@ -14,7 +14,7 @@ from opkiln.build.options import Planning
 from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError
 from opkiln.resources import TEMPLATES
-from opkiln.spec.files import spec_files
+from opkiln.spec.files import SpecText, spec_files
 from opkiln.spec.limits import MAX_FILE_BYTES
 from opkiln.target.isa import InstructionSet
 
@@ -25,7 +25,7 @@ SpecDigests = dict[str, str | None]
 class Request:
     """`ops` names the ops to build, and is empty for all of them. `isas` is best first."""
 
-    paths: tuple[str, ...]
+    paths: tuple[str | SpecText, ...]
     ops: tuple[str, ...]
     isas: tuple[InstructionSet, ...]
     toolchain: Toolchain
@@ -34,7 +34,7 @@ class Request:
 
     def spec_digests(self) -> SpecDigests:
         """By path, in reading order. Specs that cannot be read are left for the reader to report."""
-        return {str(file): _spec_digest(file) for file in spec_files(self.paths)}
+        return {os.fspath(file): _spec_digest(file) for file in spec_files(self.paths)}
 
     def fingerprint(self, specs: SpecDigests) -> str:
         isas = [isa.name for isa in self.isas]
@@ -76,8 +76,10 @@ def python_abi() -> str:
     return key_of(sys.version, EXTENSION_SUFFIXES, installs)
 
 
-def _spec_digest(file: Path) -> str | None:
+def _spec_digest(file: Path | SpecText) -> str | None:
     """The reader refuses a pipe or a huge file at once, so neither may be read here."""
+    if isinstance(file, SpecText):
+        return key_of(ascii(file.text))
     return file_digest(file) if os.path.isfile(file) and file.stat().st_size <= MAX_FILE_BYTES else None
 
 

@@ -2,20 +2,35 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIXES = (".yaml", ".yml")
 
 
-def spec_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+@dataclass(frozen=True)
+class SpecText(os.PathLike[str]):
+    """Stands for a file in the current folder that holds `text`."""
+
+    text: str
+    name: str = "<string>"
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
+def spec_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path | SpecText]:
     """The paths in the order given, each folder replaced by its spec files in sorted order, each file once.
 
     Hidden files and folders inside a folder are skipped. A path that is missing, or a folder that cannot be
     listed, stays in the list, so that whoever reads it reports the cause.
     """
-    files: dict[str, Path] = {}
-    for path in map(Path, paths):
-        for file in _files_under(path, set()) if os.path.isdir(path) else [path]:
+    files: dict[str, Path | SpecText] = {}
+    for path in paths:
+        if isinstance(path, SpecText):
+            files[path.name] = path
+            continue
+        for file in _files_under(Path(path), set()) if os.path.isdir(Path(path)) else [Path(path)]:
             files.setdefault(os.path.realpath(file), file)
     return list(files.values())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opkiln.spec.diagnostics import Diagnostic, SpecError
-from opkiln.spec.files import spec_files
+from opkiln.spec.files import SpecText, spec_files
 from opkiln.spec.loader import load_documents
 from opkiln.spec.model import OpSpec, SpecSet
 from opkiln.spec.ops import build_op
@@ -32,7 +32,7 @@ def read_paths(paths: Sequence[str | os.PathLike[str]]) -> SpecSet:
     return SpecSet(tuple(ops), tuple(sorted(set(diagnostics))))
 
 
-def _read_file(path: Path, diagnostics: list[Diagnostic]) -> Iterator[OpSpec]:
+def _read_file(path: Path | SpecText, diagnostics: list[Diagnostic]) -> Iterator[OpSpec]:
     try:
         source = read_source(path)
     except SpecError as error:

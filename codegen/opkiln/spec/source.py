@@ -11,6 +11,7 @@ from pathlib import Path
 from yaml.reader import Reader
 
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
+from opkiln.spec.files import SpecText
 from opkiln.spec.limits import MAX_FILE_BYTES
 from opkiln.spec.suggest import did_you_mean
 
@@ -51,15 +52,21 @@ def whole_path(path: str | os.PathLike[str]) -> Location:
     return Location(os.fspath(path), 0, 0)
 
 
-def read_source(path: Path) -> SourceFile:
-    data = _read_bytes(path)
+def read_source(path: Path | SpecText) -> SourceFile:
+    name = os.fspath(path)
+    data = path.text.encode(errors="surrogatepass") if isinstance(path, SpecText) else _read_bytes(path)
+    if len(data) > MAX_FILE_BYTES:
+        message = f"this file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
+        raise refusal(
+            whole_path(path), message, "split it into several files, or give large examples as `sizes`"
+        )
     # JSON and YAML 1.2 tell UTF-8, UTF-16 and UTF-32 apart by the same rule.
     encoding = json.detect_encoding(data)
     try:
-        source = SourceFile(str(path), data.decode(encoding))
+        source = SourceFile(name, data.decode(encoding))
     except UnicodeDecodeError as error:
         readable = error.object[: error.start].decode(encoding, "replace")
-        location = SourceFile(str(path), data.decode(encoding, "replace")).at_offset(len(readable))
+        location = SourceFile(name, data.decode(encoding, "replace")).at_offset(len(readable))
         message = f"byte 0x{error.object[error.start]:02X} is not valid {error.encoding.upper()}"
         raise refusal(location, message, "save the file as UTF-8") from None
     if control := Reader.NON_PRINTABLE.search(source.text):
@@ -77,16 +84,12 @@ def _read_bytes(path: Path) -> bytes:
         if not stat.S_ISREG(mode):
             raise refusal(place, "this is not a regular file", "name a .yaml file, or a folder of them")
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            return file.read(MAX_FILE_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         raise refusal(place, "there is no such file or folder", _missing_path_fix(path)) from None
     except OSError as error:
         message = f"this path cannot be read: {error.strerror}"
         raise refusal(place, message, "check the path and its permissions") from None
-    if len(data) > MAX_FILE_BYTES:
-        message = f"this file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
-        raise refusal(place, message, "split it into several files, or give large examples as `sizes`")
-    return data
 
 
 def _missing_path_fix(path: Path) -> str:

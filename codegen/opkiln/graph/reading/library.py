@@ -98,7 +98,7 @@ class Library:
     @cached_property
     def _standard(self) -> dict[str, Path]:
         """The file of each name. Searching the text is far quicker than reading it as YAML."""
-        files = (file for file in spec_files([STANDARD_LIBRARY]) if file.is_file())
+        files = filter(Path.is_file, map(Path, spec_files([STANDARD_LIBRARY])))
         return {name: file for file in files for name in _DEFINITION.findall(file.read_text("utf-8"))}
 
 
