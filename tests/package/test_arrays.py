@@ -1,6 +1,7 @@
 """Whatever an array's layout or kind, the result is NumPy's, or a refusal."""
 
 import array
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -97,6 +98,24 @@ def test_lists_of_arrays_and_buffers_keep_their_dtype(ops):
     assert_array_equal(ops.add([numbers(2), numbers(2)], array.array("f", [1, 1])), [[1, 2], [1, 2]])
     with pytest.raises(TypeError, match="has float64"):
         ops.add(numbers(2), [1.0, np.float64(2)])
+
+
+def test_numpy_scalars_need_no_python(ops):
+    calls = [
+        (lambda: ops.add(np.int32(-3), np.int32([1, 2])), [-2, -1]),
+        (lambda: ops.add(np.float32(1.5), 2.0), 3.5),
+        (lambda: ops.window(np.float32([0, 1, 2, 3, 4]), width=np.uint8(1), stride=np.int64(1)), [[0], [1]]),
+        (lambda: ops.center(np.float64([1, 3]), gain=np.float32(0.5), axis=np.int8(0)).y, [0, 1]),
+        (lambda: ops.center(np.float64([1, 3]), gain=ml_dtypes.bfloat16(2)).y, [-1.5, 2.5]),
+        (lambda: ops.int(np.float32([1]), loud=np.True_), [2]),
+    ]
+    for call, expected in calls:
+        assert call().tolist() == expected
+        files = set()
+        sys.setprofile(lambda frame, *_, seen=files: seen.add(frame.f_code.co_filename))
+        call()
+        sys.setprofile(None)
+        assert not [file for file in files if file.endswith("arguments.py")]
 
 
 def test_bfloat16(ops):

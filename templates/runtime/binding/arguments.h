@@ -16,7 +16,7 @@ static bool read_integer(PyObject *object, int64_t *value)
     return !overflow;
 }
 
-static bool read_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
+static bool read_python_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
 {
     int64_t integer;
     if (dtype == OK_FLOAT64 && PyFloat_Check(object)) {
@@ -26,6 +26,25 @@ static bool read_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
     if ((dtype == OK_BOOL && !PyBool_Check(object)) || !read_integer(object, &integer)) return false;
     *value = dtype == OK_FLOAT64 ? (ok_scalar){.real = (double)integer} : (ok_scalar){.integer = integer};
     return true;
+}
+
+/* A NumPy scalar counts as the Python number that it holds. */
+__attribute__((noinline)) static bool read_numpy_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
+{
+    int own = scalar_dtype(object);
+    if (own == OK_NONE) return false;
+    PyObject *number = own == OK_BOOL     ? PyBool_FromLong(PyObject_IsTrue(object))
+                       : own < OK_FLOAT16 ? PyNumber_Index(object)
+                                          : PyNumber_Float(object);
+    if (!number) PyErr_Clear();
+    bool is_read = number && read_python_attr(number, dtype, value);
+    Py_XDECREF(number);
+    return is_read;
+}
+
+static bool read_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
+{
+    return read_python_attr(object, dtype, value) || read_numpy_attr(object, dtype, value);
 }
 
 static int read_position(const invocation *self, int table, PyObject *object)
@@ -40,7 +59,11 @@ static int read_position(const invocation *self, int table, PyObject *object)
 static bool read_settings(invocation *self, PyObject *const *next)
 {
     const ok_op *op = self->op;
-    if (op->has_axis && !read_integer(*next++, &self->axis_as_given)) return false;
+    if (op->has_axis) {
+        ok_scalar axis;
+        if (!read_attr(*next++, OK_INT64, &axis)) return false;
+        self->axis_as_given = axis.integer;
+    }
 
     for (int slot = 0; slot < op->attr_count; slot++) {
         PyObject *value = *next++;
@@ -104,6 +127,19 @@ static bool read_number(invocation *self, int port, PyObject *number)
     return true;
 }
 
+/* A NumPy scalar is an input of rank 0, with a dtype of its own. Returns that, or OK_NONE. */
+static int read_scalar(invocation *self, int port, PyObject *scalar)
+{
+    bool is_allowed = self->family == NUMPY && self->op->ports[port].partner == OK_NONE;
+    int dtype = is_allowed ? scalar_dtype(scalar) : OK_NONE;
+    if (dtype == OK_NONE) return OK_NONE;
+    PyArray_ScalarAsCtype(scalar, &self->numbers[port]);
+    self->arrays[port] = NULL;
+    self->tensors[port].data = &self->numbers[port];
+    self->tensors[port].rank = 0;
+    return dtype;
+}
+
 static bool read_inputs(invocation *self, PyObject *const *inputs)
 {
     const ok_op *op = self->op;
@@ -121,9 +157,10 @@ static bool read_inputs(invocation *self, PyObject *const *inputs)
             numbers |= UINT64_C(1) << port;
             continue;
         }
-        int dtype = read_array(self, inputs[port], &self->tensors[port]);
-        if (dtype == OK_NONE || !accept_dtype(self, declared, (ok_dtype)dtype)) return false;
         self->arrays[port] = inputs[port];
+        int dtype = read_array(self, inputs[port], &self->tensors[port]);
+        if (dtype == OK_NONE) dtype = read_scalar(self, port, inputs[port]);
+        if (dtype == OK_NONE || !accept_dtype(self, declared, (ok_dtype)dtype)) return false;
     }
 
     for (uint64_t rest = numbers; rest; rest &= rest - 1)

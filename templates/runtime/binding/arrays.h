@@ -47,13 +47,9 @@ __attribute__((noinline)) static bool is_bfloat16(int type)
     return descr && descr->type_num == type;
 }
 
-/* The dtype of an array that kernels can use as it is; otherwise OK_NONE. */
-static inline int plain_dtype(PyObject *object)
+static inline int dtype_of_type(int type)
 {
-    if (!PyArray_CheckExact(object)) return OK_NONE;
-    PyArrayObject *array = (PyArrayObject *)object;
-    if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return OK_NONE;
-    switch (PyArray_TYPE(array)) {
+    switch (type) {
     case NPY_BOOL: return OK_BOOL;
     case NPY_BYTE: return OK_INT8;
     case NPY_SHORT: return OK_INT16;
@@ -68,8 +64,28 @@ static inline int plain_dtype(PyObject *object)
     case NPY_HALF: return OK_FLOAT16;
     case NPY_FLOAT: return OK_FLOAT32;
     case NPY_DOUBLE: return OK_FLOAT64;
-    default: return is_bfloat16(PyArray_TYPE(array)) ? OK_BFLOAT16 : OK_NONE;
+    default: return is_bfloat16(type) ? OK_BFLOAT16 : OK_NONE;
     }
+}
+
+/* The dtype of an array that kernels can use as it is; otherwise OK_NONE. */
+static inline int plain_dtype(PyObject *object)
+{
+    if (!PyArray_CheckExact(object)) return OK_NONE;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return OK_NONE;
+    return dtype_of_type(PyArray_TYPE(array));
+}
+
+/* The dtype of a NumPy scalar; OK_NONE for anything else. */
+__attribute__((noinline)) static int scalar_dtype(PyObject *object)
+{
+    if (!PyArray_IsScalar(object, Generic)) return OK_NONE;
+    PyArray_Descr *descr = PyArray_DescrFromScalar(object);
+    if (!descr) PyErr_Clear();
+    int type = descr ? descr->type_num : NPY_NOTYPE;
+    Py_XDECREF((PyObject *)descr);
+    return dtype_of_type(type);
 }
 
 static void describe(ok_tensor *tensor, PyObject *object, ok_dtype dtype)

@@ -36,7 +36,7 @@ typedef struct {
     int64_t axis_as_given;
     PyObject *arrays[OK_MAX_PORTS]; /* borrowed; NULL if omitted, a number, or an output yet to be made */
     bool has_targets;               /* some output goes into the caller's memory */
-    union { float f32; double f64; } numbers[OK_MAX_PORTS]; /* Python floats, as rank-0 inputs */
+    union { float f32; double f64; } numbers[OK_MAX_PORTS]; /* scalars, as rank-0 inputs */
     ok_tensor tensors[OK_MAX_PORTS];
 } invocation;
 
