@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from benchmarks.groups import STREAMING
+from benchmarks.groups import GROUPS, STREAMING
 from benchmarks.processes import Failure, environment
 from benchmarks.rows import LIBRARY, OWN_SPECS, ROOT
 
@@ -91,8 +91,8 @@ class Trials:
         return _seconds(cache, "-c", command, "build", LIBRARY, "-o", self._folder / "library")
 
 
-def _memory_cost(op: str) -> tuple[Cost, Callable[[Trials], float]]:
-    cost = Cost(f"memory_{op}", "peak of one call, less inputs and outputs", "scratch only", "bytes")
+def _memory_cost(op: str, goal: str = "scratch only") -> tuple[Cost, Callable[[Trials], float]]:
+    cost = Cost(f"memory_{op}", "peak of one call, less inputs and outputs", goal, "bytes")
     return cost, partial(Trials.memory, row=op)
 
 
@@ -104,6 +104,7 @@ COSTS = (
     (Cost("no_change_build", "`opkiln build specs` again", "< 0.5 s"), Trials.no_change_build),
     (Cost("import", "an op from the built library, after NumPy", "< 50 ms"), Trials.import_library),
     *map(_memory_cost, (*STREAMING, "nearest_centroid")),
+    *(_memory_cost(row.name, "< 16 MB") for row in GROUPS["attention"]),
 )
 
 

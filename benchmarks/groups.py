@@ -81,4 +81,20 @@ GROUPS = {
         replace(w.softmax(400_009, 10), name="softmax_short_rows"),
     ),
     "loops": (w.escape_time(601, 803), w.top_k(4001, 1003, k=10)),
+    "pipelines": (
+        w.unsharp_mask(1536, 2560),
+        w.image_pipeline("harris_corners", 3, 1536, 2560),
+        w.image_pipeline("edge_strength", 1536, 2560),
+    ),
+    "attention": (
+        w.causal_attention(8, 2048, 64),
+        w.rope_attention(8, 2048, 64),
+        w.window_attention(8, 4096, 64, window=256, cap=30.0),
+        w.linear_ce(2048, 512, classes=16_000),
+    ),
+    "short_sums": (
+        *(w.distances("origin_distance", 1_000_000, width) for width in (3, 12)),
+        *(w.distances("pair_distance", 2000, width) for width in (3, 12)),
+        w.sparse_matvec(200_000, fewest=3, most=12),
+    ),
 }

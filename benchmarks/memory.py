@@ -32,4 +32,5 @@ def extra_bytes(row: Row) -> int:
 
 
 if __name__ == "__main__":
-    print(extra_bytes(next(row for row in GROUPS["table"] if row.name == sys.argv[1])))
+    rows = {row.name: row for row in (*GROUPS["table"], *GROUPS["attention"])}
+    print(extra_bytes(rows[sys.argv[1]]))

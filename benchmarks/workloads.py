@@ -11,6 +11,8 @@ from benchmarks.rows import LIBRARY, OWN_SPECS, Arrays, Row, Task
 
 Shape = tuple[int, ...]
 
+FRAMEWORKS = ("torch", "torch.compile", "jax")
+
 
 def _task(path: str, **options) -> Task:
     """`family/op` is in the standard library, and a bare `op` in the benchmark's own folder."""
@@ -135,6 +137,74 @@ def escape_time(height: int, width: int) -> Row:
 def top_k(rows: int, width: int, k: int) -> Row:
     row = dense("selection/top_k", (rows, width), attrs={"k": k}, peers=("numba",))
     return replace(row, shape=f"{row.shape}, k={k}")
+
+
+def _image(rng: Generator, shape: Shape) -> np.ndarray:
+    """No pixel is near zero, so that one may divide by its brightness."""
+    return rng.random(shape, np.float32) + 0.1
+
+
+def image_pipeline(op: str, *shape: int) -> Row:
+    return _row(_task(op), _text(shape), lambda rng: [_image(rng, shape)])
+
+
+def unsharp_mask(height: int, width: int) -> Row:
+    shape, bell = (3, height, width), np.exp(-0.5 * (np.arange(-3, 4, dtype=np.float32) / 1.5) ** 2)
+    return _row(_task("unsharp_mask"), _text(shape), lambda rng: [_image(rng, shape), bell / bell.sum()])
+
+
+def _attention_flops(heads: int, length: int, width: int, window: int) -> int:
+    """Both products, for the keys that each query sees."""
+    return 4 * heads * width * sum(min(i + 1, window) for i in range(length))
+
+
+def causal_attention(heads: int, length: int, width: int) -> Row:
+    shapes, flops = [(heads, length, width)] * 3, _attention_flops(heads, length, width, length)
+    return dense("sequence/attention", *shapes, attrs={"causal": True}, flops=flops, peers=FRAMEWORKS)
+
+
+def rope_attention(heads: int, length: int, width: int) -> Row:
+    plain = causal_attention(heads, length, width)
+
+    def draw(rng: Generator) -> Arrays:
+        angles = np.outer(np.arange(length), 10_000.0 ** (-np.arange(0, width, 2) / width))
+        return *plain.draw(rng), np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+
+    return replace(plain, name="rope_attention", task=_task("rope_attention"), draw=draw)
+
+
+def window_attention(heads: int, length: int, width: int, window: int, cap: float) -> Row:
+    shapes, flops = [(heads, length, width)] * 3, _attention_flops(heads, length, width, window)
+    row = dense(
+        "window_attention", *shapes, attrs={"window": window, "cap": cap}, flops=flops, peers=FRAMEWORKS
+    )
+    return replace(row, shape=f"{row.shape}, window={window}")
+
+
+def linear_ce(tokens: int, width: int, classes: int) -> Row:
+    shapes = (tokens, width), (classes, width)
+
+    def draw(rng: Generator) -> Arrays:
+        x, weight = _normal(rng, *shapes)
+        label = rng.integers(0, classes, tokens)
+        label[::16] = -1  # Padding, which has no loss.
+        return x, weight * width**-0.5, label
+
+    flops = 2 * tokens * width * classes
+    return _row(_task("linear_ce"), _text(*shapes), draw, flops=flops, peers=("numpy", *FRAMEWORKS))
+
+
+def distances(op: str, points: int, width: int) -> Row:
+    return replace(dense(op, (points, width), peers=("numba",)), name=f"{op}_{width}")
+
+
+def sparse_matvec(rows: int, fewest: int, most: int) -> Row:
+    def draw(rng: Generator) -> Arrays:
+        starts = np.cumsum([0, *rng.integers(fewest, most + 1, rows)], dtype=np.int32)
+        values, x = _normal(rng, (starts[-1],), (rows,))
+        return values, rng.integers(0, rows, len(values), np.int32), starts, x
+
+    return _row(_task("sparse_matvec"), f"{rows} rows of {fewest}-{most}", draw, peers=("numba",))
 
 
 def with_out(row: Row, *shape: int) -> Row:

@@ -5,7 +5,7 @@
 - `bind(function, task, inputs, out)` gives the call to time, with all conversion done beforehand.
 
 One that can run on a device also has `wait(result)`, which returns once the calls so far have finished, and
-may have `to_numpy(array)`.
+may have `to_numpy(array)`. `stencils` is no contestant: it has formulas that several share.
 """
 
 from collections.abc import Callable, Mapping

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchmarks.contestants import named_ways
+from benchmarks.contestants import named_ways, stencils
 
 wait = jax.block_until_ready
 
@@ -201,3 +201,88 @@ def scatter_add_rows(table, indices, values):
 
 def row_cumsum(x):
     return x.cumsum(-1)
+
+
+def _pad_edges(x, rows, columns):
+    return jnp.pad(x, [(rows, rows), (columns, columns)], "edge")
+
+
+def unsharp_mask(image, taps):
+    return stencils.unsharp_mask(image, taps, _pad_edges)
+
+
+harris_corners = stencils.harris_corners
+
+
+def edge_strength(image):
+    return stencils.edge_strength(image, _pad_edges, jnp.sqrt, jnp.maximum)
+
+
+def attention(query, key, value, causal):
+    by_position = (x.swapaxes(0, 1) for x in (query, key, value))
+    return jax.nn.dot_product_attention(*by_position, is_causal=causal).swapaxes(0, 1)
+
+
+def _attend(score, seen, v):
+    score = jnp.where(seen, score, -jnp.inf)
+    weight = jnp.exp(score - score.max(-1, keepdims=True))
+    return weight @ v / weight.sum(-1, keepdims=True)
+
+
+def attention_by_blocks(query, key, value, causal, block=256):
+    """A causal block of queries skips the keys after its last."""
+    parts = []
+    for first in range(0, query.shape[1], block):
+        keys = slice(first + block if causal else None)
+        score = (query[:, first : first + block] * query.shape[2] ** -0.5) @ key[:, keys].mT
+        seen = jnp.tri(*score.shape[1:], first, bool) if causal else True
+        parts.append(_attend(score, seen, value[:, keys]))
+    return jnp.concatenate(parts, 1)
+
+
+def _rotated(x, co, si):
+    low, high = jnp.split(x, 2, -1)
+    return jnp.concatenate([low * co - high * si, high * co + low * si], -1)
+
+
+def rope_attention(q, k, v, co, si):
+    return attention(_rotated(q, co, si), _rotated(k, co, si), v, causal=True)
+
+
+def rope_attention_by_blocks(q, k, v, co, si):
+    return attention_by_blocks(_rotated(q, co, si), _rotated(k, co, si), v, causal=True)
+
+
+def _attend_in_window(q, k, v, i, j, window, cap):
+    """`i` and `j` are the positions of the queries and keys. Those under zero are padding."""
+    i, j = i[..., :, None], j[..., None, :]
+    score = cap * jnp.tanh((q * (q.shape[-1] ** -0.5 / cap)) @ k.mT)
+    return _attend(score, (j >= 0) & (j <= i) & (i - j < window), v)
+
+
+def window_attention(q, k, v, window, cap, block=64):
+    """Each block of queries meets only the keys in its band. A loop keeps its scores in cache."""
+    heads, length, width = q.shape
+    spare = -length % block
+    q, k, v = (jnp.pad(x, [(0, 0), (window, spare), (0, 0)]) for x in (q, k, v))
+
+    def one_block(first):
+        queries = lax.dynamic_slice_in_dim(q, first + window, block, 1)
+        keys, values = (lax.dynamic_slice_in_dim(x, first, window + block, 1) for x in (k, v))
+        i, j = first + jnp.arange(block), first + jnp.arange(-window, block)
+        return _attend_in_window(queries, keys, values, i, j, window, cap)
+
+    blocks = lax.map(one_block, jnp.arange(0, length, block))
+    return blocks.swapaxes(0, 1).reshape(heads, -1, width)[:, :length]
+
+
+def window_attention_by_batched_blocks(q, k, v, window, cap, block=64):
+    firsts = np.arange(0, q.shape[1], block)[:, None]
+    i, j = firsts + np.arange(block), firsts + np.arange(-window, block)
+    gathered = (x.take(positions, 1, mode="clip") for x, positions in ((q, i), (k, j), (v, j)))
+    blocks = _attend_in_window(*gathered, jnp.asarray(i), jnp.asarray(j), window, cap)
+    return blocks.reshape(len(q), -1, q.shape[2])[:, : q.shape[1]]
+
+
+def linear_ce(x, weight, label):
+    return jnp.where(label < 0, 0, jax.nn.logsumexp(x @ weight.T, 1) - (x * weight[label]).sum(1))

@@ -1,6 +1,7 @@
 """Numba: parallel loops under fastmath, with float32 constants and unit-stride inner loops from zero."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numba import float32, get_num_threads, njit, parallel_chunksize, prange
@@ -451,3 +452,210 @@ def top_k(x, k):
                 values[n, place], indices[n, place] = value, d
                 least = values[n, k - 1]
     return values, indices
+
+
+# In the image pipelines, a thread takes a band of rows and keeps each stage's last few rows in a ring buffer.
+BAND = 96
+
+
+@serial
+def _clamp(i, size):
+    return min(max(i, 0), size - 1)
+
+
+@serial
+def _brightness(image, i, gray):
+    red, green, blue = image[0, i], image[1, i], image[2, i]
+    for j in range(len(gray)):
+        gray[j] = float32(0.299) * red[j] + float32(0.587) * green[j] + float32(0.114) * blue[j]
+
+
+@serial
+def _unsharp_band(image, taps, first, y):
+    _, height, width = image.shape
+    gray, down, ratio = np.empty((8, width), y.dtype), np.empty(width + 6, y.dtype), np.empty(width, y.dtype)
+    for i in range(first - 3, first + 3):
+        _brightness(image, _clamp(i, height), gray[i & 7])
+    for i in range(first, min(first + BAND, height)):
+        _brightness(image, _clamp(i + 3, height), gray[(i + 3) & 7])
+        for j in range(width):
+            total = float32(0)
+            for p in range(7):
+                total += taps[p] * gray[(i + p - 3) & 7, j]
+            down[j + 3] = total
+        down[:3], down[-3:] = down[3], down[-4]
+        for j in range(width):
+            blurred = float32(0)
+            for q in range(7):
+                blurred += taps[q] * down[j + q]
+            ratio[j] = float32(2) - blurred / gray[i & 7, j]
+        for c in range(3):
+            source, target = image[c, i], y[c, i]
+            for j in range(width):
+                target[j] = ratio[j] * source[j]
+
+
+@parallel
+def _unsharp_mask(image, taps, y):
+    for band in prange((image.shape[1] + BAND - 1) // BAND):
+        _unsharp_band(image, taps, np.int64(band) * BAND, y)
+
+
+def unsharp_mask(image, taps):
+    return _filled(_unsharp_mask, image.shape, image, tuple(taps))
+
+
+@serial
+def _sobel(above, row, below, dx, dy):
+    two, scale = float32(2), float32(1 / 12)
+    for j in range(len(dx)):
+        dx[j] = (above[j + 2] - above[j] + two * (row[j + 2] - row[j]) + below[j + 2] - below[j]) * scale
+    for j in range(len(dy)):
+        middle = below[j + 1] - above[j + 1]
+        dy[j] = (below[j] - above[j] + two * middle + below[j + 2] - above[j + 2]) * scale
+
+
+@serial
+def _column_dots(a, b, target):
+    for j in range(len(target)):
+        target[j] = a[0, j] * b[0, j] + a[1, j] * b[1, j] + a[2, j] * b[2, j]
+
+
+@serial
+def _harris_band(image, first, y):
+    height, width = y.shape
+    gray = np.empty((3, width + 4), y.dtype)
+    dx, dy = np.empty((3, width + 2), y.dtype), np.empty((3, width + 2), y.dtype)
+    xx, yy, xy = np.empty(width + 2, y.dtype), np.empty(width + 2, y.dtype), np.empty(width + 2, y.dtype)
+    for i in range(first, min(first + BAND, height) + 4):
+        _brightness(image, i, gray[i % 3])
+        if i >= first + 2:
+            _sobel(gray[(i - 2) % 3], gray[(i - 1) % 3], gray[i % 3], dx[i % 3], dy[i % 3])
+        if i >= first + 4:
+            _column_dots(dx, dx, xx)
+            _column_dots(dy, dy, yy)
+            _column_dots(dx, dy, xy)
+            target = y[i - 4]
+            for j in range(width):
+                a, b = xx[j] + xx[j + 1] + xx[j + 2], yy[j] + yy[j + 1] + yy[j + 2]
+                c = xy[j] + xy[j + 1] + xy[j + 2]
+                target[j] = a * b - c * c - float32(0.04) * (a + b) * (a + b)
+
+
+@parallel
+def _harris_corners(image, y):
+    for band in prange((len(y) + BAND - 1) // BAND):
+        _harris_band(image, np.int64(band) * BAND, y)
+
+
+def harris_corners(image):
+    return _filled(_harris_corners, (image.shape[1] - 4, image.shape[2] - 4), image)
+
+
+@serial
+def _three_rows(ring, i, height):
+    return (
+        ring[_clamp(i - 1, height) % len(ring)],
+        ring[i % len(ring)],
+        ring[_clamp(i + 1, height) % len(ring)],
+    )
+
+
+@serial
+def _edge_band(image, first, y):
+    """Each stage is a row behind the one before. The buffers repeat their first and last columns."""
+    height, width = image.shape
+    smooth, slope = np.empty((3, width + 2), y.dtype), np.empty((3, width + 2), y.dtype)
+    line, two = np.empty(width + 2, y.dtype), float32(2)
+    for i in range(max(first - 2, 0), min(first + BAND, height) + 2):
+        if i < height:
+            (above, row, below), target = _three_rows(image, i, height), smooth[i % 3]
+            for j in range(width):
+                line[j + 1] = above[j] + two * row[j] + below[j]
+            line[0], line[-1] = line[1], line[-2]
+            for j in range(width):
+                target[j + 1] = (line[j] + two * line[j + 1] + line[j + 2]) * float32(1 / 16)
+            target[0], target[-1] = target[1], target[-2]
+        if max(first - 1, 0) <= i - 1 < height:
+            (above, row, below), target = _three_rows(smooth, i - 1, height), slope[(i - 1) % 3]
+            for j in range(width):
+                dx, dy = row[j + 2] - row[j], below[j + 1] - above[j + 1]
+                target[j + 1] = math.sqrt(dx * dx + dy * dy)
+            target[0], target[-1] = target[1], target[-2]
+        if i - 2 >= first:
+            (above, row, below), target = _three_rows(slope, i - 2, height), y[i - 2]
+            for j in range(width + 2):
+                line[j] = max(above[j], row[j], below[j])
+            for j in range(width):
+                target[j] = max(line[j], line[j + 1], line[j + 2])
+
+
+@parallel
+def _edge_strength(image, y):
+    for band in prange((len(y) + BAND - 1) // BAND):
+        _edge_band(image, np.int64(band) * BAND, y)
+
+
+def edge_strength(image):
+    return _filled(_edge_strength, image.shape, image)
+
+
+@cache
+def _in_order(kernel):
+    """Without fastmath a sum stays scalar, which can suit a short one. Numba's disk cache ignores options."""
+    return njit(parallel=True, error_model="numpy")(kernel.py_func)
+
+
+@parallel
+def _origin_distance(points, y):
+    for n in prange(len(points)):
+        total = float32(0)
+        for d in range(points.shape[1]):
+            total += points[n, d] * points[n, d]
+        y[n] = math.sqrt(total)
+
+
+def origin_distance(points):
+    return _filled(_origin_distance, len(points), points)
+
+
+def origin_distance_by_scalar_sum(points):
+    return _filled(_in_order(_origin_distance), len(points), points)
+
+
+@parallel
+def _pair_distance(points, y):
+    for i in prange(len(points)):
+        for j in range(len(points)):
+            total = float32(0)
+            for d in range(points.shape[1]):
+                gap = points[i, d] - points[j, d]
+                total += gap * gap
+            y[i, j] = math.sqrt(total)
+
+
+def pair_distance(points):
+    return _filled(_pair_distance, (len(points), len(points)), points)
+
+
+def pair_distance_by_scalar_sum(points):
+    return _filled(_in_order(_pair_distance), (len(points), len(points)), points)
+
+
+@parallel
+def _sparse_matvec(values, columns, starts, x, y):
+    for r in prange(len(y)):
+        total = float32(0)
+        for k in range(
+            np.uint32(starts[r]), np.uint32(starts[r + 1])
+        ):  # Unsigned, so that none wraps around.
+            total += values[k] * x[np.uint32(columns[k])]
+        y[r] = total
+
+
+def sparse_matvec(values, columns, starts, x):
+    return _filled(_sparse_matvec, len(starts) - 1, values, columns, starts, x)
+
+
+def sparse_matvec_by_scalar_sum(values, columns, starts, x):
+    return _filled(_in_order(_sparse_matvec), len(starts) - 1, values, columns, starts, x)

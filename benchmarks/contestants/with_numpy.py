@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse, special
 from scipy.spatial.distance import cdist
 
-from benchmarks.contestants import named_ways, plain_call
+from benchmarks.contestants import named_ways, plain_call, stencils
 
 
 def ways(task):
@@ -194,3 +194,39 @@ def scatter_add_rows(table, indices, values):
 
 def row_cumsum(x):
     return np.cumsum(x, -1)
+
+
+def _pad_edges(x, rows, columns):
+    return np.pad(x, [(rows, rows), (columns, columns)], "edge")
+
+
+def _in_bands(pipeline, image, halo, band=32):
+    """A band of rows at a time, so that the temporaries stay in cache. It reads `halo` rows each side."""
+    y = np.empty_like(image)
+    for first in range(0, image.shape[-2], band):
+        above = min(first, halo)
+        part = pipeline(image[..., first - above : first + band + halo, :])
+        y[..., first : first + band, :] = part[..., above : above + band, :]
+    return y
+
+
+def unsharp_mask(image, taps):
+    return _in_bands(lambda part: stencils.unsharp_mask(part, taps, _pad_edges), image, halo=3)
+
+
+def harris_corners(image, band=32):
+    firsts = range(0, image.shape[1] - 4, band)
+    return np.concatenate([stencils.harris_corners(image[:, i : i + band + 4]) for i in firsts])
+
+
+def edge_strength(image):
+    return _in_bands(
+        lambda part: stencils.edge_strength(part, _pad_edges, np.sqrt, np.maximum), image, halo=3
+    )
+
+
+def linear_ce(x, weight, label):
+    logit = x @ weight.T
+    logit -= logit.max(1, keepdims=True)
+    chosen = logit[np.arange(len(x)), label]
+    return np.where(label < 0, 0, np.log(np.exp(logit, out=logit).sum(1)) - chosen)

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch.nn import functional
 
-from benchmarks.contestants import named_ways, plain_call
+from benchmarks.contestants import named_ways, plain_call, stencils
 
 torch.set_grad_enabled(False)
 
@@ -169,3 +169,93 @@ def scatter_add_rows_by_scatter(table, indices, values):
 
 def row_cumsum(x):
     return x.cumsum(-1)
+
+
+def _pad_edges(x, rows, columns):
+    return functional.pad(x[None], (columns, columns, rows, rows), "replicate")[0]
+
+
+def unsharp_mask(image, taps):
+    return stencils.unsharp_mask(image, taps, _pad_edges)
+
+
+def _weighted_sum(terms, weights):
+    total = terms[0] * weights[0]
+    for term, weight in zip(terms[1:], weights[1:], strict=True):
+        total.add_(term, alpha=weight)
+    return total
+
+
+def unsharp_mask_by_accumulation(image, taps):
+    gray, weights = _weighted_sum(image, (0.299, 0.587, 0.114)), taps.tolist()
+    (height, width), padded = gray.shape, _pad_edges(gray, 3, 3)
+    down = _weighted_sum([padded[p : p + height] for p in range(7)], weights)
+    blurred = _weighted_sum([down[:, q : q + width] for q in range(7)], weights)
+    return image * (2 - blurred.div_(gray))
+
+
+harris_corners = stencils.harris_corners
+
+
+def edge_strength(image):
+    return stencils.edge_strength(image, _pad_edges, torch.sqrt, torch.maximum)
+
+
+def attention(query, key, value, causal):
+    """The flash kernel takes four axes only."""
+    return functional.scaled_dot_product_attention(query[None], key[None], value[None], is_causal=causal)[0]
+
+
+def _rotated(x, co, si):
+    low, high = x.chunk(2, -1)
+    return torch.cat([low * co - high * si, high * co + low * si], -1)
+
+
+def rope_attention(q, k, v, co, si):
+    return attention(_rotated(q, co, si), _rotated(k, co, si), v, causal=True)
+
+
+def _window_mask(queries, keys, window):
+    """To add to the scores, where the queries are at the last positions of the keys."""
+    behind = torch.arange(keys - queries, keys)[:, None] - torch.arange(keys)
+    return torch.where((behind >= 0) & (behind < window), 0.0, -torch.inf)
+
+
+def _capped_attention(q, k, v, mask, cap):
+    score = ((q * (q.shape[-1] ** -0.5 / cap)) @ k.mT).tanh_()
+    return torch.add(mask, score, alpha=cap).softmax(-1) @ v
+
+
+def window_attention(q, k, v, window, cap):
+    return _capped_attention(q, k, v, _window_mask(q.shape[1], k.shape[1], window), cap)
+
+
+def window_attention_by_blocks(q, k, v, window, cap, block=64):
+    """Each block of queries meets only the keys in its band, and its scores stay in cache."""
+    mask, parts = _window_mask(block, block + window, window), []
+    for first in range(0, q.shape[1], block):
+        start, stop = max(first - window, 0), min(first + block, q.shape[1])
+        seen = mask[: stop - first, start - first + window : stop - first + window]
+        parts.append(_capped_attention(q[:, first:stop], k[:, start:stop], v[:, start:stop], seen, cap))
+    return torch.cat(parts, 1)
+
+
+def window_attention_by_batched_blocks(q, k, v, window, cap, block=64):
+    """All the blocks in one batched product, on overlapping views of the keys and values."""
+    length, span = q.shape[1], block + window
+    spare = -length % block
+    blocks = functional.pad(q, (0, 0, 0, spare)).unflatten(1, (-1, block))
+    keys, values = (functional.pad(x, (0, 0, window, spare)).unfold(1, span, block).mT for x in (k, v))
+    is_padding = torch.arange(0, length, block)[:, None, None] + torch.arange(span) < window
+    mask = torch.where(is_padding, -torch.inf, _window_mask(block, span, window))
+    return _capped_attention(blocks, keys, values, mask, cap).flatten(1, 2)[:, :length]
+
+
+def linear_ce(x, weight, label):
+    return functional.cross_entropy(functional.linear(x, weight), label, ignore_index=-1, reduction="none")
+
+
+def linear_ce_by_blocks(x, weight, label, block=1024):
+    """A block of classes at a time, so that the logits stay in cache."""
+    parts = torch.stack([functional.linear(x, rows).logsumexp(1) for rows in weight.split(block)])
+    return torch.where(label < 0, 0, parts.logsumexp(0) - (x * weight[label]).sum(1))
