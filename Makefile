@@ -41,6 +41,8 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.science
+	$(BIN)/python -m benchmarks.science --threads 2
 	$(BIN)/python -m benchmarks.spellings
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.models

@@ -26,6 +26,8 @@ STEADY_MALLOC = {
 # Left to itself, JAX takes most of a GPU's memory, and multiplies matrices in TF32.
 SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 
+THREADED_LIBRARIES = ("OMP", "OPKILN", "NUMBA", "OPENBLAS", "MKL")
+
 
 def environment(**additions: str) -> dict[str, str]:
     """This process's, without settings that would keep OpenBLAS from choosing its best kernels."""
@@ -36,9 +38,13 @@ def environment(**additions: str) -> dict[str, str]:
 class Process:
     """A worker, started when first needed, and again after a crash."""
 
-    def __init__(self, module: str, device: str = "cpu") -> None:
-        self._module = module
+    def __init__(
+        self, module: str, device: str = "cpu", worker: str = "benchmarks.worker", threads: int | None = None
+    ) -> None:
+        self._command = sys.executable, "-m", worker, module
         self._settings = {"JAX_PLATFORMS": device, **(SHARED_GPU if device != "cpu" else {})}
+        if threads:
+            self._settings |= {f"{library}_NUM_THREADS": str(threads) for library in THREADED_LIBRARIES}
         self._child: subprocess.Popen[bytes] | None = None
 
     def ask(self, method: str, *arguments: object) -> Any:
@@ -73,7 +79,7 @@ class Process:
         with theirs:
             # In a group of its own, a worker is paused with its children, and is hung up on if we are killed.
             self._child = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.worker", self._module, str(theirs.fileno())],
+                [*self._command, str(theirs.fileno())],
                 cwd=ROOT,
                 env=environment(**self._settings, TORCHINDUCTOR_COMPILE_THREADS="1", **STEADY_MALLOC),
                 stdin=subprocess.DEVNULL,

@@ -30,7 +30,7 @@ def contest_report(group: str, outcomes: Sequence[Outcome]) -> str:
         for name, reason in outcome.failures.items()
     ]
     lines = [_cells(outcome, names) for outcome in outcomes]
-    return _section(group, header, lines, [*_summary(outcomes), *failures])
+    return section(group, header, lines, [*_summary(outcomes), *failures])
 
 
 def costs_report(costs: Sequence[Cost]) -> str:
@@ -41,10 +41,10 @@ def costs_report(costs: Sequence[Cost]) -> str:
 
     lines = [[cost.name, cost.what, amount(cost), cost.goal] for cost in costs]
     failures = [f"{cost.name}: {cost.failure}" for cost in costs if cost.failure]
-    return _section("costs", ["cost", "what", "measured", "goal"], lines, failures)
+    return section("costs", ["cost", "what", "measured", "goal"], lines, failures)
 
 
-def _section(title: str, header: list[str], lines: list[list[str]], notes: Iterable[str]) -> str:
+def section(title: str, header: list[str], lines: list[list[str]], notes: Iterable[str]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
     rule = ["-" * width for width in widths]
     table = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *lines)]

@@ -84,7 +84,7 @@ def _first_call(
     return call, [to_numpy(each).copy() for each in (results if isinstance(results, tuple) else [results])]
 
 
-def serve(worker: Worker, connection: Connection) -> None:
+def serve(worker: object, connection: Connection) -> None:
     while True:
         try:
             method, arguments = connection.recv()
