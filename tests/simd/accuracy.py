@@ -33,16 +33,19 @@ BOUNDS = {
     "erf": (5.5, 1.5),
     "erfc": (4.5, 4.5),
     "sigmoid": (4, 3),
+    "rsqrt": (1.5, 1.5),
     "pow": (1, 1),
 }
 
 BINARY = ("atan2", "pow")
 _FLOAT64 = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": special.erf,
     "erfc": special.erfc,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
 }
 _EXACT = {
+    "rsqrt": lambda x: 1 / mp.sqrt(x),
     "exp2": lambda x: 2**x,
     "log2": lambda x: mp.log(x, 2),
     "pow": mp.power,

@@ -4,7 +4,7 @@ from opkiln.emit.simd import INTEGERS, Element, Vector
 
 UNARY_MATH = (
     *("exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "sigmoid"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "sigmoid", "rsqrt"),
 )
 ROUNDINGS = ("floor", "ceil", "trunc", "round")
 PREDICATES = ("isnan", "isinf", "isfinite")
@@ -29,7 +29,7 @@ def value_cases(t, isa):
     if t.element.kind != "f":
         yield from (call(t, name, t, t, t) for name in ("shl", "shr"))
         return
-    yield from (call(t, name, t, t) for name in (*UNARY_MATH, *ROUNDINGS, "sqrt", "rsqrt"))
+    yield from (call(t, name, t, t) for name in (*UNARY_MATH, *ROUNDINGS, "sqrt"))
     yield from (call(t, name, t, t, t) for name in ("atan2", "copysign"))
     yield from (call(t, name, t, t, t, t) for name in ("fma", "mul_add"))
     yield from (call(t, name, t.of("i") if t.lanes > 1 else "bool", t) for name in PREDICATES)

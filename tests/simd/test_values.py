@@ -12,7 +12,6 @@ from simd.cases import CHECKED, PREDICATES, ROUNDINGS
 from simd.samples import assert_same, pairs, scattered, singles
 
 UNARY = {name: getattr(np, name) for name in ("abs", "sign", "sqrt", *ROUNDINGS)}
-UNARY["rsqrt"] = lambda x: 1 / np.sqrt(x)
 BINARY = {
     "floordiv": np.floor_divide,
     "mod": np.mod,

@@ -32,6 +32,7 @@ _LONG_LATENCY = 20
 _WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(
     TRANSCENDENTAL, 22
 )
+_AROUND_WINDOWS = frozenset({"floordiv", "mod", "min", "max", "and"})
 _DIVISIONS = frozenset({"floordiv", "mod", "fmod"})
 
 
@@ -65,12 +66,10 @@ def window_trips(block: Block) -> dict[Var, float]:
 
 
 def _summands(index: Expr) -> set[Expr]:
-    """With those under a division, as in the inverse of a strided window."""
+    """With those under a clamp, a rolling buffer's mask, or the division of a strided window's inverse."""
     atoms = set(Polynomial.of(index).atoms)
-    dividends = [
-        atom.operands[0] for atom in atoms if isinstance(atom, Apply) and atom.function == "floordiv"
-    ]
-    return atoms.union(*map(_summands, dividends))
+    inner = [atom.operands for atom in atoms if isinstance(atom, Apply) and atom.function in _AROUND_WINDOWS]
+    return atoms.union(*(_summands(operand) for operands in inner for operand in operands))
 
 
 def _may_be_window(loop: Loop) -> bool:

@@ -11,6 +11,7 @@ _CACHE_TILE_BYTES = (
 ROWS_AT_ONCE = 4  # read side by side, which keeps more of memory busy and saves stores
 HELD_VECTORS = 8  # of one row, in registers
 STRIP_TILES = 4
+_FEW_ROWS = 12
 _CHAINS = 4  # independent ones, to fill the wait for each result
 _LIGHT_BODY = 12
 _HEAVY_BODY = 60
@@ -50,6 +51,11 @@ def vectors_in_short_row(loop: Loop) -> int:
     if 0 < length < lanes:
         return 1
     return length // lanes if length % lanes == 0 and 0 < length <= HELD_VECTORS * lanes else 0
+
+
+def has_few_rows(loop: Loop) -> bool:
+    """So few that the prefetchers follow them all at once, and their sum can stay in registers."""
+    return (known_length(loop) or _FEW_ROWS + 1) <= _FEW_ROWS
 
 
 def copies_around_jammed(loop: Loop) -> int:

@@ -34,7 +34,7 @@ from opkiln.loops.steps import (
 )
 
 _NARROW = 6  # elements at both ends together: wider borders are better off with masks
-_APPROXIMATE = TRANSCENDENTAL | {"pow"}  # libm's and the lanes' polynomials differ in the last bit
+_APPROXIMATE = TRANSCENDENTAL | {"pow", "rsqrt"}  # libm's and the lanes' polynomials differ in the last bit
 
 
 def peel_borders(block: Block, context: PlanContext) -> Block:

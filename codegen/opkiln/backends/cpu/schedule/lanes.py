@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Expr, Load, Select, Var
-from opkiln.ir.traverse import children
+from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import (
     Accumulate,
@@ -167,7 +167,9 @@ class Lanes:
         )
 
     def _subscript_width(self, indices: tuple[Expr, ...]) -> int:
-        return max((self._width(index) for index in indices if self.step_of(index) is None), default=1)
+        """A subscript of indices alone, such as a clamp, is worked out lane by lane."""
+        from_data = (at for at in indices if any(loads(at)) or not self.varying.isdisjoint(free_vars(at)))
+        return max((self._width(index) for index in from_data if self.step_of(index) is None), default=1)
 
     def narrows_index(self, cast: Cast) -> bool:
         """Wrapping arithmetic gives the same bits in the narrow type."""

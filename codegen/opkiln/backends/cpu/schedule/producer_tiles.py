@@ -165,7 +165,9 @@ class GroupTiler:
         body, private = self._body(
             spans,
             lambda member: integer(slots[member.name]),
-            lambda member, at: call("and", at, integer(slots[member.name] - 1)),
+            lambda member, at: (
+                call("and", at, integer(slots[member.name] - 1)) if slots[member.name] > 1 else ZERO
+            ),
             fixed,
         )
         return Loop(

@@ -211,7 +211,7 @@ def _streams_rows(loop: Loop) -> bool:
         moving = effects([inner])
         for load in (load for step in walk_block(inner.body) for load in own_loads(step)):
             is_row = lanes.access(load.tensor, load.indices).pattern is Pattern.CONTIGUOUS
-            if is_row and moving.changes(load) and not windows and not is_tiny(inner):
+            if is_row and moving.changes(load) and not windows and not unrolling.has_few_rows(inner):
                 return True
     return False
 
