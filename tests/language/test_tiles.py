@@ -125,13 +125,16 @@ def attention(name, q, k, v, window=50, fill=-1e9):
         else np.where(seen, dot, fill if name == "filled" else -np.inf)
     )
     w = np.exp(s - s.max(axis=-1, keepdims=True, initial=-np.inf))
-    terms = w[..., None] * v[:, None]
-    terms = np.where(seen[..., None], terms, 0) if name == "filtered" else terms
-    return (terms.sum(axis=2) / w.sum(axis=-1, keepdims=True)).swapaxes(0, 1)
+    y = w @ v
+    if name == "filtered" and not np.isfinite(v).all():
+        y = np.where(seen[..., None], w[..., None] * v[:, None], 0).sum(axis=2)
+    return (y / w.sum(axis=-1, keepdims=True)).swapaxes(0, 1)
 
 
 @pytest.mark.parametrize("name", SCORES)
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (95, 97), (400, 400), (300, 150), (97, 500), (3, 0)])
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(1, 1), (95, 97), (400, 400), (300, 150), (97, 500), (3, 0), (600, 1100)]
+)
 @pytest.mark.parametrize("window", [1, 50, 2**63 - 1])
 def test_masked_attention(kernels, name, queries, keys, window):
     inputs = normal((queries, 8, 6), (keys, 8, 6), (keys, 8, 6))

@@ -15,7 +15,7 @@ from opkiln.target.isa import INSTRUCTION_SETS
 from properties.statements import random_spec
 from validators import check_ir
 
-PLANS = [f"{target} {variant}" for target in ("cpu", "gpu") for variant in ("fused", "split")]
+PLANS = [f"{target} {variant}" for target in ("cpu", "gpu") for variant in ("special", "fused", "split")]
 
 
 @dataclass(frozen=True)

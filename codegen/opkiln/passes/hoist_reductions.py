@@ -112,7 +112,7 @@ class _Hoister:
 
     def key(self, closed: _Closed) -> Hashable:
         numbers: dict[Var, Hashable] = {axis.var: n for n, axis in enumerate(closed.axes)}
-        return tuple(axis.stop for axis in closed.axes), _structure(closed.value, numbers)
+        return tuple(axis.stop for axis in closed.axes), structure(closed.value, numbers)
 
     def statement(self, define: Define) -> list[Define]:
         self._hoisted, self._seen = [], {}
@@ -152,7 +152,7 @@ class _Hoister:
             value := self._standing_alone(closed, ignored, site, define)
         ):
             # As one object, equal reductions are computed once.
-            return self._seen.setdefault(_structure(reduction, {}), reduction)
+            return self._seen.setdefault(structure(reduction, {}), reduction)
 
         key = self.key(replace(closed, value=value))
         if key not in self.tensors:
@@ -198,7 +198,7 @@ def _is_tiny(span: Range) -> bool:
     return length is not None and length <= TINY_TRIP
 
 
-def _structure(expr: Expr, numbers: Mapping[Var, Hashable]) -> Hashable:
+def structure(expr: Expr, numbers: Mapping[Var, Hashable]) -> Hashable:
     """Equal for expressions that differ only in their own variables' names, or in `a * b` for `b * a`."""
     match expr:
         case Var():
@@ -206,14 +206,14 @@ def _structure(expr: Expr, numbers: Mapping[Var, Hashable]) -> Hashable:
         case Const():
             return expr
         case Let(var, value, body):
-            return "let", _structure(value, numbers), _structure(body, {**numbers, var: len(numbers)})
+            return "let", structure(value, numbers), structure(body, {**numbers, var: len(numbers)})
         case Reduce(reducer, clauses):
             numbers = {**numbers, **{span.var: len(numbers) + n for n, span in enumerate(expr.ranges)}}
             label: tuple[object, object] = reducer, tuple(isinstance(clause, Range) for clause in clauses)
         case Apply(function, operands) if function in _COMMUTATIVE:
-            return function, frozenset(_structure(operand, numbers) for operand in operands)
+            return function, frozenset(structure(operand, numbers) for operand in operands)
         case Apply(function) | Load(function):
             label = expr.dtype, function
         case Cast() | Select():
             label = expr.dtype, None
-    return label, *(_structure(child, numbers) for child in children(expr))
+    return label, *(structure(child, numbers) for child in children(expr))

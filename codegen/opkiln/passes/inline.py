@@ -7,7 +7,7 @@ becomes
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from opkiln.ir.checks import Guard, can_fail
@@ -121,8 +121,10 @@ def inline(producer: Define, reader: Define | Loop, context: Context) -> Define 
     )
 
 
-def define_over(hint: str, axes: Sequence[Range], value: Expr, source: Source, context: Context) -> Define:
+def define_over(
+    hint: str, axes: Sequence[Range], value: Expr, source: Source, context: Context, same: Container[Var] = ()
+) -> Define:
     """The reverse of inlining: a new workspace that holds `value` at each place of some whole axes."""
     tensor = context.new_tensor(hint, value.dtype, tuple(axis.stop for axis in axes))
-    own = {axis.var: context.fresh.like(axis.var) for axis in axes}
+    own = {axis.var: axis.var if axis.var in same else context.fresh.like(axis.var) for axis in axes}
     return Define(tensor.name, tuple(own.values()), copy_of(value, own, context.fresh), source)

@@ -84,6 +84,15 @@ def find_masks(group: Group, rows: Span, may_skip: Var, context: Context) -> Mas
     return replace(finder.masks, peaks=list(finder.peaks.defines.values())) if finder.masks.spans else Masks()
 
 
+def has_free_tiles(member: Member, context: Context, index: Var | None = None) -> bool:
+    """Whether a tile of it can take any part of its sum, and of `index`. A graph's packed weights cannot."""
+    if can_fail(member.define) or not member.product:
+        return not can_fail(member.define)
+    packed = (at for at in loads(member.product.reduction) if context.tensors[at.tensor].is_packed)
+    has_panels = any(isinstance(at.indices[-1], Apply) for at in packed if at.indices)
+    return not has_panels and (index is None or index in member.leading_indices)
+
+
 class _Finder:
     def __init__(self, group: Group, rows: Span, may_skip: Var, context: Context) -> None:
         self.members, self.root = {member.name: member for member in group}, group[-1]
@@ -98,7 +107,7 @@ class _Finder:
         """Gives its first range a span, if some of that adds nothing."""
         span = reduction.ranges[0]
         whole = self._whole(span, reduction, member)
-        if not whole or reduction.reducer.finds_index or not self._has_free_tiles(member):
+        if not whole or reduction.reducer.finds_index or not has_free_tiles(member, self.context):
             return
         live = self._live(span.var, whole, member)
         ends = (less(minus(span.start, 1), span.var), less(span.var, span.stop))
@@ -119,7 +128,7 @@ class _Finder:
                 spans.get(at) if isinstance(at := read.indices[number], Var) else None: 0 for read in reads
             }
             found, whole = [span for span in wanted if span], Span(axis.start, axis.stop)
-            if found and None not in wanted and self._has_free_tiles(member, axis.var):
+            if found and None not in wanted and has_free_tiles(member, self.context, axis.var):
                 is_inside = len(found) == 1 and self._wholes.get(found[0]) == whole
                 spans[axis.var] = found[0] if is_inside else self._name(reduce(Span.hull, found), whole)
                 self._wholes[spans[axis.var]] = whole
@@ -228,16 +237,6 @@ class _Finder:
         is_plain = free_vars(term) <= facts.order.keys() and not any(reductions(term))
         may_raise = any(can_fail(each.define) for each in self.members.values())
         return is_plain and not may_raise and is_safe(term, facts, self.context.tensors)
-
-    def _has_free_tiles(self, member: Member, index: Var | None = None) -> bool:
-        """Whether its tiles can start anywhere along the sum, and along `index`."""
-        if can_fail(member.define) or not member.product:
-            return not can_fail(member.define)
-        is_packed = any(
-            self.context.tensors[at.tensor].is_packed and any(not isinstance(i, Var) for i in at.indices)
-            for at in loads(member.product.reduction)
-        )
-        return not is_packed and (index is None or index in member.leading_indices)
 
     def _axes(self, member: Member) -> list[Range]:
         return list(map(whole_axis, member.define.indices, self.context.tensors[member.name].shape))

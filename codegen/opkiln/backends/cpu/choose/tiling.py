@@ -1,8 +1,19 @@
 """Which producers are computed in their consumer's tiles, and how many rows a tile has."""
 
+from opkiln.backends.cpu.schedule.tiles import length_of
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import all_of, floor_divide, integer, less, maximum, negation, product
+from opkiln.ir.construct import (
+    all_of,
+    floor_divide,
+    integer,
+    less,
+    maximum,
+    minimum,
+    negation,
+    product,
+    whole_axis,
+)
 from opkiln.ir.expressions import BATCH_INDEX, Expr
 from opkiln.ir.traverse import free_vars, loads, reductions
 from opkiln.passes.context import Context
@@ -17,8 +28,9 @@ _ROLLING_ROWS = 32
 _FEW_TERMS = 48  # cost less to sum again than their result does to store across rows
 NARROW_ROWS, NARROW_COLUMNS = 144, 96  # of tiles that follow a diagonal
 _FEW_FILTERS, _FEW_POSITIONS = 12, 128
-PRODUCT_ROWS = (24, 48, 96, 192, 384)
-_PRODUCT_ROWS = 96  # each tile packs the other operand anew, and its workspaces should stay in the L2 cache
+_PRODUCT_ROWS, _TALL_TILE = 96, 384
+_FEWEST_TILES = 8
+_BLOCK_COLUMNS = 512  # so that a tile's workspaces stay in the L2 cache
 
 
 def worth_tiling(group: Group, context: Context) -> Group:
@@ -107,10 +119,29 @@ def rolling_rows(group: Group) -> int:
     return max(_ROLLING_ROWS, _ROWS_PER_HALO * int(max(halos)))
 
 
-def tile_rows(group: Group, context: Context) -> Expr:
+def product_rows(group: Group, context: Context, is_blocked: bool) -> Expr:
+    """Each tile reads the other operands anew. Weights are large, so in blocks they get tall tiles."""
     root = group[-1]
-    if any(member.product for member in group):
-        return integer(context.decide("tile-rows", root.name, PRODUCT_ROWS, _PRODUCT_ROWS))
+    has_weights = is_blocked and not all(member.product.shared for member in group if member.product)
+    if most := context.decide(
+        "tile-rows", root.name, (0, 24, 48, 96, 192, 384), 0 if has_weights else _PRODUCT_ROWS
+    ):
+        return integer(most)
+    length = length_of(whole_axis(root.row_index, context.tensors[root.name].shape[root.row]))
+    return minimum(maximum(floor_divide(length, _FEWEST_TILES), _PRODUCT_ROWS), _TALL_TILE)
+
+
+def block_width(group: Group, context: Context) -> int:
+    """Of the columns that fused reductions take at once, or 0 for whole rows."""
+    length = Polynomial.of(context.tensors[group[0].name].shape[-1]).constant
+    default = 0 if length is not None and length <= 2 * _BLOCK_COLUMNS else _BLOCK_COLUMNS
+    return context.decide(
+        "block-columns", group[-1].name, (0, 32, 128, 256, _BLOCK_COLUMNS, 1024, 2048), default
+    )
+
+
+def stencil_rows(group: Group, context: Context) -> Expr:
+    root = group[-1]
     elements = context.decide(
         "tile-elements", root.name, (2048, _TILE_ELEMENTS, 32768, 131072), _TILE_ELEMENTS
     )

@@ -12,6 +12,7 @@ from opkiln.backends.cpu.schedule.nests import schedule_nest
 from opkiln.backends.cpu.schedule.panels import PanelTiler, tiler_for
 from opkiln.backends.cpu.schedule.plan import Plan
 from opkiln.backends.cpu.schedule.producer_tiles import GroupTiler
+from opkiln.backends.cpu.schedule.product_groups import ProductGroupTiler
 from opkiln.backends.cpu.schedule.tiles import TiledStage
 from opkiln.backends.cpu.schedule.triangular_tiles import TriangularTiler
 from opkiln.ir import statements as ir
@@ -93,7 +94,9 @@ class _Planner(Planner[Plan]):
             elif statement.target not in members:
                 yield from (*self._copies_for(statement), statement)
             elif group := groups.get(statement.target):
-                self._groups[statement.target] = tiler = GroupTiler(group, context)
+                self._groups[statement.target] = tiler = (
+                    ProductGroupTiler if group[0].product else GroupTiler
+                )(group, context)
                 yield from (*tiler.prelude, statement)
 
     def _copies_for(self, define: ir.Define) -> tuple[ir.Define, ...]:

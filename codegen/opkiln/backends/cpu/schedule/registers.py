@@ -15,6 +15,7 @@ from opkiln.backends.cpu.schedule.packing import can_pack, pack_strips, reused_l
 from opkiln.backends.cpu.schedule.vectorize import can_interchange
 from opkiln.ir.construct import integer, minus
 from opkiln.ir.traverse import free_vars
+from opkiln.loops.buffers import Home
 from opkiln.loops.context import PlanContext
 from opkiln.loops.effects import breaks, effects, is_independent
 from opkiln.loops.steps import (
@@ -85,7 +86,7 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: PlanCon
         outer for outer in around if uses and outer.var not in packed_vars and _can_sink(outer, around, loop)
     ]
     rows = unrolling.jammed_rows(isa)
-    jammed, streams = _jam_inner_loops(loop, rows), not uses and _streams_rows(loop)
+    jammed, streams = _jam_inner_loops(loop, rows), not uses and _streams_rows(loop, context)
     # The legal register tiles, best first.
     tiles = {
         "jam-outer": bool(sharing) and _can_jam(sharing[-1], loop.body),
@@ -202,7 +203,7 @@ def _tile_for_cache(loop: Loop, isa: InstructionSet) -> Loop:
     return replace(loop, body=transform_block(loop.body, unroll), copies=copies, is_in_cache=True)
 
 
-def _streams_rows(loop: Loop) -> bool:
+def _streams_rows(loop: Loop, context: PlanContext) -> bool:
     """Whether an inner loop walks down columns, which is best done along whole rows."""
     if effects([loop]).private or any(breaks(inner.body) for inner in loops_in(loop.body)):
         return False
@@ -211,6 +212,7 @@ def _streams_rows(loop: Loop) -> bool:
         moving = effects([inner])
         for load in (load for step in walk_block(inner.body) for load in own_loads(step)):
             is_row = lanes.access(load.tensor, load.indices).pattern is Pattern.CONTIGUOUS
+            is_row &= context.buffers[load.tensor].home is not Home.PRIVATE
             if is_row and moving.changes(load) and not windows and not unrolling.has_few_rows(inner):
                 return True
     return False

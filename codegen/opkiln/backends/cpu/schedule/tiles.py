@@ -93,18 +93,19 @@ class ProductShape:
     library: str
     is_part: bool
     most: tuple[int, int]  # rows and columns of a tile, or 0
+    repeats: Expr = ONE  # in a task
 
     @property
     def terms_in_task(self) -> Expr:
         area = (self.rows, self.columns) if self.is_part else self.tiling.sizes[:2]
-        return product([*area, plus(self.depth, 16)])
+        return product([*area, plus(self.depth, 16), self.repeats])
 
 
 @dataclass(frozen=True, kw_only=True)
 class TiledStage(Stage):
     """Where it `is_wasteful`, the next plan is the faster."""
 
-    products: tuple[ProductShape, ...]
+    products: tuple[ProductShape, ...] = ()
     is_wasteful: Expr = FALSE
     is_fixed: bool = True
 
@@ -228,7 +229,7 @@ class Tiler:
         for var, extent in reversed(grid):
             body, private = (Loop(var, ZERO, extent, body, private=private, is_known_independent=True),), ()
         products = integer(_PLENTY) if most else product(extent for _, extent in grid[:-2])
-        depth = size_of(found.terms)
+        depth = product([most.get(found.terms[0].var, length_of(found.terms[0])), size_of(found.terms[1:])])
         limits = (
             self.context.decide("product-rows", self.define.target, (0, 48, 96, 144, 264), self.most_rows),
             self.context.decide(
