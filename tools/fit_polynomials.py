@@ -10,6 +10,7 @@ are computed with mpmath; float64 only has to find each correction to a few digi
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import mpmath as mp
@@ -64,6 +65,22 @@ def expm1_tail(limit: float) -> Target:
     return Target(lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r), -limit, limit)
 
 
+def inverse_erf(low: float, high: float, centre: float, power: int = 1) -> Target:
+    """erfinv(x) = x P(t - centre), for t from `low` to `high`, where t^power = -log(1 - x^2)."""
+
+    @cache
+    def ratio(offset: mp.mpf) -> mp.mpf:
+        x = mp.sqrt(-mp.expm1(-((offset + centre) ** power)))
+        return mp.erfinv(x) / x
+
+    return relative(ratio, low - centre, high - centre)
+
+
+def stirling_series(inverse_square: mp.mpf) -> mp.mpf:
+    x = 1 / mp.sqrt(inverse_square)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
 HALF_LOG_2 = 0.3467
 LOG_RATIO = 0.1716  # the largest f / (2 + f)
 # In float32 the quadrant of a large argument is a little uncertain, so r may pass pi/4.
@@ -72,6 +89,8 @@ TRIG_LIMIT = {"f32": 0.82, "f64": 0.7855}
 LOG_DIRECT = Target(lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / mp.log1p(f), -0.2929, 0.4143)
 LOG_BY_RATIO = Target(lambda z: 2 * (over_root(mp.atanh)(z) - 1) / z, lambda z: z / 2, 0, LOG_RATIO**2)
 ERF_NEAR_ZERO = Target(lambda z: over_root(mp.erf)(z) - 1, lambda z: 1 / over_root(mp.erf)(z), 0, 1)
+LGAMMA = relative(lambda z: mp.loggamma(2 + z) / (z * (z + 1)), -1, 1)
+STIRLING = Target(stirling_series, lambda u: mp.sqrt(u) / 8, 0, 1 / 64)
 
 # Group, then name, then the target and the degree.
 FITS = {
@@ -102,6 +121,20 @@ FITS = {
     "f32_pow": {
         "logarithm": (relative(over_root(lambda s: 2 * mp.atanh(s) / mp.ln2), 0, LOG_RATIO**2), 4),
         "power": (relative(lambda r: 2**r, -0.5, 0.5, 1), 7),
+    },
+    # For codegen/opkiln/loops/composite.py.
+    "f32_composite": {
+        "lgamma": (LGAMMA, 11),
+        "stirling": (STIRLING, 1),
+        "erfinv": (inverse_erf(0, 5, 2.5), 8),
+        "erfinv_tail": (inverse_erf(2.23, 4, 3, power=2), 8),
+    },
+    "f64_composite": {
+        "lgamma": (LGAMMA, 26),
+        "stirling": (STIRLING, 5),
+        "erfinv": (inverse_erf(0, 6.25, 3.125), 22),
+        "erfinv_tail": (inverse_erf(2.5, 4, 3.25, power=2), 18),
+        "erfinv_end": (inverse_erf(4, 6.01, 5, power=2), 16),
     },
 }
 ERF_DEGREES = (3, 4)
@@ -186,7 +219,9 @@ def main() -> None:
     groups: dict[str, dict[str, list[str]]] = {group: {} for group in FITS}
     for group, fits in FITS.items():
         for name, (target, degree) in fits.items():
-            coefficients, error = fit(target, degree, np.float32 if group == "f32" else np.float64)
+            coefficients, error = fit(
+                target, degree, np.float32 if group in ("f32", "f32_composite") else np.float64
+            )
             groups[group][name] = literals(coefficients)
             print(f"{group} {name}: relative error 2^{np.log2(error):.1f}")
     top, bottom, error = fit_erf(*ERF_DEGREES)

@@ -47,9 +47,13 @@ def test_every_float_primitive_has_a_rule():
 @pytest.mark.parametrize(
     "formula",
     [
-        *(f"{name}(a)" for name in sorted(TRANSCENDENTAL - {"atan2", "acosh"})),
+        *(f"{name}(a)" for name in sorted(TRANSCENDENTAL - {"atan2", "acosh", "hypot", "logaddexp"})),
+        *("lgamma(30 * a)", "lgamma(-2 - a)", "cbrt(-a)"),
         *(f"{name}(a - 0.5) * b" for name in ("abs", "sign", "floor", "ceil", "trunc", "round")),
-        *(f"{name}(3 * a - 1, b - 1)" for name in ("atan2", "copysign", "fmod", "min", "max")),
+        *(
+            f"{name}(3 * a - 1, b - 1)"
+            for name in ("atan2", "copysign", "fmod", "min", "max", "hypot", "logaddexp")
+        ),
         *(f"(3 * a - 1) {operator} b" for operator in ("+", "-", "*", "/", "//", "%")),
         *(
             "acosh(1 + a)",

@@ -18,6 +18,7 @@ RARE_FLOATS = (
     *("asin(0.9 * tanh(F))", "acos(0.9 * sin(F))", "atanh(0.9 * sin(F))", "acosh(abs(F) + 1.5)"),
     *("sinh(atan(F))", "cosh(atan(F))", "atan2(F, abs(F) + 0.1)", "(abs(F) + 0.5) ** tanh(F)", "(F) ** 3"),
     *("floor(4 * F)", "ceil(F)", "round(3 * F)", "trunc(2 * F)", "sign(F)", "copysign(F, F + 0.3)"),
+    *("hypot(F, F)", "cbrt(abs(F) + 0.1)", "lgamma(abs(F) + 0.2)", "erfinv(0.9 * sin(F))", "logaddexp(F, F)"),
     *("fma(F, F, F)", "fmod(F, 0.7)", "(F % 1.3)", "(F // 0.6)", "(F * sqrt(0.5) + pi)", "min(F, F, inf)"),
     *(
         "T(I % 9)",
@@ -36,13 +37,14 @@ INTEGER_FORMS = (
     *("min(I, I)", "max(I, 2)", "abs(I)", "sign(I)", "(I) ** 2", "(I) ** (I % 4)", "fmod(I, I)"),
     *("(I if B else I)", "int32(B)", "int32(5 * F)", "int8(100 * F)", "uint8(round(60 * F))", "int64(F)"),
     *(f"{dtype}(I)" for dtype in dict.fromkeys(INTEGERS) if dtype != "uint64"),
-    "int64(uint64(I) >> 3)",
+    *("int64(uint64(I) >> 3)", "popcount(I)"),
 )
 BOOL_FORMS = (
     *("(F > 0.1)", "(F < F + 0.05)", "(F >= -0.4)", "(-0.6 < F <= 0.7)", "(I % 3 == 0)", "(I < I)"),
     *("(I != 2)", "(F > 0.2 and B)", "(B or B)", "(not B)", "(B & B)", "(B ^ B)", "(B == B)"),
     *("isnan(F)", "isfinite(F)", "(not isinf(F))", "bool(I & 1)"),
 )
+RANDOM_FORMS = ("random({}, {})", "random({}, {}, T)", "random_normal({}, {})", "random_normal({}, {}, T)")
 _MOST_INPUTS = 9
 
 
@@ -213,7 +215,7 @@ def _leaf(draft, kind, scope):
     return draft.pick(
         lambda: draft.attr("alpha", "0.75"),
         lambda: f"(T({position} % 7) / 4)",
-        lambda: f"random({draft.attr('seed', '7')}, {position})",
+        lambda: draft.pick(*RANDOM_FORMS).format(draft.attr("seed", "7"), position),
         lambda: f"(0.5 if {draft.attr('flag', 'true')} else {read(draft, kind, scope)})",
         lambda: f"({read(draft, kind, scope)} if {_choice(draft)} else 2.5)",
     )()

@@ -37,6 +37,15 @@ BOUNDS = {
     "pow": (1, 1),
 }
 
+# Of the functions that lowering writes in terms of those.
+COMPOSITE_BOUNDS = {
+    "hypot": (1.5, 1.5),
+    "cbrt": (1, 1),
+    "erfinv": (4, 4),
+    "lgamma": (5, 5),
+    "logaddexp": (2, 2),
+}
+
 BINARY = ("atan2", "pow")
 _FLOAT64 = {
     "rsqrt": lambda x: 1 / np.sqrt(x),

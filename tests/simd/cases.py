@@ -28,6 +28,8 @@ def value_cases(t, isa):
     yield from (call(t, name, t, t, t) for name in ("min", "max", "floordiv", "mod", "fmod", "pow"))
     if t.element.kind != "f":
         yield from (call(t, name, t, t, t) for name in ("shl", "shr"))
+        if str(t.element) == "u64":
+            yield call(t, "random", t, t, t)
         return
     yield from (call(t, name, t, t) for name in (*UNARY_MATH, *ROUNDINGS, "sqrt"))
     yield from (call(t, name, t, t, t) for name in ("atan2", "copysign"))
@@ -39,8 +41,6 @@ def value_cases(t, isa):
             yield call(t, f"to_{element}", result, t)
     if t.element.bits == 32:
         yield from (call(t, name, t, t.of("u", 16)) for name in ("from_f16", "from_bf16"))
-        if (wide := t.of("i", 64)).bytes <= isa.vector_bytes:
-            yield call(t, "random", t, wide, wide)
 
 
 def lane_cases(t, isa):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from simd.accuracy import BINARY, BOUNDS, errors, reference
+from simd.accuracy import BINARY, BOUNDS, COMPOSITE_BOUNDS, errors, reference
 from simd.cases import UNARY_MATH
 from simd.samples import assert_same
 from support import ROOT
@@ -14,7 +14,9 @@ from support import ROOT
 def test_the_documented_bounds_are_the_tested_ones():
     text = (ROOT / "docs/math.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \|", text, re.MULTILINE)
-    assert {name: (float(single), float(double)) for name, single, double in rows} == BOUNDS
+    assert {
+        name: (float(single), float(double)) for name, single, double in rows
+    } == BOUNDS | COMPOSITE_BOUNDS
     assert set(BOUNDS) == {*UNARY_MATH, *BINARY}
 
 

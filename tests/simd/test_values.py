@@ -143,9 +143,10 @@ def test_the_reference_philox_gives_the_known_answers_of_random123():
 
 
 def test_random_is_philox(machine):
-    seeds, counters = pairs(np.dtype(np.int64), 300)
+    seeds, counters = pairs(np.dtype(np.uint64), 300)
     words = zip(*(x.view(np.uint32).reshape(-1, 2).tolist() for x in (seeds, counters)), strict=True)
-    expected = [(philox((*counter, 0, 0), key)[0] >> 8) / 2**24 for key, counter in words]
+    outputs = (philox((*counter, 0, 0), key) for key, counter in words)
+    expected = [int(first) << 32 | int(second) for first, second, _, _ in outputs]
     for type, _ in machine.having("random"):
         assert_same(machine.map(type, "random", seeds, counters), expected, type, seeds, counters)
 

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
-from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS, Term, chain_product
+from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS
 from opkiln.autodiff.errors import NoGradient
 from opkiln.autodiff.kinks import parallel_kinks
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir.construct import all_of, call, constant, negation
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Apply, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.terms import Term, chain_product
 from opkiln.spec.dtypes import DType
 
 

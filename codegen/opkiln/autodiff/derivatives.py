@@ -1,64 +1,10 @@
 """The derivative of each primitive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from opkiln.ir.construct import call
-from opkiln.ir.conversion import cast_number
-from opkiln.ir.expressions import Const, Expr, Select
-
-
-@dataclass(frozen=True)
-class Term:
-    """An expression with Python's operators, so that the table reads as mathematics."""
-
-    expr: Expr
-
-    def like(self, other: Term | float) -> Expr:
-        dtype = self.expr.dtype
-        return other.expr if isinstance(other, Term) else Const(cast_number(float(other), dtype), dtype)
-
-    def apply(self, function: str, *others: Term | float) -> Term:
-        return Term(call(function, self.expr, *map(self.like, others)))
-
-    def unless(self, condition: Term, otherwise: Term | float = 0) -> Term:
-        return Term(Select(condition.expr, self.like(otherwise), self.expr))
-
-    def __neg__(self) -> Term:
-        return self.apply("neg")
-
-    def __add__(self, other: Term | float) -> Term:
-        return self.apply("add", other)
-
-    def __sub__(self, other: Term | float) -> Term:
-        return self.apply("sub", other)
-
-    def __rsub__(self, other: float) -> Term:
-        return Term(self.like(other)) - self
-
-    def __mul__(self, other: Term | float) -> Term:
-        return self.apply("mul", other)
-
-    def __truediv__(self, other: Term | float) -> Term:
-        return self.apply("div", other)
-
-    def times(self, slope: Term | float) -> Term:
-        """For a gradient: zero if either is, even where the other is infinite or NaN."""
-        return Term(chain_product(self.expr, self.like(slope)))
-
-    def over(self, divisor: Term) -> Term:
-        return self.apply("div" if _is_regular(divisor.expr) else "chain_div", divisor)
-
-
-def chain_product(a: Expr, b: Expr) -> Expr:
-    return call("mul" if _is_regular(a) or _is_regular(b) else "chain_mul", a, b)
-
-
-def _is_regular(factor: Expr) -> bool:
-    return isinstance(factor, Const) and 0 < abs(factor.value) < math.inf
+from opkiln.ir.expressions import Const
+from opkiln.ir.terms import Term
 
 
 def _pow(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
@@ -87,6 +33,25 @@ def _root_of_square(a: Term, shift: float) -> Term:
 
 def _gaussian(a: Term) -> Term:
     return (-(a * a)).apply("exp") * (2 / math.sqrt(math.pi))
+
+
+def _digamma(a: Term) -> Term:
+    """By its asymptotic series, once the recurrence has moved the argument to 10 or more."""
+    x = (1 - a).unless(a >= 0, a)
+    far = x + 10
+    inverse_square = 1 / (far * far)
+    series = inverse_square / 12
+    for coefficient in (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + coefficient) * inverse_square
+    value = far.apply("log") - 0.5 / far - series
+    for step in reversed(range(10)):
+        value -= 1 / (x + step)
+    return value - (math.pi / ((a - a.apply("round")) * math.pi).apply("tan")).unless(a >= 0)
+
+
+def _logaddexp(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+    gap = (a - b).unless(a.apply("eq", b))  # equal infinities share it too
+    return g.times(gap.apply("sigmoid")), g.times((-gap).apply("sigmoid"))
 
 
 def _shared(g: Term, a: Term, b: Term, loses: str) -> Term:
@@ -119,6 +84,11 @@ DERIVATIVES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "log10": lambda g, y, a: (g.over(a) / math.log(10),),
     "erf": lambda g, y, a: (g.times(_gaussian(a)),),
     "erfc": lambda g, y, a: (-g.times(_gaussian(a)),),
+    "erfinv": lambda g, y, a: (g.over(_gaussian(y)),),
+    "lgamma": lambda g, y, a: (g.times(_digamma(a)),),
+    "logaddexp": _logaddexp,
+    "hypot": lambda g, y, a, b: (g.times(a.over(y)), g.times(b.over(y))),
+    "cbrt": lambda g, y, a: (g.over(y * y * 3),),
     "sigmoid": lambda g, y, a: (g.times(y * (1 - y)),),
     "sin": lambda g, y, a: (g.times(a.apply("cos")),),
     "cos": lambda g, y, a: (-g.times(a.apply("sin")),),

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import reduce
 
 from opkiln.autodiff.adjoints import Adjoint, Contribution
-from opkiln.autodiff.derivatives import chain_product
 from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.sharing import worth_keeping
 from opkiln.autodiff.subscripts import readers_of
@@ -35,6 +34,7 @@ from opkiln.ir.expressions import (
 )
 from opkiln.ir.facts import Facts
 from opkiln.ir.statements import Define, Source, Store
+from opkiln.ir.terms import chain_product
 from opkiln.ir.traverse import clause_parts, free_vars, loads
 from opkiln.spec.limits import MAX_CORE_RANK
 

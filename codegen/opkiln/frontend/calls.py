@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from opkiln.frontend.functions import (
     BUILT_INS,
     DTYPES,
+    ONLY_IN_KERNELS,
     REDUCERS,
     SCALAR_FUNCTIONS,
     call_function,
@@ -18,11 +19,12 @@ from opkiln.frontend.helpers import inline
 from opkiln.frontend.limits import MAX_OPERANDS
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
 from opkiln.frontend.promotion import Value, converted
+from opkiln.frontend.random_numbers import DISTRIBUTIONS
 from opkiln.frontend.reductions import lower_reduction
 from opkiln.frontend.scope import Broken, Helper, TensorName, TypeName
 from opkiln.frontend.syntax import is_ellipsis
 from opkiln.frontend.unsupported import FOREIGN_FUNCTIONS, unsupported_expression
-from opkiln.ir.expressions import RANDOM, Apply
+from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import is_one_slip_from, spelling_fix
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
     if helper is not None or not (name in BUILT_INS or isinstance(binding, TypeName)):
         _refuse(lowerer, node, node.func)
 
-    if dtype := binding.dtype if isinstance(binding, TypeName) else DTYPES.get(name):
+    if dtype := _dtype_named(lowerer, name):
         arguments = each(replace(lowerer, in_subscript=False).value, node.args)
         check_count(name, 1, len(arguments))
         return Value(converted(arguments[0], dtype))
@@ -54,24 +56,41 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
         raise Mistake(f"sizes and defaults cannot depend on the type `{name}`", "cast with `int64(...)`")
 
     has_generator = any(isinstance(argument, ast.GeneratorExp | ast.ListComp) for argument in node.args)
-    if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
-        return call_function(name, each(lowerer.value, node.args), lowerer.typing)
-    if lowerer.session.in_signature and (has_generator or name in (RANDOM, "index")):
+    if lowerer.session.in_signature and (has_generator or name in ONLY_IN_KERNELS):
         raise Mistake(
             f"`{name}` cannot be used outside `compute` and `requires`", "use arithmetic on sizes and attrs"
         )
+    if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
+        # Widening to int64 would give a negative number more ones.
+        inner = replace(lowerer, in_subscript=False) if name == "popcount" else lowerer
+        return call_function(name, each(inner.value, node.args), lowerer.typing)
     if name in REDUCERS:
         return lower_reduction(lowerer, REDUCERS[name], node)
-    if name == RANDOM:
-        if len(node.args) != 2:
-            raise Mistake("`random` takes a seed and a counter", "write `random(seed, index(...))`")
-        operands = each(lambda argument: lowerer.integer(argument, "an argument of `random`"), node.args)
-        return Value(Apply(RANDOM, tuple(operands)))
+    if name in DISTRIBUTIONS:
+        return _random(lowerer, name, node.args)
     if name == "index":
         if len(node.args) != 1 or not is_ellipsis(node.args[0]):
             raise Mistake("`index` takes only `...`", "write `index(...)`; a named index is a value already")
         return Value(lowerer.batch_index(node), weak=True)
     raise Mistake("`range` is not a value", "use it after `in`: `for k in range(K)`")
+
+
+def _dtype_named(lowerer: Lowerer, name: str) -> DType | None:
+    binding = lowerer.outer.get(name)
+    return binding.dtype if isinstance(binding, TypeName) else DTYPES.get(name)
+
+
+def _random(lowerer: Lowerer, name: str, arguments: list[ast.expr]) -> Value:
+    if len(arguments) not in (2, 3):
+        raise Mistake(f"`{name}` takes a seed and a counter", f"write `{name}(seed, index(...))`")
+    seed, counter = each(lambda node: lowerer.integer(node, f"an argument of `{name}`"), arguments[:2])
+    dtype: DType | None = DType.FLOAT32
+    for node in arguments[2:]:
+        dtype = _dtype_named(lowerer, node.id) if isinstance(node, ast.Name) else None
+    if dtype is None or not dtype.is_float:
+        message = f"the third argument of `{name}` is a float type"
+        lowerer.fail(arguments[2], message, f"write `{name}(seed, counter, float64)`")
+    return Value(DISTRIBUTIONS[name](seed, counter, dtype.computed_as, lowerer.session.name_supply))
 
 
 def _refuse_qualified(lowerer: Lowerer, function: ast.Attribute) -> NoReturn:

@@ -6,12 +6,15 @@ from functools import reduce
 
 from opkiln.frontend.mistakes import Mistake, counted
 from opkiln.frontend.operators import ON_BOOLS, apply, binary
-from opkiln.frontend.promotion import Typing, Value
+from opkiln.frontend.promotion import Kind, Origin, Typing, Value, as_number
+from opkiln.frontend.random_numbers import DISTRIBUTIONS
+from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import (
+    COMPOSITE,
     FLOAT_ARITHMETIC,
     FLOAT_TESTS,
-    RANDOM,
     TRANSCENDENTAL,
+    Apply,
     Const,
     Reducer,
 )
@@ -22,12 +25,16 @@ DTYPES = {dtype.value: dtype for dtype in DType}
 REDUCERS = {reducer.value: reducer for reducer in Reducer}
 
 _ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
-_ARGUMENT_COUNTS = {"atan2": 2, "copysign": 2, "fmod": 2, "fma": 3}
+_ARGUMENT_COUNTS = {"atan2": 2, "copysign": 2, "fmod": 2, "hypot": 2, "logaddexp": 2, "fma": 3}
 
 SCALAR_FUNCTIONS = (
-    TRANSCENDENTAL | FLOAT_TESTS | FLOAT_ARITHMETIC - {"div"} | {"abs", "sign", "fmod", "min", "max"}
+    TRANSCENDENTAL
+    | FLOAT_TESTS
+    | FLOAT_ARITHMETIC - {"div"}
+    | {"abs", "sign", "fmod", "min", "max", "popcount"}
 )
-BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, RANDOM, "index", "range"})
+BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, *DISTRIBUTIONS, "index", "range"})
+ONLY_IN_KERNELS = frozenset({*COMPOSITE, *DISTRIBUTIONS, "index"})
 
 
 def call_function(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
@@ -38,6 +45,8 @@ def call_function(name: str, arguments: Sequence[Value], typing: Typing) -> Valu
         return binary(name, arguments[0], arguments[1], typing)
 
     kind = typing.common(arguments)
+    if name == "popcount":
+        return _popcount(arguments[0], as_number(kind))
     if name in ("abs", "sign"):
         return arguments[0] if kind.dtype == DType.BOOL else apply(name, arguments, kind)
     if name in _ROUNDINGS and not kind.dtype.is_float:
@@ -53,6 +62,15 @@ def check_count(name: str, expected: int, given: int) -> None:
             f"`{name}` takes {counted(expected, 'argument')}, but this call gives {given}",
             f"write `{name}({', '.join('abcdefgh'[:expected])})`",
         )
+
+
+def _popcount(value: Value, kind: Kind) -> Value:
+    if kind.dtype.is_float:
+        raise Mistake(f"`popcount` takes an integer, not {kind.dtype}", "cast with `int32(...)`")
+    count = Apply("popcount", (convert(value.expr, DType(f"uint{kind.dtype.bits}")),))
+    if kind.weak:
+        return Value(convert(count, DType.INT64), weak=True)
+    return Value(convert(count, DType.INT32), origin=Origin.UNSIGNED)
 
 
 def _extreme(name: str, arguments: Sequence[Value], typing: Typing) -> Value:

@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Iterator, Sequence
 
-from opkiln.frontend.functions import BUILT_INS, CONSTANTS
+from opkiln.frontend.functions import CONSTANTS, DTYPES
 from opkiln.frontend.mistakes import Reporter
 from opkiln.ir.expressions import BATCH_SIZE
 from opkiln.spec.diagnostics import Diagnostic
@@ -77,8 +77,8 @@ class Namespace:
             return "the generated op has a parameter of that name"
         if word in CONSTANTS and role in ("attr", "size", "type"):
             return "it is a built-in constant"
-        if word in BUILT_INS and role == "type":
-            return "it is a built-in function"
+        if word in (*DTYPES, "range") and role == "type":
+            return "it is built in"
         if word in _C_KEYWORDS and self._has_passthrough:
             return "it is a keyword in C, and a passthrough body sees it"
         return None

@@ -3,12 +3,13 @@
 import ast
 
 from opkiln.frontend.declarations import Declarations
+from opkiln.frontend.functions import ONLY_IN_KERNELS
 from opkiln.frontend.lowering import Lowerer, Session
 from opkiln.frontend.scope import Refused, TypeName
 from opkiln.frontend.syntax import Expression, is_ellipsis, value_names
 from opkiln.frontend.variants import Variant
 from opkiln.frontend.versions import EVERY_POSITION
-from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, RANDOM, Reduce, Reducer
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Reduce, Reducer
 from opkiln.ir.program import Requirement
 from opkiln.ir.statements import Source
 from opkiln.ir.traverse import free_vars
@@ -20,7 +21,7 @@ def needs_kernel(expression: Expression, declared: Declarations) -> bool:
             return True
         match node:
             case ast.Call(func=ast.Name(id=name)):
-                if name == RANDOM or isinstance(declared.names.get(name), TypeName):
+                if name in ONLY_IN_KERNELS or isinstance(declared.names.get(name), TypeName):
                     return True
     names = [node.id for node in value_names(expression.node)]
     return BATCH_SIZE.name in names or any(isinstance(declared.names.get(name), Refused) for name in names)

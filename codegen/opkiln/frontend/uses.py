@@ -9,7 +9,7 @@ from opkiln.ir.statements import Assign, Define, For, Loop, Store
 from opkiln.ir.traverse import children, clause_parts, statement_expressions, walk, walk_steps
 from opkiln.spec.dtypes import DType
 
-_ON_INTEGERS = BITWISE | SHIFTS | {RANDOM, "floordiv", "mod"}
+_ON_INTEGERS = BITWISE | SHIFTS | {RANDOM, "popcount", "floordiv", "mod"}
 
 
 @dataclass(frozen=True)

@@ -22,14 +22,17 @@ ARITHMETIC = frozenset(
     {"add", "sub", "mul", "floordiv", "mod", "fmod", "pow", "neg", "abs", "sign", "min", "max"}
 )
 FLOAT_ARITHMETIC = frozenset({"div", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "fma", "copysign"})
+# Lowering writes these in terms of the others. `popcount` takes a uint32 or a uint64.
+COMPOSITE = frozenset({"hypot", "cbrt", "lgamma", "erfinv", "logaddexp", "popcount"})
 TRANSCENDENTAL = frozenset(
     {"exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "erf", "erfc", "sigmoid"}
     | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
     | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
+    | COMPOSITE - {"popcount"}
 )
 # The chain rule's product and quotient, in which zero times anything is zero; each with its plain form.
 CHAIN_RULE = {"chain_mul": "mul", "chain_div": "div"}
-RANDOM = "random"  # (int64 seed, int64 counter) -> float32
+RANDOM = "random"  # 64 bits from a seed and a counter, all uint64
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +80,7 @@ class Apply:
     def dtype(self) -> DType:
         if self.function in COMPARISONS or self.function in FLOAT_TESTS:
             return DType.BOOL
-        return DType.FLOAT32 if self.function == RANDOM else self.operands[0].dtype
+        return self.operands[0].dtype
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Apply:
         return Apply(self.function, operands)

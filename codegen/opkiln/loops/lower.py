@@ -36,10 +36,12 @@ from opkiln.ir.construct import (
 )
 from opkiln.ir.expressions import (
     BATCH_INDEX,
+    COMPOSITE,
     ONE,
     TINY_TRIP,
     TRUE,
     ZERO,
+    Apply,
     Cast,
     Const,
     Expr,
@@ -54,6 +56,7 @@ from opkiln.ir.facts import Facts
 from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Tensor
 from opkiln.ir.traverse import bound_vars_in, children, free_vars, loads, map_children, reductions, walk
+from opkiln.loops.composite import expanded
 from opkiln.loops.locals import declared_in
 from opkiln.loops.steps import (
     BATCH_ORIGIN,
@@ -148,6 +151,8 @@ class Lowering:
                 inside = all_of([less(-1, position), less(position, size)])
                 self.steps.append(Check(inside, Failure(Error.INDEX, message + place, (position, size))))
                 return self.values.setdefault(expr, position)
+            case Apply(function) if function in COMPOSITE:
+                return self.expr(expanded(expr, self.fresh))
             case Reduce():
                 return self.values.setdefault(expr, self._reduce(expr))
             case Select(_, then, otherwise) if not (self._is_harmless(then) and self._is_harmless(otherwise)):

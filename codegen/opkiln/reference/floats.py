@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -57,6 +58,24 @@ def _sigmoid(x: Array) -> Array:
     return result
 
 
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def _erfinv(x: float) -> float:
+    size = abs(x)
+    if not size < 1:
+        return x * math.inf if size == 1 else math.nan
+    y = -NormalDist().inv_cdf((1 - size) / 2) / math.sqrt(2)
+    for _ in range(2):  # Newton's steps bring back the digits that `1 - size` lost
+        excess = math.erf(y) - size if size < 0.5 else 1 - size - math.erfc(y)
+        y -= excess * math.exp(y * y) * (math.sqrt(math.pi) / 2)
+    return math.copysign(y, x)
+
+
 _TESTS: dict[str, Callable[..., Array]] = {"isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite}
 
 _EXACT: dict[str, Callable[..., Array]] = {
@@ -95,6 +114,9 @@ _APPROXIMATED: dict[str, Callable[..., Array]] = {
     "erf": _each(math.erf),
     "erfc": _each(math.erfc),
     "sigmoid": _sigmoid,
+    **{name: getattr(np, name) for name in ("hypot", "cbrt", "logaddexp")},
+    "lgamma": _each(_lgamma),
+    "erfinv": _each(_erfinv),
 }
 
 _FUNCTIONS = _EXACT | _ROUNDED_ONCE | _APPROXIMATED | {"fma": lambda a, b, c: a * b + c}
@@ -140,6 +162,8 @@ def _own_error(
     if function == "fma":
         terms: Array = size + np.abs(data[0] * data[1]) + precision.smallest_normal
         return precision.epsilon * terms
+    if function in ("lgamma", "logaddexp"):  # near their zeros, larger terms cancel
+        size += 1 + (_each(_lgamma)(1 - np.minimum(data[0], 0)) if function == "lgamma" else 0)
     exact = (inherited == 0) & (result == 0) & (data[0] == 0)
     return np.where(exact, 0.0, FUNCTION_ROUNDINGS * precision.epsilon * size + precision.smallest_normal)
 
@@ -158,7 +182,7 @@ def _inherited_error(function: str, result: Array, operands: Sequence[Value]) ->
 
 
 def _by_formula(function: str, operands: Sequence[Value]) -> Array | None:
-    if function in ("add", "sub", "neg", "abs", "sin", "cos"):  # slopes of at most 1
+    if function in ("add", "sub", "neg", "abs", "sin", "cos", "hypot", "logaddexp"):  # slopes of at most 1
         return total_error(operands)
     if function in ("mul", "chain_mul"):
         a, b = operands
@@ -178,6 +202,8 @@ def _jumps(function: str, operands: Sequence[Value]) -> Array | None:
             return np.logical_or(quotient > 0, _reaches_zero(last.data, last))
         case "pow":
             return np.logical_and(_reaches_zero(first.data, first), last.data <= last.bound)
+        case "lgamma":
+            return _reaches_zero(first.data - np.minimum(np.rint(first.data), 0), first)
         case "tan":
             return _reaches_zero(np.cos(first.data), first)
         case "atan2":

@@ -25,7 +25,6 @@ def _truncated_remainder(a: Array, b: Array) -> Array:
 
 def _random(seed: Array, counter: Array) -> Array:
     """Philox4x32-10, with each 32-bit word held in a uint64."""
-    seed, counter = seed.astype(np.uint64), counter.astype(np.uint64)
     key = [seed & _LOW_WORD, seed >> 32]
     words = [counter & _LOW_WORD, counter >> 32, np.zeros_like(counter), np.zeros_like(counter)]
     for _ in range(10):
@@ -37,8 +36,8 @@ def _random(seed: Array, counter: Array) -> Array:
             first & _LOW_WORD,
         ]
         key = [(word + step) & _LOW_WORD for word, step in zip(key, _PHILOX_KEY_STEPS, strict=True)]
-    uniform: Array = (words[0] >> 8).astype(np.float64) * 2.0**-24
-    return uniform
+    bits: Array = words[0] << 32 | words[1]
+    return bits
 
 
 COMPARISONS: dict[str, Callable[..., Array]] = {
@@ -70,6 +69,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sign": np.sign,
     "min": np.minimum,
     "max": np.maximum,
+    "popcount": lambda bits: np.bitwise_count(bits).astype(bits.dtype),
     "random": _random,
 }
 

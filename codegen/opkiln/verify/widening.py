@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opkiln.ir.expressions import RANDOM, Apply, Cast, Const, Expr, Load, Var
+from opkiln.ir.expressions import Cast, Const, Expr, Load, Var
 from opkiln.ir.program import Program
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Opaque
@@ -35,8 +35,6 @@ class _Widening(Renaming):
 
     def expr(self, expr: Expr) -> Expr:
         expr = super().expr(expr)
-        if isinstance(expr, Apply) and expr.function == RANDOM:
-            return Cast(expr, DType.FLOAT64)
         if isinstance(expr, Const | Load | Cast) and expr.dtype.is_float:
             return replace(expr, dtype=DType.FLOAT64)
         return expr

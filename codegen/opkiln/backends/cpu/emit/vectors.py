@@ -30,7 +30,7 @@ from opkiln.ir.expressions import (
 )
 from opkiln.spec.dtypes import DType
 
-_MATH_LIBRARY = TRANSCENDENTAL | {"pow", "floordiv", "mod", "fmod", "random"}
+_MATH_LIBRARY = TRANSCENDENTAL | {"pow", "floordiv", "mod", "fmod"}
 _HORIZONTAL = {"reduce_add": "reduce_sum", "reduce_mul": "reduce_prod"}
 
 
@@ -231,7 +231,7 @@ class VectorPrinter(ScalarPrinter):
         if function in OPERATORS:
             result = infix(operands[0], OPERATORS[function], operands[1])
         else:
-            vector = self.type(expr.dtype if function == "random" else dtype)
+            vector = self.type(dtype)
             if function in _MATH_LIBRARY and expr.dtype.is_float:
                 self.headers.add(f"simd/{vector}_math.h")
             result = function_call(f"{vector}_{function}", *operands)
