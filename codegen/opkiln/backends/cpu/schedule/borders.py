@@ -13,6 +13,7 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
 from opkiln.ir.construct import all_of, conjuncts, less, maximum, minimum, minus, negation, plus
 from opkiln.ir.expressions import FALSE, TRANSCENDENTAL, TRUE, Apply, Expr, Var
 from opkiln.ir.facts import slacks
@@ -29,6 +30,7 @@ from opkiln.loops.steps import (
     is_tiny,
     loops_in,
     own_expressions,
+    own_loads,
     transform_block,
     walk_block,
 )
@@ -53,13 +55,20 @@ def peel_borders(block: Block, context: PlanContext) -> Block:
 
 def _has_borders(loop: Loop, vector: Vector, windows: Set[Var]) -> bool:
     slides = all(free_vars(test) & windows for test, _ in vector.assumed)
-    if not vector.assumed or not slides or loop.var in windows:
+    if not vector.assumed or not (slides or _gathers_at_borders(loop)) or loop.var in windows:
         return False
     inside = effects([loop])
     has_own_layout = (
         loop.is_in_cache or loop.halves or inside.private or inside.reads & {loop.first, loop.span}
     )
     return not has_own_layout and all(inner.copies == 1 for inner in loops_in(loop.body))
+
+
+def _gathers_at_borders(loop: Loop) -> bool:
+    """As a clamped subscript does. That is never faster than a scalar loop."""
+    lanes, tests = Lanes(loop), (step for step in walk_block(loop.body) if isinstance(step, If))
+    reads = (load for test in tests for step in walk_block(test.otherwise) for load in own_loads(step))
+    return any(lanes.access(at.tensor, at.indices).pattern is Pattern.SCATTERED for at in reads)
 
 
 def _rounds_alike(loop: Loop) -> bool:
@@ -98,6 +107,8 @@ def _peeled(loop: Loop, vector: Vector, context: PlanContext) -> Block:
     low, high, middle = _clipped(loop, vector, context)
     border = replace(loop, vector=None, copies=1, granule=vector.lanes * loop.copies)
     parts = (replace(border, stop=low.var), middle, replace(border, start=high.var))
+    if _gathers_at_borders(loop):
+        return low, high, *parts
     width = plus(minus(low.var, loop.start), minus(loop.stop, high.var))
     return low, high, If(less(width, _NARROW + 1), parts, (loop,))
 

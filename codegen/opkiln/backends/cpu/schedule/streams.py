@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from opkiln.backends.cpu.choose import cost
 from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
-from opkiln.ir.construct import integer, negation, plus
-from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.construct import integer, minus, negation, plus
+from opkiln.ir.expressions import ZERO, Expr, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.traverse import free_vars, loads, substitute
 from opkiln.loops.buffers import Home
@@ -39,7 +40,9 @@ def prefetch_next_rows(block: Block, context: PlanContext) -> Block:
     asks for the next row as it goes."""
 
     def visit(step: Step) -> list[Step]:
-        return [_with_prefetches(step, context) if isinstance(step, Loop) and not step.vector else step]
+        if not isinstance(step, Loop) or step.vector:
+            return [step]
+        return [(_rolling_prefetches if step.granule and step.private else _with_prefetches)(step, context)]
 
     return transform_block(block, visit)
 
@@ -74,6 +77,50 @@ def _with_prefetches(rows: Loop, context: PlanContext) -> Loop:
             fetches.append(_moved(row, {first.var: plus(first.var, distance)}))
     fetching = replace(host, body=(*fetches, *host.body))
     return replace(rows, body=tuple(fetching if step is host else step for step in rows.body))
+
+
+def _rolling_prefetches(rows: Loop, context: PlanContext) -> Loop:
+    """The passes that read only rolling buffers take turns to ask for the next step's rows of the inputs."""
+    bounds = {step.var for step in rows.body if isinstance(step, Declare)}
+    ahead = {rows.var: plus(rows.var, 1)}
+    for loop in (loop for loop in loops_in(rows.body) if not loop.vector):
+        ahead[loop.var] = loop.stop if loop.stop in bounds else minus(loop.stop, 1)
+    unknown = effects(rows.body).written - bounds
+    wanted, hosts = list[Prefetch](), list[Loop]()
+    for reader in (loop for loop in loops_in(rows.body) if loop.vector):
+        lanes = Lanes(reader)
+        found = [
+            _moved(Prefetch(name, (*at[:-1], ZERO)), ahead)
+            for name, places in effects(reader.body).loads.items()
+            for at in places
+            if context.buffers[name].home is not Home.PRIVATE
+            and lanes.access(name, at).pattern is Pattern.CONTIGUOUS
+        ]
+        hosts += [] if found else [reader]
+        wanted += (f for f in found if not any(free_vars(at) & unknown or any(loads(at)) for at in f.indices))
+    # Of the rows of a window, only the last is new.
+    wanted = [f for f in dict.fromkeys(wanted) if not any(_is_before(f, g) for g in wanted)]
+    hosts.sort(key=lambda loop: -sum(map(cost.scalar_cost, walk_block(loop.body))))
+
+    def visit(step: Step) -> list[Step]:
+        if not isinstance(step, Loop) or step not in hosts:
+            return [step]
+        own = (
+            replace(f, indices=(*f.indices[:-1], step.var)) for f in wanted[hosts.index(step) :: len(hosts)]
+        )
+        return [replace(step, body=(*own, *step.body))]
+
+    return replace(rows, body=transform_block(rows.body, visit))
+
+
+def _is_before(a: Prefetch, b: Prefetch) -> bool:
+    """On an axis that moves."""
+    gaps = (
+        (Polynomial.of(late) - early).constant
+        for early, late in zip(a.indices, b.indices, strict=False)
+        if free_vars(early)
+    )
+    return a.buffer == b.buffer and any(gap is not None and gap > 0 for gap in gaps)
 
 
 def _rows_of(
