@@ -63,6 +63,12 @@ compute: |
   e[i] = exp(x[i])
   y[i] = sum(e[min(max(i + p, 0), N - 1)] for p in range(-radius, radius + 1))
 ---
+op: channels
+inputs: {x: "uint8[H, W, 3]"}
+outputs: {y: "uint8[H, W, 3]"}
+compute: |
+  y[i, j, c] = uint8((x[i, max(j - 2, 0), c] + (x[i, j + 1, c] if j + 1 < W else 7)) // 2)
+---
 op: triangles
 inputs: {a: "float32[N, N]", b: "float32[N, N]"}
 outputs: {lower: "float32[N, N]", solved: "float32[N, N]", gram: "float32[N, N]"}
@@ -184,6 +190,16 @@ def test_tiles_of_a_vector_overlap_by_a_radius_from_an_attr(kernels, size, radiu
     (x,) = normal(size)
     windows = sliding_window_view(np.pad(np.exp(x.astype(float)), radius, "edge"), 2 * radius + 1)
     assert_close(kernels.smooth(x, radius=radius), windows.sum(axis=1))
+
+
+@pytest.mark.parametrize("width", [1, 2, 21, 22, 1000])
+@pytest.mark.parametrize("view", [np.s_[..., :3], np.s_[..., 2::-1], np.s_[:, ::2, 1:]], ids=str)
+def test_interleaved_channels_at_any_strides(kernels, width, view):
+    x = np.random.default_rng(0).integers(0, 256, (50, width, 4), np.uint8)[view]
+    left = x.take(np.arange(x.shape[1]) - 2, 1, mode="clip")
+    right = np.concatenate([x[:, 1:], np.full((50, 1, 3), 7)], axis=1)
+    for layout in (x, x.copy()):
+        np.testing.assert_array_equal(kernels.channels(layout), (left + right) // 2)
 
 
 @pytest.mark.parametrize("size", [0, 1, 40, 97, 301])

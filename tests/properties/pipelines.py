@@ -50,6 +50,7 @@ def _stencil(draft, source, axes, along):
 def stencil_chain(draft):
     batched = draft.batched and draft.chance(0.7)
     axes = dict(zip("ijl", draft.random.choices(draft.sizes, k=draft.pick(1, 2, 2, 2, 3)), strict=False))
+    axes |= {"c": draft.pick("3", "4")} if len(axes) < 3 and draft.chance(0.35) else {}
     source = draft.input("float", axes.values(), batched)
     made = [(_define(draft, batched, axes, f"tanh({source.read(*axes)})"), axes)]
     for _ in range(draft.pick(1, 2, 2, 3)):

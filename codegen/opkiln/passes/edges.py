@@ -8,27 +8,34 @@ becomes
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import all_of, integer, less, plus
-from opkiln.ir.expressions import Apply, Expr, Load, Select, Var
+from opkiln.ir.expressions import Apply, Const, Expr, Load, Select, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, loads, map_children, map_statement, transform
+from opkiln.passes.context import Context
+
+FEW_CHANNELS = 12  # a last axis this short leaves the vectors to the axis before it
 
 
-def peel_edges(define: Define, facts: Facts) -> Define:
+def peel_edges(define: Define, context: Context) -> Define:
     """`u[min(j + 1, W - 1)]` then reads whole vectors for all but the last few `j`."""
-    if not define.indices:
+    shape, facts = context.tensors[define.target].shape, context.facts
+    if not shape:
         return define
-    along = define.indices[-1]
+    axis = -2 if shape[1:] and isinstance(shape[-1], Const) and shape[-1].value <= FEW_CHANNELS else -1
+    along = define.indices[axis]
 
     def peel(expr: Expr) -> Expr:
-        if not isinstance(expr, Load) or not expr.indices or has_checks(expr) or any(loads(expr.indices[-1])):
+        if not isinstance(expr, Load) or has_checks(expr):
             return expr
-        conditions: list[Expr] = []
-        plain = integer(_usual_value(expr.indices[-1], along, facts, conditions))
-        parts = Polynomial.of(plain).linear_in(along)
-        if not conditions or parts is None or parts[0].constant != 1:
-            return expr
-        return Select(all_of(conditions), Load(expr.tensor, (*expr.indices[:-1], plain), expr.dtype), expr)
+        for position, index in list(enumerate(expr.indices))[axis:]:
+            conditions: list[Expr] = []
+            plain = integer(_usual_value(index, along, facts, conditions))
+            parts = Polynomial.of(plain).linear_in(along)
+            if conditions and parts and parts[0].constant == 1 and not any(loads(index)):
+                indices = (*expr.indices[:position], plain, *expr.indices[position + 1 :])
+                return Select(all_of(conditions), Load(expr.tensor, indices, expr.dtype), expr)
+        return expr
 
     rewritten = map_statement(define, lambda value: transform(value, peel))
     assert isinstance(rewritten, Define)

@@ -7,6 +7,7 @@ from functools import reduce
 from opkiln.backends.cpu.choose import cost
 from opkiln.backends.cpu.choose.vectors import worth_vectorising
 from opkiln.backends.cpu.schedule.borders import peel_borders
+from opkiln.backends.cpu.schedule.collapse import collapse_channels
 from opkiln.backends.cpu.schedule.grid import carve_grid, fit_grid, footprints
 from opkiln.backends.cpu.schedule.interior import find_interiors
 from opkiln.backends.cpu.schedule.narrow import for_small_attrs, narrow_integers
@@ -57,6 +58,7 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     observe("parallelise", plain)
     observe("forward_previous", general := forward_previous(plain, context))
     observe("split_phases", general := split_phases(general, context))
+    observe("collapse_channels", general := collapse_channels(general, context))
     small = None if effects(general).private else for_small_attrs(general, context.facts.attrs)
     scalar = small.block if small else general
     observe("vectorise", chosen := vectorised(scalar, {}))

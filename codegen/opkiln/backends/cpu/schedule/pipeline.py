@@ -121,7 +121,7 @@ class _Planner(Planner[Plan]):
             tiler = TriangularTiler.of(statement, product, self.context)
             block, shape = (tiler or tiler_for(statement, product, self.context)).nest()
             return TiledStage(block, origins(statement), products=(shape,))
-        return self.plain_stage(peel_edges(statement, self.context.facts))
+        return self.plain_stage(peel_edges(statement, self.context))
 
     def fuse(self, stages: Sequence[Stage]) -> list[Stage]:
         context = self.context

@@ -238,7 +238,7 @@ class GroupTiler:
         lowering = replace(self._lowering(outer), hint=spelling(member.name), location=define.source.location)
         lowering.spans = {**self.spans, **({member.row_index: rows} if rows else {})}
         lowering.values.update(fixed.items())
-        value = peel_edges(define, self.context.facts).value
+        value = peel_edges(define, self.context).value
         store = partial(Lowering.store, tensor=member.name, indices=define.indices, value=value)
         lowering.clauses([axis for axis in axes if axis not in outer], store)
         return Stage(tuple(lowering.steps))
