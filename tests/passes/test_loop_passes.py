@@ -219,9 +219,9 @@ def test_each_lane_has_a_partial_result(after):
 def test_a_sum_of_products_uses_fused_multiply_adds(after):
     body = "y[n] = sum(a[k, n] * b[k, n] for k in range(8))"
     expected = """
-        for n in range(begin, end), 8 lanes, 2048 at a time:
+        for n in range(begin, end), 8 lanes, 4 at a time:
             y_sum = 0.0
-            for k in range(8), 4 at a time:
+            for k in range(8):
                 y_sum = mul_add(a[k, n], b[k, n], y_sum)
             y[n] = y_sum
     """

@@ -179,5 +179,5 @@ FALSE = Const(False, DType.BOOL)
 BATCH_SIZE = Var("Batch")
 BATCH_INDEX = Var("...")
 
-TINY_TRIP = 4  # a range this short is unrolled rather than shared out
+TINY_TRIP = 4  # a range this short is unrolled rather than parallelised
 ENDLESS = Const(2**62, DType.INT64)  # where the range of a `while` loop stops: only `break` ends it

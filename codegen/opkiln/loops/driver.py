@@ -111,7 +111,7 @@ class Planner(ABC, Generic[Plan]):
         return Stage(block, origins(statement), carried, is_guard=isinstance(statement, Guard))
 
     def too_few_tasks(self, apart: Sequence[Stage], fused: Sequence[Stage]) -> set[str]:
-        """The names of the statements that the split plan shares out better."""
+        """The names of the statements that the split plan parallelises better."""
         depths = {source.name: self.depth(stage) for stage in fused for source in stage.sources}
         return {s.name for stage in apart for s in stage.sources if self.depth(stage) > depths[s.name]}
 

@@ -60,7 +60,7 @@ def why_one_thread(block: Block, context: Context) -> Reason | None:
 
 
 def why_scalar_loops(block: Block, reasons: Mapping[str | Var, str]) -> Iterator[Reason]:
-    """For the loops that have no lanes, nor a loop with lanes inside or around them."""
+    """For the loops that are scalar, with no vector loop inside or around them."""
     in_vectors = {inner.var for loop in loops_in(block) if loop.vector for inner in loops_in([loop])}
     for loop in loops_in(block):
         is_scalar = loop.var not in in_vectors and not any(inner.vector for inner in loops_in(loop.body))

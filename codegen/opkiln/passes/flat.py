@@ -9,9 +9,9 @@ Elsewhere the driver hands a nest one evenly strided run of `...` at a time, and
 
 from dataclasses import replace
 
-from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Expr, Var
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Var
 from opkiln.ir.program import Program
-from opkiln.ir.renaming import Renaming
+from opkiln.ir.renaming import Substitution
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import reductions, statement_expressions
 
@@ -24,7 +24,7 @@ def flatten_batch(program: Program) -> Program:
     if not any(span.var == BATCH_INDEX for reduction in found for span in reduction.ranges):
         return program
 
-    signature, sizes = program.signature, _Flat(0)
+    signature, sizes = program.signature, _flat(0)
     return replace(
         program,
         signature=replace(signature, given_sizes=(*signature.given_sizes, FLAT_BATCH.name)),
@@ -35,13 +35,9 @@ def flatten_batch(program: Program) -> Program:
             replace(each, condition=sizes.expr(each.condition)) for each in program.requirements
         ),
         guards=program.guards and tuple(map(sizes.guard, program.guards)),
-        statements=tuple(_Flat(number).statement(each) for number, each in enumerate(statements, start=1)),
+        statements=tuple(_flat(number).statement(each) for number, each in enumerate(statements, start=1)),
     )
 
 
-class _Flat(Renaming):
-    def __init__(self, number: int) -> None:
-        self._names = {BATCH_SIZE: FLAT_BATCH, BATCH_INDEX: Var(f"row.all{number}")}
-
-    def variable(self, var: Var) -> Expr:
-        return self._names.get(var, var)
+def _flat(number: int) -> Substitution:
+    return Substitution({BATCH_SIZE: FLAT_BATCH, BATCH_INDEX: Var(f"row.all{number}")})

@@ -28,10 +28,10 @@ from opkiln.ir.expressions import (
     Var,
 )
 from opkiln.ir.names import NameSupply
+from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import Assign, Define, Loop
 from opkiln.ir.traverse import (
     free_vars,
-    inner_vars,
     map_statement,
     map_steps,
     substitute,
@@ -58,17 +58,7 @@ def simplify_expr(expr: Expr, fresh: NameSupply) -> Expr:
 
 def copy_of(expr: Expr, values: Mapping[Var, Expr], fresh: NameSupply) -> Expr:
     """`expr` with `values` filled in, and new names for its own variables so that names stay unique."""
-    renamed = {var: fresh.like(var) for var in inner_vars(expr)}
-
-    def rename(node: Expr) -> Expr:
-        if isinstance(node, Let):
-            return replace(node, var=renamed[node.var])
-        if isinstance(node, Reduce):
-            clauses = (replace(c, var=renamed[c.var]) if isinstance(c, Range) else c for c in node.clauses)
-            return replace(node, clauses=tuple(clauses))
-        return renamed.get(node, values.get(node, node)) if isinstance(node, Var) else node
-
-    return simplify_expr(transform(expr, rename), fresh)
+    return simplify_expr(Copy(values, fresh=fresh).expr(expr), fresh)
 
 
 def _rewrite(expr: Expr, fresh: NameSupply) -> Expr:

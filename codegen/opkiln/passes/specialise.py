@@ -7,7 +7,7 @@ becomes, where C == 3,
 Other calls run the general program, so a wrong hint costs only the time to build.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
@@ -16,7 +16,7 @@ from opkiln.ir.construct import all_of, equal, integer
 from opkiln.ir.expressions import Apply, Expr, Range, Var
 from opkiln.ir.intervals import Interval, Intervals
 from opkiln.ir.program import DerivedSize, Program, Requirement, Signature
-from opkiln.ir.renaming import Renaming
+from opkiln.ir.renaming import Substitution
 from opkiln.ir.statements import Define, For, Source
 from opkiln.ir.traverse import (
     clause_parts,
@@ -91,12 +91,6 @@ def _decisive(program: Program) -> Iterator[Expr]:
                 yield from (part for part in node.operands if part in program.limited_attrs)
 
 
-class _Known(Renaming):
-    def __init__(self, values: Mapping[Var, Expr]) -> None:
-        self._values = values
-
-    def variable(self, var: Var) -> Expr:
-        return self._values.get(var, var)
-
+class _Known(Substitution):
     def expr(self, expr: Expr) -> Expr:
         return fold_constants(super().expr(expr))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from opkiln.backends.cpu.choose import cost
 from opkiln.backends.cpu.schedule.lanes import Lanes
 from opkiln.backends.cpu.schedule.packing import reused_loads
-from opkiln.backends.cpu.schedule.vectorize import can_interchange, why_scalar
+from opkiln.backends.cpu.schedule.vectorise import can_interchange, why_scalar
 from opkiln.ir.construct import conjuncts
 from opkiln.ir.expressions import Load, Var
 from opkiln.loops.effects import effects
@@ -97,7 +97,7 @@ class _Chooser:
 
 
 def worth_vectorising(block: Block, vector_bytes: int, known_trips: Mapping[Var, float]) -> set[Var]:
-    """The loops that are cheaper with lanes of their own than with the best choice inside them."""
+    """The loops that are cheaper vectorised than with the best choice inside them."""
     chooser = _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}, set())
     chooser.block(block)
     return chooser.chosen

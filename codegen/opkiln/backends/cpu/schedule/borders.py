@@ -72,7 +72,7 @@ def _gathers_at_borders(loop: Loop) -> bool:
 
 
 def _rounds_alike(loop: Loop) -> bool:
-    """With lanes and without. A thread's share decides whether a border is narrow."""
+    """Vectorised and scalar. A thread's share decides whether a border is narrow."""
     nodes = (node for step in walk_block(loop.body) for expr in own_expressions(step) for node in walk(expr))
     return not any(isinstance(node, Apply) and node.function in _APPROXIMATE for node in nodes)
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opkiln.backends.cpu.choose.tiling import convolution_is_wasteful
+from opkiln.backends.cpu.choose.windows import runs_along_axis
 from opkiln.backends.cpu.schedule.panels import PANEL, PANELS_AT_ONCE, panel_subscripts
 from opkiln.backends.cpu.schedule.tiles import length_of, size_of
-from opkiln.backends.cpu.schedule.windows import runs_along_axis
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import (

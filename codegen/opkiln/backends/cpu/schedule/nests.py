@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import reduce
 
 from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.choose.short_rows import find_short_rows, with_own_buffers, with_scalar_short_sums
 from opkiln.backends.cpu.choose.vectors import worth_vectorising
+from opkiln.backends.cpu.choose.windows import mark_long_sums
 from opkiln.backends.cpu.schedule.borders import peel_borders
 from opkiln.backends.cpu.schedule.collapse import collapse_channels
 from opkiln.backends.cpu.schedule.grid import carve_grid, fit_grid, footprints
@@ -16,13 +18,11 @@ from opkiln.backends.cpu.schedule.plan import Nest
 from opkiln.backends.cpu.schedule.recurrences import forward_previous, interleave_chains
 from opkiln.backends.cpu.schedule.registers import give_lanes_buffers, shape_vector_loops
 from opkiln.backends.cpu.schedule.scatter import share_by_owner
-from opkiln.backends.cpu.schedule.short_rows import find_short_rows, with_own_buffers, with_scalar_short_sums
 from opkiln.backends.cpu.schedule.speculate import speculate_sums
 from opkiln.backends.cpu.schedule.streams import delay_stores, prefetch_next_rows
 from opkiln.backends.cpu.schedule.strided import split_phases
 from opkiln.backends.cpu.schedule.tiles import ProductShape, TiledStage
-from opkiln.backends.cpu.schedule.vectorize import vectorise
-from opkiln.backends.cpu.schedule.windows import mark_long_sums
+from opkiln.backends.cpu.schedule.vectorise import vectorise
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, negation, plus
 from opkiln.ir.expressions import FALSE, Cast, Expr, Var
@@ -40,7 +40,7 @@ from opkiln.target.isa import InstructionSet
 
 
 def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_few_tasks: Set[str]) -> Nest:
-    """`too_few_tasks` are the statements that another plan would share out better."""
+    """`too_few_tasks` are the statements that another plan would parallelise better."""
     observe, products = context.observe, stage.products if isinstance(stage, TiledStage) else ()
     observe("narrow", whole := mark_long_sums(narrow_integers(remove_dead_steps(stage.block)), context))
     note_dependences(whole, context)

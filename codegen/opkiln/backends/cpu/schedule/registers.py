@@ -12,7 +12,7 @@ from dataclasses import replace
 from opkiln.backends.cpu.choose import cost, unrolling
 from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
 from opkiln.backends.cpu.schedule.packing import can_pack, pack_strips, reused_loads
-from opkiln.backends.cpu.schedule.vectorize import can_interchange
+from opkiln.backends.cpu.schedule.vectorise import can_interchange
 from opkiln.ir.construct import integer, minus
 from opkiln.ir.traverse import free_vars
 from opkiln.loops.buffers import Home

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from opkiln.backends.cpu.schedule.windows import runs_along_axis
+from opkiln.backends.cpu.choose.windows import runs_along_axis
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import (
     all_of,

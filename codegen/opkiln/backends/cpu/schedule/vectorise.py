@@ -1,4 +1,4 @@
-"""Vectorisation: gives SIMD lanes to the chosen loops, where that is legal.
+"""Vectorisation: runs the chosen loops on SIMD lanes, where that is legal.
 
     for n: for d: y[n, d] = x[n, d] + 1
 becomes
@@ -45,7 +45,7 @@ def vectorise(block: Block, vector_bytes: int, wanted: Set[Var], context: PlanCo
 
 
 def why_scalar(loop: Loop) -> str | None:
-    """Why a loop cannot have lanes, in words for the user."""
+    """Why a loop cannot be vectorised, in words for the user."""
     if loop.step != ONE or any(isinstance(step, Multiply) for step in walk_block(loop.body)):
         return "it runs over tiles"
     if reason := why_dependent(loop, reducing=True):
