@@ -109,6 +109,23 @@ def test_the_readers_mistakes_come_with_those_of_the_body(mistakes):
         ("def f(a):\n  return f(a)\ny[i] = f(1)", "f", "unknown function `f`"),
         ("def f(a):\n  return a + oops\ny[i] = 1", "oops", "unknown name `oops`"),
         ("def f(a):\n  b = a\ny[i] = f(1)", "def f(a):", "`f` can end without a result"),
+        ("def f(a):\n  for k in range(N):\n    return k\ny[i] = f(1)", "def f(a):", "`f` can end without"),
+        (
+            "def f(a):\n  for k in range(N):\n    a[k] = 0\n  return 1\ny[i] = f(x)",
+            "a[k]",
+            "a helper cannot write",
+        ),
+        ("def f(a):\n  while a > oops:\n    a -= 1\n  return a\ny[i] = 1", "oops", "unknown name `oops`"),
+        ("def f(a):\n  if a:\n    return 1\n  return a, a\ny[i] = f(1)", "return 1", "`f` returns different"),
+        ("def f(a):\n  return a, a\ny[i] = f(1)", "f(1)", "`f` returns 2 values, and one is needed"),
+        (
+            "def f(a):\n  return a, a\np, q, r = f(1)\ny[i] = p",
+            "p, q, r = f(1)",
+            "this assigns 2 values to 3",
+        ),
+        ("def f(a):\n  assert a\n  return a\ny[i] = f(y[i + 1])", "y[i]", "this statement reads `y` at an"),
+        ("def f(a):\n  assert a\n  return a\ny[i] = f(rows[..., i])", "y[i]", "`y` has no `...`"),
+        ("y[i] = len(rows)", "rows", "`rows` has the shape `[..., N]`, so it has no known axis 0"),
         ("def f(a)\n  return a\ny[i] = f(1)", "", "invalid syntax: expected ':'"),
     ],
 )

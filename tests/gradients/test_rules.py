@@ -290,3 +290,23 @@ def test_a_while_that_only_searches_has_a_gradient(op):
 def test_a_while_that_carries_a_gradient_says_how_to_bound_it(op):
     _, reasons = gradient_ops([op("h = x[0]\nwhile h > 1:\n    h = sqrt(h) / 2\ny[i] = h")])
     assert "write it as `for k in range(limit)`" in reasons["sample"]
+
+
+def test_helpers_with_loops_and_several_results(op):
+    body = """
+        def horner(c, t):
+            value, slope = T(0), T(0)
+            for k in range(len(c)):
+                value, slope = value * t + c[k], slope * t + value
+            return value, slope
+
+        def first_above(v, t):
+            k = 0
+            while k < len(v) - 1 and v[k] <= t:
+                k += 1
+            return k
+
+        y[i], z[i] = horner(x, tanh(x[i]) / 2)
+        z[i] += x[first_above(x, x[i] + 0.25)]
+    """
+    assert_matches_differences(op(body, outputs="y: T[N]; z: T[N]"))

@@ -25,6 +25,9 @@ def helper(draft):
         draft, draft.pick("tanh(w) + F", "F if w > 0.7 else w", "w * F"), Scope(locals=arguments), 0
     )
     text = f"def {name}({', '.join(arguments)}):\n    w = {local}\n    return {result}"
+    if draft.chance(0.4):
+        loop = "for k in range(3):\n        if w > 2.2:\n            return w / 3\n        w += 0.3 * abs(u)"
+        text = text.replace("    return", f"    {loop}\n    return")
     draft.helpers.append((name, len(arguments), text))
 
 

@@ -7,10 +7,13 @@ from dataclasses import replace
 from opkiln.frontend.choices import decide
 from opkiln.frontend.definitions import as_definition, lower_definition
 from opkiln.frontend.helpers import check_unused, define_helper
+from opkiln.frontend.lifting import lifted
 from opkiln.frontend.limits import MAX_TYPING_ROUNDS
 from opkiln.frontend.locals import LocalTypes
 from opkiln.frontend.lowering import Session
 from opkiln.frontend.mistakes import Abandoned, TooLarge, attempt
+from opkiln.frontend.nests import Nest, as_nest, check_nest, loops_of
+from opkiln.frontend.procedures import with_steps
 from opkiln.frontend.scope import BROKEN, Helper
 from opkiln.frontend.state import BodyState
 from opkiln.frontend.steps import StepLowerer
@@ -55,7 +58,8 @@ def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iter
             state.give_up_on(statement.names & state.locals.keys())
             lowerer.session.doubtful.update(statement.names)
         elif isinstance(statement, ast.FunctionDef):
-            state.helpers[statement.name] = attempt(define_helper, lowerer, statement) or BROKEN
+            helper = attempt(define_helper, lowerer, statement)
+            state.helpers[statement.name] = (helper and attempt(with_steps, state, helper)) or BROKEN
         elif (
             isinstance(statement, ast.If) and (taken := attempt(decide, lowerer, statement.test)) is not None
         ):
@@ -63,6 +67,11 @@ def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iter
         elif isinstance(statement, ast.If) and _is_failed_choice_test(state, statement.test):
             # Either branch may hold definitions, which would look wrong inside any other `if`.
             yield from _drafts(state, [Unparsed(frozenset(assigned_names(statement)))])
+        elif nest := as_nest(state, statement):
+            try:
+                yield from _nest(state, nest)
+            except Abandoned:
+                state.give_up_on(nest.targets)
         elif isinstance(statement, ast.Assign | ast.AugAssign) and (form := as_definition(state, statement)):
             try:
                 yield lower_definition(state, statement, *form)
@@ -81,13 +90,21 @@ def _is_failed_choice_test(state: BodyState, test: ast.expr) -> bool:
     return attempt(replace(state.lowerer, session=session).condition, test) is None
 
 
+def _nest(state: BodyState, nest: Nest) -> Iterator[Loop]:
+    defined_before, in_subscripts = set(state.written), set(state.in_subscripts)
+    for loop in list(_loops(state, loops_of(state, nest))):
+        state.in_subscripts = in_subscripts
+        check_nest(state, nest, loop.body, defined_before)
+        yield loop
+
+
 def _loops(state: BodyState, statement: ast.stmt) -> Iterator[Loop]:
     variant = state.variant
     stored = [
         name for name in dict.fromkeys(written_names(state.lowerer, [statement])) if name in variant.writable
     ]
     state.mark_written(stored)
-    steps = StepLowerer(state, state.lowerer).block([statement])
+    steps = lifted(StepLowerer(state, state.lowerer).block([statement]), state.lowerer.session.name_supply)
     state.in_subscripts.update(plain_subscripts(statement) if isinstance(statement, ast.For) else ())
     source = state.lowerer.snippet.source(statement)
     if not stored and all(isinstance(step, Assign) for step in steps):

@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
+from opkiln.frontend.elements import lower_length
 from opkiln.frontend.functions import (
     BUILT_INS,
     DTYPES,
@@ -15,7 +16,7 @@ from opkiln.frontend.functions import (
     call_function,
     check_count,
 )
-from opkiln.frontend.helpers import inline
+from opkiln.frontend.helpers import BY_POSITION, inline
 from opkiln.frontend.limits import MAX_OPERANDS
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
 from opkiln.frontend.promotion import Value, converted
@@ -37,13 +38,13 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
             _refuse_qualified(lowerer, node.func)
         raise Mistake("only a function can be called", "to multiply, write `*`")
     if node.keywords:
-        lowerer.fail(node.keywords[0], "arguments cannot be passed by name", "pass them by position")
+        lowerer.fail(node.keywords[0], *BY_POSITION)
     if len(node.args) > MAX_OPERANDS:
         raise Mistake(f"this call has more than {MAX_OPERANDS} arguments", "split it into several calls")
 
     name = node.func.id
     if isinstance(helper := lowerer.helpers.get(name), Helper):
-        return inline(lowerer, helper, each(lowerer.value, node.args))
+        return inline(lowerer, helper, node)
     binding = lowerer.outer.get(name)
     if helper is not None or not (name in BUILT_INS or isinstance(binding, TypeName)):
         _refuse(lowerer, node, node.func)
@@ -68,6 +69,9 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
         return lower_reduction(lowerer, REDUCERS[name], node)
     if name in DISTRIBUTIONS:
         return _random(lowerer, name, node.args)
+    if name == "len":
+        check_count(name, 1, len(node.args))
+        return lower_length(lowerer, node.args[0], 0)
     if name == "index":
         if len(node.args) != 1 or not is_ellipsis(node.args[0]):
             raise Mistake("`index` takes only `...`", "write `index(...)`; a named index is a value already")

@@ -42,7 +42,7 @@ def as_definition(state: BodyState, statement: ast.stmt) -> tuple[Target, ast.Na
 def lower_definition(
     state: BodyState, statement: ast.Assign | ast.AugAssign, target: Target, name: ast.Name, names: list[str]
 ) -> Define:
-    _refuse_taken_indices(state, target)
+    refuse_taken_indices(state, target)
     tensor = attempt(_tensor, state, target, name)
     is_first = name.id not in state.written
     if tensor is None or not tensor.weak:  # A size that is not yet assigned reads as 0 instead.
@@ -97,7 +97,7 @@ def _is_variable(state: BodyState, name: str) -> bool:
     return isinstance(binding, Value | ChoiceName) and name not in state.variant.sizes
 
 
-def _refuse_taken_indices(state: BodyState, target: Target) -> None:
+def refuse_taken_indices(state: BodyState, target: Target) -> None:
     for index in subscripts(target) if isinstance(target, ast.Subscript) else ():
         if isinstance(index, ast.Name) and not _is_fresh(state, index.id):
             state.lowerer.fail(

@@ -11,13 +11,19 @@ from opkiln.frontend.mistakes import Abandoned, attempt, counted, each
 from opkiln.frontend.promotion import Value
 from opkiln.frontend.scope import TensorName
 from opkiln.frontend.syntax import is_ellipsis, number, subscripts
-from opkiln.ir.expressions import Expr, Load
+from opkiln.ir.expressions import Expr, Load, Var
 
 if TYPE_CHECKING:
     from opkiln.frontend.lowering import Lowerer
 
 
 def lower_element(lowerer: Lowerer, node: ast.Subscript) -> Value:
+    if isinstance(node.value, ast.Attribute) and node.value.attr == "shape":
+        if type(axis := number(node.slice)) is not int:
+            lowerer.fail(
+                node.slice, "`shape` takes the number of an axis", "write `x.shape[0]` or `x.shape[-1]`"
+            )
+        return lower_length(lowerer, node.value.value, axis)
     name = tensor_name(lowerer, node)
     binding = attempt(lowerer.resolve, name)
     if binding is not None and not isinstance(binding, TensorName):
@@ -26,6 +32,26 @@ def lower_element(lowerer: Lowerer, node: ast.Subscript) -> Value:
     assert binding is not None
     tensor = binding.tensor
     return Value(Load(tensor.name, indices, tensor.dtype, lowerer.snippet.locate(node)), binding.weak)
+
+
+def lower_length(lowerer: Lowerer, node: ast.expr, axis: int) -> Value:
+    binding = lowerer.resolve(node) if isinstance(node, ast.Name) else None
+    if not isinstance(binding, TensorName):
+        lowerer.fail(
+            node, f"{lowerer.snippet.quote(node)} is not a tensor, so it has no length", "name a tensor"
+        )
+    tensor, rank = binding.tensor, len(binding.axes)
+    if not -rank <= axis < (0 if tensor.batched else rank):
+        message = f"`{tensor.name}` has the shape `{binding.declaration}`, so it has no known axis {axis}"
+        lowerer.fail(node, message, f"count its declared axes from the end: `{ast.unparse(node)}.shape[-1]`")
+    size = tensor.shape[axis]
+    # An `at_most` size means what the body has made it so far.
+    match lowerer.session.scope.get(size.name) if isinstance(size, Var) else None:
+        case TensorName(count):
+            return Value(Load(count.name, (), count.dtype, lowerer.snippet.locate(node)), weak=True)
+        case Value() as known:
+            return known
+    return Value(size, weak=True)
 
 
 def tensor_name(lowerer: Lowerer, node: ast.Subscript) -> ast.Name:

@@ -33,7 +33,7 @@ SCALAR_FUNCTIONS = (
     | FLOAT_ARITHMETIC - {"div"}
     | {"abs", "sign", "fmod", "min", "max", "popcount"}
 )
-BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, *DISTRIBUTIONS, "index", "range"})
+BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, *DISTRIBUTIONS, "index", "len", "range"})
 ONLY_IN_KERNELS = frozenset({*COMPOSITE, *DISTRIBUTIONS, "index"})
 
 

@@ -21,7 +21,7 @@ class LocalTypes:
         self.assignments = Counter(assigned_names)
         self.changed = False
         self._assigned: defaultdict[str, list[Kind]] = defaultdict(list)
-        self._kinds: dict[str, Kind] = {}
+        self.kinds: dict[str, Kind] = {}
         self._uses: Mapping[str, Uses] = {}
         self._asked: set[str] = set()  # the locals whose type may depend on their uses
 
@@ -49,8 +49,8 @@ class LocalTypes:
         if kind not in assigned:
             assigned.append(kind)
         promoted = self._promoted(name, uses)
-        self.changed |= self._kinds.get(name, promoted) != promoted
-        self._kinds[name] = promoted
+        self.changed |= self.kinds.get(name, promoted) != promoted
+        self.kinds[name] = promoted
         return promoted
 
     def _promoted(self, name: str, uses: Uses) -> Kind:

@@ -15,6 +15,7 @@ from opkiln.frontend.calls import lower_call
 from opkiln.frontend.choices import choice_test, decide, how_to_test
 from opkiln.frontend.elements import lower_element
 from opkiln.frontend.functions import BUILT_INS, CONSTANTS
+from opkiln.frontend.lifting import Invocation
 from opkiln.frontend.limits import MAX_DEPTH, MAX_NESTING, MAX_NODES, MAX_OPERANDS
 from opkiln.frontend.mistakes import Abandoned, Mistake, Reporter, TooLarge, each
 from opkiln.frontend.promotion import Typing, Value, as_int64, literal
@@ -71,6 +72,7 @@ class Session:
     depth: int = 0
     data_reads: int = 0
     inlined: set[ast.FunctionDef] = field(default_factory=set)
+    scope: Mapping[str, Binding] = field(default_factory=dict)  # the top level's, which helpers see
     intervals: Intervals = field(default_factory=Intervals)
     skipped: bool = False  # whether a statement was left out, perhaps for a mistake outside the body
 
@@ -81,7 +83,7 @@ class Session:
 
 @dataclass(frozen=True)
 class Lowerer:
-    """Lowers the expressions of one place. `outer` is what helpers see too, and `inner` hides it."""
+    """Lowers the expressions of one place. `inner` holds its indices, and hides `outer`."""
 
     session: Session
     snippet: Snippet
@@ -336,4 +338,6 @@ class Lowerer:
 def is_repeatable(expr: Expr) -> bool:
     """Whether `expr` is small and binds no variable, so that it can stand in two places."""
     nodes = list(islice(walk(expr), _MAX_REPEATED + 1))
-    return len(nodes) <= _MAX_REPEATED and not any(isinstance(node, Let | Reduce) for node in nodes)
+    return len(nodes) <= _MAX_REPEATED and not any(
+        isinstance(node, Let | Reduce | Invocation) for node in nodes
+    )

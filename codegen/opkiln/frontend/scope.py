@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from opkiln.frontend.promotion import Value
 from opkiln.ir.expressions import Const, Var
 from opkiln.ir.program import Choice, ChoiceAttr, Tensor
+from opkiln.ir.statements import Step
 from opkiln.spec.dtypes import DType
+
+if TYPE_CHECKING:
+    from opkiln.frontend.lowering import Lowerer
 
 BATCH = "..."  # In a scope, this name says whether `...` may be used.
 
@@ -87,3 +92,11 @@ class Helper:
 
     definition: ast.FunctionDef
     earlier: Mapping[str, Helper | Broken]
+
+
+@dataclass(frozen=True)
+class Procedure(Helper):
+    """A helper that is no single expression. `expand` gives one call's steps, and then its `results`."""
+
+    results: int
+    expand: Callable[[Lowerer, Sequence[Binding]], tuple[Sequence[Step], Sequence[Value]]]

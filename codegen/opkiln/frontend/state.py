@@ -3,6 +3,9 @@
 import ast
 from collections import ChainMap
 from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from itertools import count
 
 from opkiln.frontend.functions import CONSTANTS
 from opkiln.frontend.locals import Locals, LocalTypes
@@ -30,19 +33,33 @@ class BodyState:
         self.written: set[str] = set()
         self.in_subscripts: set[str] = set()  # the names that stand alone as a subscript in some loop
         self._types = types
+        self._prefix = ""  # sets the locals of one call of a procedure apart from all others
+        self._calls = count()
         session.intervals.known |= dict.fromkeys(variant.integer_attrs, _USUAL_ATTR)
         self.local_names: dict[str, str] = {}
         self._declared = dict(variant.names)
         for name, tensor in variant.writable.items():
             self._declared[name] = Value(ZERO, weak=True) if tensor.weak else self._unwritten(name)
-        self.lowerer = Lowerer(session, snippet, ChainMap(self.locals, self._declared), helpers=self.helpers)
+        session.scope = ChainMap(self.locals, self._declared)
+        self.lowerer = Lowerer(session, snippet, session.scope, helpers=self.helpers)
+
+    def for_call(self, lowerer: Lowerer, own: dict[str, Binding], parameters: Iterable[str]) -> "BodyState":
+        """For the body of a procedure. It writes no tensor, and its `own` names hide those of the op."""
+        state, hidden = copy(self), {*own, *parameters}
+        names = {name: binding for name, binding in self.variant.names.items() if name not in hidden}
+        state.variant = replace(self.variant, names=names, writable={})
+        state.locals, state._prefix = {}, f"{next(self._calls)}:"
+        state.lowerer = replace(lowerer, outer=ChainMap(state.locals, own, dict(lowerer.outer)))
+        return state
 
     def lowerer_for(self, lowerer: Lowerer, target: Target) -> Lowerer:
         """For the value that is assigned to `target`."""
         base = target.value if isinstance(target, ast.Subscript) else target
         name = base.id if isinstance(base, ast.Name) else ""
         tensor = self.variant.writable.get(name)
-        return lowerer.writing(tensor.tensor.dtype if tensor else self._types.target_float(name))
+        return lowerer.writing(
+            tensor.tensor.dtype if tensor else self._types.target_float(self._prefix + name)
+        )
 
     def restore(self, locals_: Locals) -> None:
         self.locals.clear()
@@ -62,15 +79,21 @@ class BodyState:
                 self.locals[name] = BROKEN
 
     def assign(self, lowerer: Lowerer, name: str, value: Value) -> Assign:
-        dtype, weak, origin = self._types.admit(name, value)
-        if name not in self.local_names:
-            self.local_names[name] = lowerer.session.name_supply.written(name)
-        var = Var(self.local_names[name], dtype)
+        key = self._prefix + name
+        dtype, weak, origin = self._types.admit(key, value)
+        if key not in self.local_names:
+            self.local_names[key] = lowerer.session.name_supply.written(name)
+        var = Var(self.local_names[key], dtype)
         self.locals[name] = Value(var, weak, origin)
         assignment = Assign(var, operand(value, dtype))
-        if self._types.assignments[name] == 1:
+        if self._types.assignments[key] == 1:
             lowerer.session.intervals.define(var, assignment.value)
         return assignment
+
+    def local(self, name: str) -> Value:
+        """One that some path has assigned."""
+        dtype, weak, origin = self._types.kinds[self._prefix + name]
+        return Value(Var(self.local_names[self._prefix + name], dtype), weak, origin)
 
     def target(self, lowerer: Lowerer, name: ast.Name, target: Target) -> TensorName | None:
         """The tensor that `target` writes, or None for a local."""

@@ -8,16 +8,17 @@ from opkiln.frontend.choices import decide
 from opkiln.frontend.control import Endless
 from opkiln.frontend.elements import lower_indices, tensor_name
 from opkiln.frontend.functions import CONSTANTS
+from opkiln.frontend.helpers import arguments_of, called_procedure
 from opkiln.frontend.limits import MAX_MESSAGE
 from opkiln.frontend.locals import Locals, loop_variable_outside, merged
 from opkiln.frontend.lowering import Lowerer, is_repeatable
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
 from opkiln.frontend.promotion import Value, converted
 from opkiln.frontend.reductions import bound_names, loop_variable, lower_range
-from opkiln.frontend.scope import BROKEN, Binding, TensorName
+from opkiln.frontend.scope import BROKEN, Binding, Procedure, TensorName
 from opkiln.frontend.state import BodyState
 from opkiln.frontend.syntax import is_inert, subscripts
-from opkiln.frontend.targets import Target, assigned_names, paired
+from opkiln.frontend.targets import Target, as_targets, assigned_names, paired
 from opkiln.frontend.unsupported import unsupported_statement
 from opkiln.ir.checks import asserted
 from opkiln.ir.construct import constant
@@ -74,6 +75,10 @@ class StepLowerer:
 
     def _statement(self, statement: ast.stmt) -> Sequence[Step]:
         match statement:
+            case ast.Assign([ast.Tuple(targets)], ast.Call() as call) if procedure := called_procedure(
+                self.lowerer, call
+            ):
+                return self._unpacking(statement, targets, procedure, call)
             case ast.Assign():
                 return self._assignment(statement)
             case ast.AugAssign():
@@ -187,10 +192,19 @@ class StepLowerer:
             names = {
                 source: target.id if isinstance(target, ast.Name) else "value" for target, source in pairs
             }
-            values = [self._held(f"next_{names[s]}", v, steps) for s, v in zip(sources, values, strict=True)]
+            values = [self.held(f"next_{names[s]}", v, steps) for s, v in zip(sources, values, strict=True)]
         by_source = dict(zip(sources, values, strict=True))
         steps += each(lambda pair: self._write(pair[0], self._place(pair[0]), by_source[pair[1]]), pairs)
         return steps
+
+    def _unpacking(
+        self, node: ast.stmt, nodes: list[ast.expr], procedure: Procedure, call: ast.Call
+    ) -> list[Step]:
+        targets = as_targets(self.lowerer, node, nodes, procedure.results)
+        self._refuse_free_indices(targets)
+        steps, values = procedure.expand(self.lowerer, arguments_of(self.lowerer, procedure, call))
+        pairs = zip(targets, values, strict=True)
+        return [*steps, *each(lambda pair: self._write(pair[0], self._place(pair[0]), pair[1]), pairs)]
 
     def _augmented(self, node: ast.AugAssign) -> list[Step]:
         [(target, _)] = paired(self.lowerer, node)
@@ -203,9 +217,7 @@ class StepLowerer:
             old = self._local(target)
         else:
             tensor, indices = place
-            indices = tuple(
-                i if is_repeatable(i) else self._held("at", Value(i), steps).expr for i in indices
-            )
+            indices = tuple(i if is_repeatable(i) else self.held("at", Value(i), steps).expr for i in indices)
             place = tensor, indices
             location = self.lowerer.snippet.locate(target)
             old = Value(Load(tensor.tensor.name, indices, tensor.tensor.dtype, location), tensor.weak)
@@ -222,14 +234,14 @@ class StepLowerer:
             self.lowerer.fail(target, f"`{name}` has no value to update", fix)
         return self.lowerer.value(target)
 
-    def _held(self, name: str, value: Value, steps: list[Step]) -> Value:
+    def held(self, name: str, value: Value, steps: list[Step]) -> Value:
         if isinstance(value.expr, Const):
             return value
         var = self.lowerer.fresh(name, value.dtype.computed_as)
         steps.append(Assign(var, widened(value.expr)))
         self.lowerer.session.intervals.define(var, widened(value.expr))
         is_copyable = value.real and is_repeatable(value.real)
-        real = self._held(name, Value(value.real), steps).expr if value.real and is_copyable else None
+        real = self.held(name, Value(value.real), steps).expr if value.real and is_copyable else None
         return Value(var, value.weak, value.origin, real)
 
     def _refuse_free_indices(self, targets: list[Target]) -> None:

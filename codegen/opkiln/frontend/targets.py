@@ -24,14 +24,20 @@ def paired(lowerer: Lowerer, statement: ast.Assign | ast.AugAssign) -> list[tupl
         if isinstance(side, ast.Tuple):
             targets = side.elts
             values = statement.value.elts if isinstance(statement.value, ast.Tuple) else values
-        if len(targets) != len(values):
-            message = f"this assigns {counted(len(values), 'value')} to {counted(len(targets), 'target')}"
-            lowerer.fail(statement, message, "give each target one value: `a, b = b, a`")
-        for target, value in zip(targets, values, strict=True):
-            if not isinstance(target, Target):
-                lowerer.fail(target, "this cannot be assigned to", "assign to a local or to an element")
-            pairs.append((target, value))
+        pairs += zip(as_targets(lowerer, statement, targets, len(values)), values, strict=True)
     return pairs
+
+
+def as_targets(lowerer: Lowerer, statement: ast.stmt, nodes: Sequence[ast.expr], values: int) -> list[Target]:
+    if len(nodes) != values:
+        message = f"this assigns {counted(values, 'value')} to {counted(len(nodes), 'target')}"
+        lowerer.fail(statement, message, "give each target one value: `a, b = b, a`")
+    targets = []
+    for node in nodes:
+        if not isinstance(node, Target):
+            lowerer.fail(node, "this cannot be assigned to", "assign to a local or to an element")
+        targets.append(node)
+    return targets
 
 
 def assigned_names(statement: ast.stmt) -> list[str]:

@@ -11,7 +11,6 @@ _REDUCTION = "`sum(x[k] for k in range(K))`"
 FOREIGN_FUNCTIONS = {
     "int": "cast with `int32(x)` or `int64(x)`",
     "float": "cast with `float32(x)` or `float64(x)`",
-    "len": "use the size's name from the tensor's shape",
     "pow": "write `a ** b`",
     "where": "write `a if condition else b`",
     "clip": "write `min(max(x, low), high)`",
@@ -56,7 +55,7 @@ def unsupported_expression(node: ast.expr) -> Mistake:
         case ast.BinOp():
             return Mistake("`@` is not supported", "write `sum(a[i, k] * b[k, j] for k in range(K))`")
         case ast.Attribute(attr="shape" | "size"):
-            return Mistake("tensors have no attributes", FOREIGN_FUNCTIONS["len"])
+            return Mistake("a shape is not a value", "write `x.shape[0]`, or the name of the size")
         case ast.Attribute():
             return Mistake("`.` is not supported", "call functions by their bare names, such as `exp(x)`")
         case ast.Slice():
