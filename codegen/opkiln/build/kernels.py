@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +10,18 @@ from opkiln.build.cache import Cache, key_of
 from opkiln.build.options import Planning
 from opkiln.build.rendering import cached_sources
 from opkiln.build.request import SpecDigests, generator_digest, spec_identity
+from opkiln.build.schedule_file import Entry
 from opkiln.build.selection import Contents, graph_options
+from opkiln.build.tuned import with_entries
 from opkiln.emit.sources import Sources
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
+from opkiln.graph.plan import Options
 from opkiln.ir.program import Op
 from opkiln.package import kernels
 from opkiln.spec.diagnostics import Diagnostic, SpecError
+from opkiln.spec.files import schedules_path
+from opkiln.target.devices import DeviceKind
 from opkiln.target.isa import InstructionSet
 
 WEIGHTS_INDEX = "weights/index.json"
@@ -25,11 +30,17 @@ WEIGHTS_INDEX = "weights/index.json"
 class Kernels:
     """`origins` has the digests of the files that the ops were read from. Without it, nothing is reused.
 
-    `weights` collects the digests of the weights files, by their path in the package.
+    `tuned` has each op's entries in its schedule file. `weights` collects the digests of the weights files,
+    by their path in the package.
     """
 
     def __init__(
-        self, contents: Contents, planning: Planning, cache: Cache, origins: SpecDigests | None = None
+        self,
+        contents: Contents,
+        planning: Planning,
+        cache: Cache,
+        origins: SpecDigests | None,
+        tuned: Mapping[str, Sequence[Entry]],
     ) -> None:
         self.weights: dict[str, str] = {}
         self._mapped: dict[str, set[str]] = {}
@@ -37,6 +48,7 @@ class Kernels:
         self._planning = planning
         self._cache = cache
         self._origins = origins
+        self._tuned = tuned
         self._written = {op.signature.name: op for op in contents.written}
         self._wholes = {piece.op.signature.name: piece.graph for piece in contents.pieces}
 
@@ -51,7 +63,7 @@ class Kernels:
                 if self._is_written(op):
                     kernels.check_bodies(op, options.devices, isa)
                 for kind in options.devices:
-                    render = partial(kernels.kernel_sources, op, kind, isa, options)
+                    render = partial(self._sources, op, kind, isa, options)
                     rendered = cached_sources(self._cache, self._key(op, kind, isa), render)
                     self._add_weights(op, rendered.weights)
                     yield rendered.sources
@@ -65,6 +77,13 @@ class Kernels:
         index = {op: sorted(paths) for op, paths in self._mapped.items()}
         return self._cache.store_texts({WEIGHTS_INDEX: json.dumps(index, indent=1) + "\n"} if index else {})
 
+    def _sources(self, op: Op, kind: DeviceKind, isa: InstructionSet, options: Options) -> Sources:
+        tuned = with_entries(op, self._entries(op), kind, isa, options)
+        return kernels.kernel_sources(tuned, kind, isa, options)
+
+    def _entries(self, op: Op) -> Sequence[Entry]:
+        return self._tuned.get(op.signature.name, ()) if self._is_written(op) else ()
+
     def _is_written(self, op: Op) -> bool:
         return self._written.get(op.signature.name) is op
 
@@ -77,7 +96,10 @@ class Kernels:
         depends_on_planning = isinstance(op, GraphOp) or op.signature.name in self._wholes
         planning = self._planning.graph_identity() if depends_on_planning else None
         which = (op.signature.name, self._is_written(op), kind, isa.name)
-        return key_of("kernels", generator_digest(), files, which, planning)
+        schedules = (
+            self._origins.get(schedules_path(op.signature.location.file)) if self._entries(op) else None
+        )
+        return key_of("kernels", generator_digest(), files, which, planning, schedules)
 
     def _files_behind(self, op: Op) -> list[str]:
         if self._is_written(op):

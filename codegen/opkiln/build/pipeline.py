@@ -24,6 +24,7 @@ from opkiln.errors import BuildError
 from opkiln.target.isa import InstructionSet
 
 if TYPE_CHECKING:
+    from opkiln.build.schedule_file import Entry
     from opkiln.build.selection import Contents
     from opkiln.ir.program import Op
 
@@ -34,12 +35,13 @@ _READ_ATTEMPTS = 3
 class Reading:
     """Ops, with the digests of the very bytes that they came from: `specs`, and the `others` of graphs.
 
-    `specs` is None for ops that did not come from the request's files.
+    `specs` is None for ops that did not come from the request's files. `tuned` is from their schedule files.
     """
 
     contents: Contents
     specs: SpecDigests | None = None
     others: Mapping[str, str] = field(default_factory=dict)
+    tuned: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
 
     @property
     def origins(self) -> SpecDigests | None:
@@ -62,7 +64,7 @@ def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = No
         reading = read(request, cache) if given is None else Reading(contents_of(given, planning))
         contents = with_pieces(reading.contents, planning)
         ops = contents.ops
-        kernels = Kernels(contents, planning, cache, reading.origins)
+        kernels = Kernels(contents, planning, cache, reading.origins, reading.tuned)
         openmp = OPENMP_FLAGS if has_openmp() else ()
 
         batches = {isa: compiler.batch((*KERNEL_FLAGS, *isa.flags, *openmp)) for isa in request.isas}
@@ -87,17 +89,19 @@ def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = No
 def read(request: Request, cache: Cache) -> Reading:
     from opkiln.build.kernels import graph_files
     from opkiln.build.selection import contents_of, select_ops
+    from opkiln.build.tuned import entries_for
 
     for _ in range(_READ_ATTEMPTS):
         started = time.time_ns()
         specs = request.spec_digests()
         ops = select_ops(request.paths, request.ops, request.planning)
         contents = contents_of(ops, request.planning)
+        tuned = entries_for(ops, request.planning.kinds, request.isas, is_whole=not request.ops)
         others = cache.observe({file for op in contents.ops for file in graph_files(op)}, started)
         if specs == request.spec_digests():
             # Where a file's clock runs ahead, nothing that depends on it is ever reused.
             unique = {file: f"{UNSETTLED} {started}" for file, seen in others.items() if seen == UNSETTLED}
-            return Reading(contents, specs, others | unique)
+            return Reading(contents, specs, others | unique, tuned)
     raise BuildError("the specs keep changing while they are read: build again once they are saved")
 
 

@@ -14,7 +14,7 @@ from opkiln.build.options import Planning
 from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError
 from opkiln.resources import TEMPLATES
-from opkiln.spec.files import SpecText, spec_files
+from opkiln.spec.files import SpecText, schedules_path, spec_files
 from opkiln.spec.limits import MAX_FILE_BYTES
 from opkiln.target.isa import InstructionSet
 
@@ -33,8 +33,13 @@ class Request:
     nvcc: Nvcc | None = None
 
     def spec_digests(self) -> SpecDigests:
-        """By path, in reading order. Specs that cannot be read are left for the reader to report."""
-        return {os.fspath(file): _spec_digest(file) for file in spec_files(self.paths)}
+        """By path, in reading order, then those of their schedule files.
+
+        Files that cannot be read are left for the reader to report.
+        """
+        specs = {os.fspath(file): _spec_digest(file) for file in spec_files(self.paths)}
+        beside = filter(os.path.exists, map(schedules_path, specs))
+        return specs | {file: _spec_digest(Path(file)) for file in beside}
 
     def fingerprint(self, specs: SpecDigests) -> str:
         isas = [isa.name for isa in self.isas]

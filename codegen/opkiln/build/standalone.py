@@ -46,7 +46,7 @@ def make_sources(request: Request, cache: Cache) -> Record:
     [isa], kinds = request.isas, request.planning.kinds
     reading = read(request, cache)
     ops = reading.contents.ops
-    kernels = Kernels(reading.contents, request.planning, cache, reading.origins)
+    kernels = Kernels(reading.contents, request.planning, cache, reading.origins, reading.tuned)
     sources = library_sources(ops, isa, kinds)
     for each in kernels.render(isa):
         sources |= each

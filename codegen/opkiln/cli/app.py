@@ -173,6 +173,36 @@ def bench(
 
 
 @app.command()
+def tune(
+    paths: Paths,
+    op: Ops = None,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--size", metavar="NAME=N", help="By default, as in the largest example. Repeatable."),
+    ] = None,
+    attrs: Annotated[
+        list[str] | None, typer.Option("--attr", metavar="NAME=VALUE", help="An attr's value. Repeatable.")
+    ] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="NAME=DTYPE", help="Such as T=float64. Repeatable.")
+    ] = None,
+    budget: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long to search, for each op and device.")
+    ] = 60,
+    device: Devices = "cpu",
+    isa: Isa = None,
+    place: Place = None,
+    fuse: Fuse = True,
+) -> None:
+    """Search for a faster schedule at the given sizes, and keep it in a file beside the spec."""
+    from opkiln.cli.loading import Selection
+    from opkiln.cli.tuning import parse_wishes, report_tuning
+
+    wishes = parse_wishes(sizes or (), attrs or (), types or ())
+    raise typer.Exit(report_tuning(Selection(paths, op or (), device, isa, place, fuse), wishes, budget))
+
+
+@app.command()
 def explain(
     paths: Paths,
     device: NeededDevices = None,

@@ -11,6 +11,7 @@ from opkiln.backends.gpu.schedule.pipeline import schedule as schedule_for_gpu
 from opkiln.build.options import Planning
 from opkiln.build.selection import contents_of, graph_options, select_ops
 from opkiln.build.toolchain import host_set
+from opkiln.build.tuned import Tuned, entries_for, with_entries
 from opkiln.errors import BuildError, compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.placement import has_body
@@ -38,10 +39,11 @@ def check_specs(
     planning = Planning.parse(devices or "cpu", place, gradients=gradients)
     target = _instruction_set(isa)
     ops = select_ops(paths, (), planning)
+    tuned = entries_for(ops, is_whole=True)
 
     def check(op: Op) -> list[object]:
         own = planning if devices else with_needed_devices(planning, op)
-        return [_explain(op, kind, own, target, as_json=True) for kind in _kinds(op, own, target)]
+        return [_explain(op, tuned, kind, own, target, as_json=True) for kind in _kinds(op, own, target)]
 
     _each(contents_of(ops, planning).ops, check)
     return ops
@@ -58,24 +60,25 @@ def explain_specs(
 ) -> str:
     """A plan for each op on each device. A graph has one, with its ports on the first of the devices."""
     target = _instruction_set(isa)
-    ops = contents_of(select_ops(paths, names, planning), planning).ops
+    ops, tuned = _read(paths, names, planning, target)
 
     def explain(op: Op) -> list[Any]:
         own = with_needed_devices(planning, op) if adds_devices else planning
         kinds = _kinds(op, own, target)[: 1 if isinstance(op, GraphOp) else None]
-        return [_explain(op, kind, own, target, as_json=as_json) for kind in kinds]
+        return [_explain(op, tuned, kind, own, target, as_json=as_json) for kind in kinds]
 
-    plans = [plan for each in _each((op for op in ops if not op.is_internal), explain) for plan in each]
+    plans = [plan for each in _each(ops, explain) for plan in each]
     return json.dumps(plans, indent=2) if as_json else "\n\n".join(text.rstrip() for text in plans)
 
 
 def explain_passes(paths: Sequence[str], names: Sequence[str], planning: Planning, isa: str | None) -> str:
     """For each kernel of each op and graph."""
     target = _instruction_set(isa)
+    ops, tuned = _read(paths, names, planning, target)
 
     def transcripts(op: Op) -> list[str]:
         texts = []
-        for name, program, kind in _kernels(op, planning):
+        for name, program, kind in _kernels(op, tuned, planning, target):
             transcript = Transcript()
             if kind is DeviceKind.CPU:
                 schedule_for_cpu(program, target, transcript)
@@ -84,18 +87,30 @@ def explain_passes(paths: Sequence[str], names: Sequence[str], planning: Plannin
             texts.append(f"## {name} on {kind}{f' ({program.label})' if program.label else ''}\n{transcript}")
         return texts
 
-    ops = (op for op in contents_of(select_ops(paths, names, planning), planning).ops if not op.is_internal)
     return "\n\n".join(text for texts in _each(ops, transcripts) for text in texts)
 
 
-def _kernels(op: Op, planning: Planning) -> list[tuple[str, Program, DeviceKind]]:
+def _read(
+    paths: Sequence[str], names: Sequence[str], planning: Planning, isa: InstructionSet
+) -> tuple[list[Op], Tuned]:
+    written = select_ops(paths, names, planning)
+    tuned = entries_for(written, planning.kinds, [isa], is_whole=not names)
+    return [op for op in contents_of(written, planning).ops if not op.is_internal], tuned
+
+
+def _kernels(
+    op: Op, tuned: Tuned, planning: Planning, isa: InstructionSet
+) -> Iterator[tuple[str, Program, DeviceKind]]:
     """Those with a `compute` body."""
-    found = [(op.signature.name, program, kind) for kind in planning.kinds for program in op.programs]
-    if isinstance(op, GraphOp):
-        plans = (plan_graph(graph, graph_options(planning), Device(planning.kinds[0])) for graph in op.graphs)
-        launches = {step.kernel: step for plan in plans for step in plan.steps if isinstance(step, Launch)}
-        found = [(name, step.call.program, step.device.kind) for name, step in launches.items()]
-    return [(name, program, kind) for name, program, kind in found if program.computed]
+    name, options = op.signature.name, graph_options(planning)
+    for kind in planning.kinds[: 1 if isinstance(op, GraphOp) else None]:
+        own = with_entries(op, tuned.get(name, ()), kind, isa, options)
+        found = [(name, program, kind) for program in own.programs]
+        if isinstance(own, GraphOp):
+            steps = (step for graph in own.graphs for step in plan_graph(graph, options, Device(kind)).steps)
+            launches = {step.kernel: step for step in steps if isinstance(step, Launch)}
+            found = [(kernel, step.call.program, step.device.kind) for kernel, step in launches.items()]
+        yield from (each for each in found if each[1].computed)
 
 
 def with_needed_devices(planning: Planning, op: Op) -> Planning:
@@ -122,11 +137,14 @@ def _kinds(op: Op, planning: Planning, isa: InstructionSet) -> list[DeviceKind]:
     return [kind for kind in planning.kinds if isinstance(op, GraphOp) or has_body(op.programs[0], kind)]
 
 
-def _explain(op: Op, kind: DeviceKind, planning: Planning, isa: InstructionSet, *, as_json: bool) -> Any:
+def _explain(
+    op: Op, tuned: Tuned, kind: DeviceKind, planning: Planning, isa: InstructionSet, *, as_json: bool
+) -> Any:
+    options = graph_options(planning)
+    op = with_entries(op, tuned.get(op.signature.name, ()), kind, isa, options)
     if isinstance(op, GraphOp):
         from opkiln.graph import explain as graphs
 
-        options = graph_options(planning)
         return (graphs.explain if as_json else graphs.explain_text)(op, options, Device(kind), isa)
     if kind is DeviceKind.CPU:
         return (cpu.explain if as_json else cpu.explain_text)(op, isa)

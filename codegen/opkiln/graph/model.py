@@ -11,6 +11,7 @@ from typing import Any
 
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Choice, Op, Program, Requirement, Signature, Tensor
+from opkiln.ir.schedule import Schedule
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.target.devices import Device
@@ -124,6 +125,7 @@ class Graph:
 
     `outputs` maps each output port, hidden ones too, to any value: two may name the same one, or an input.
     `requirements` are the graph's own, on the values of inputs. `notes` say what passes have done to it.
+    `schedules` are as a program's, for each kernel by its `Launch.key`.
     """
 
     signature: Signature
@@ -135,6 +137,7 @@ class Graph:
     outputs: Mapping[str, str]
     requirements: tuple[Requirement, ...] = ()
     notes: tuple[str, ...] = ()
+    schedules: Mapping[str, Mapping[str, Schedule]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from opkiln.graph.model import Call, Graph, Parallel
 from opkiln.ir.expressions import Expr
+from opkiln.ir.meaning import meaning
 from opkiln.spec.dtypes import DType
 from opkiln.target.devices import HOST, Device, DeviceKind
 
@@ -64,6 +65,11 @@ class Launch:
     nodes: tuple[str, ...]
     parallel: Parallel | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Names the kernel by what it computes, so that no comment, hint or schedule changes it."""
+        return f"{self.call.program.signature.name}_{meaning(self.call.program)[:6]}"
 
     @property
     def is_fused(self) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-Option = TypeVar("Option", bound=bool | int | str)
+Setting = bool | int | str
+Option = TypeVar("Option", bound=Setting)
 
 
 @dataclass(frozen=True)
@@ -13,10 +14,15 @@ class Schedule:
     """Each key is a kind of choice and its subject, such as `compute score` or `unroll d.3'`.
 
     A pass offers only legal options. So a choice that is missing, or no longer fits, falls to the default,
-    and no schedule can change a result by more than its rounding.
+    and no schedule can change a result by more than its rounding. `origin` tells the user where it came from.
     """
 
-    choices: Mapping[str, bool | int | str] = field(default_factory=dict)
+    choices: Mapping[str, Setting] = field(default_factory=dict)
+    origin: str = field(default="the default", compare=False)
+
+    def __str__(self) -> str:
+        changes = ", ".join(f"{key} = {json.dumps(value)}" for key, value in self.choices.items())
+        return f"{self.origin}: {changes}" if changes else self.origin
 
     def pick(self, key: str, options: Sequence[Option], default: Option) -> Option:
         return next((option for option in options if option == self.choices.get(key)), default)

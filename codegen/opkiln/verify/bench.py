@@ -85,7 +85,7 @@ def _cases(subject: Subject, given: Sequence[Example]) -> Iterator[Case]:
         trials.calibrate()
 
     sized = [e for e in given if not examples.gives_inputs(e) and (e.sizes or e.batch is not None)]
-    for sizing in [trials.sized(example) for example in sized] or [_filling_the_caches(trials)]:
+    for sizing in [trials.sized(example) for example in sized] or [filling_the_caches(trials)]:
         if sizing is None:
             raise ValueError(
                 f"{program.signature.name}: found no sizes that meet the shapes and `requires`;"
@@ -94,7 +94,7 @@ def _cases(subject: Subject, given: Sequence[Example]) -> Iterator[Case]:
         yield trials.case("bench", sizing)
 
 
-def _filling_the_caches(trials: Trials) -> Sizing | None:
+def filling_the_caches(trials: Trials) -> Sizing | None:
     """Doubles each size in turn, for as long as memory and work stay moderate."""
     program = trials.program
     growing = free_sizes(program)

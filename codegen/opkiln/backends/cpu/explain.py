@@ -13,6 +13,7 @@ from opkiln.emit.jinja import render
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
+from opkiln.ir.schedule import Schedule
 from opkiln.ir.text import spell
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import Variant
@@ -49,9 +50,14 @@ def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
         for variant in scheduled.variants
     )
     described_plans = [
-        {"when": use, **_plan(program, plan, reasons), "schedule": dict(own.choices)}
-        for plan, reasons, own, use in zip(
-            plans, scheduled.reasons, scheduled.schedules.values(), uses, strict=False
+        {
+            "when": use,
+            **_plan(program, plan, reasons),
+            "schedule": dict(own.choices),
+            "origin": str(program.schedules.get(name, Schedule())),
+        }
+        for plan, reasons, (name, own), use in zip(
+            plans, scheduled.reasons, scheduled.schedules.items(), uses, strict=False
         )
     ]
     return {"variant": program.label, "passthrough": None, "plans": described_plans}

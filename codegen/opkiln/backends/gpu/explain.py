@@ -16,6 +16,7 @@ from opkiln.ir.checks import Failure
 from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
+from opkiln.ir.schedule import Schedule
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.reasons import sentences, why_stored
 from opkiln.loops.stage import source_lines
@@ -49,8 +50,9 @@ def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
                 why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]), program
             ),
             "schedule": dict(own.choices),
+            "origin": str(program.schedules.get(name, Schedule())),
         }
-        for number, (plan, own) in enumerate(zip(kernel.plans, kernel.schedules.values(), strict=True))
+        for number, (plan, (name, own)) in enumerate(zip(kernel.plans, kernel.schedules.items(), strict=True))
     ]
     return {"variant": program.label, "passthrough": None, "plans": plans}
 

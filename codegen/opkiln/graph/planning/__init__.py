@@ -6,8 +6,9 @@ from itertools import groupby
 
 from opkiln.graph.model import Graph, Node
 from opkiln.graph.placement import place
-from opkiln.graph.plan import GraphPlan, Options
+from opkiln.graph.plan import GraphPlan, Launch, Options, Transfer
 from opkiln.graph.planning.arena import assign_slots
+from opkiln.graph.planning.canonical import kernel_name
 from opkiln.graph.planning.constants import fold_workspaces
 from opkiln.graph.planning.gather import Gatherer
 from opkiln.graph.planning.groups import form_groups
@@ -80,7 +81,18 @@ def _plan(graph: Graph, placement: Mapping[str, Device], options: Options, home:
                 router.add_node(node, device)
     router.finish()
     buffers, slots = assign_slots(router.steps, router.buffers)
-    return GraphPlan(graph, placement, tuple(router.steps), buffers, slots, router.weights, home)
+    steps = tuple(_scheduled(step, graph) for step in router.steps)
+    return GraphPlan(graph, placement, steps, buffers, slots, router.weights, home)
+
+
+def _scheduled(step: Launch | Transfer, graph: Graph) -> Launch | Transfer:
+    """Graphs share kernels by name, so one with choices of its own needs another."""
+    if not (graph.schedules and isinstance(step, Launch) and (schedules := graph.schedules.get(step.key))):
+        return step
+    program = replace(step.call.program, schedules=schedules)
+    choices = sorted((plan, *choice) for plan, own in schedules.items() for choice in own.choices.items())
+    kernel = kernel_name(program, step.kernel, choices) if choices else step.kernel
+    return replace(step, call=replace(step.call, program=program), kernel=kernel)
 
 
 def _optimise(region: Region, graph: Graph, device: Device) -> None:
