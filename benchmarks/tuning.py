@@ -73,7 +73,9 @@ def measure(job: Job, budget: float, rounds: int) -> tuple[float, float, float, 
         case = workload_of(select_ops([spec], [job.op])[0], HOST, Wishes(job.sizes)).case
         packages = [opkiln.load(spec, ops=job.op)]
         options = ["--op", job.op, f"--budget={budget}", *(f"--size={k}={n}" for k, n in job.sizes.items())]
-        subprocess.run([sys.executable, "-m", "opkiln", "tune", spec, *options], stdout=sys.stderr, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "opkiln", "tune", spec, *options], stdout=sys.stderr, check=True
+        )
         packages.append(opkiln.load(spec, ops=job.op))
         entry = next(iter(read_entries(schedules_path(spec))), None)
 
@@ -81,7 +83,9 @@ def measure(job: Job, budget: float, rounds: int) -> tuple[float, float, float, 
     expected, actual = (call() for call in calls)
     assert np.mean(np.isclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())) > 0.999
     default, tuned = race(calls, rounds)
-    speedup = statistics.median(np.divide(default, tuned)) if entry else 1.0  # without one, the code is the same
+    speedup = (
+        statistics.median(np.divide(default, tuned)) if entry else 1.0
+    )  # without one, the code is the same
     return statistics.median(default), statistics.median(tuned), speedup, entry
 
 

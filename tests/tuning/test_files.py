@@ -14,8 +14,8 @@ from opkiln.build.schedule_file import Entry, Site, read_entries, save_entry
 from opkiln.build.selection import select_ops
 from opkiln.build.toolchain import host_set
 from opkiln.build.tuned import digest_of, scheduled
-from opkiln.target.devices import DeviceKind
 from opkiln.errors import BuildWarning
+from opkiln.target.devices import DeviceKind
 
 FILE = Path("rows.yaml.schedules")
 X = np.arange(5 * 301, dtype=np.float32).reshape(5, 301)
