@@ -83,6 +83,19 @@ def test_load_notices_the_file_appear_change_and_go(spec):
     assert load() is default
 
 
+def test_a_portable_build_uses_each_entry_for_its_own_set(spec):
+    """As the hook for wheels builds."""
+
+    def sources():
+        built = opkiln.build(spec.parent, "out", ops="rows", portable=True)
+        return {isa: Path(f"out/src/{isa}/kernels/rows.0.c").read_text() for isa in built.isas}
+
+    default = sources()
+    save_entry(FILE, entry_of(spec))
+    with warnings.catch_warnings(action="error"):
+        assert [isa for isa, text in sources().items() if text != default[isa]] == [host_set().name]
+
+
 def test_a_shell_pattern_may_match_the_file(spec, command):
     save_entry(FILE, entry_of(spec))
     assert command(f"check rows.yaml {FILE}") == (0, "No mistakes in 1 op and 1 graph.\n", "")

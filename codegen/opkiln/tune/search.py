@@ -5,7 +5,7 @@ loses is split, and moves that gain are tried together. Once single moves run ou
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -22,17 +22,17 @@ from opkiln.tune.builds import Builder, Built
 from opkiln.tune.limits import time_limit
 from opkiln.tune.races import MARGIN, Race
 from opkiln.tune.runs import Runner
-from opkiln.tune.space import Candidate, Move, Space
+from opkiln.tune.space import UNLIKELY, Candidate, Move, Space
 from opkiln.tune.workload import Workload
 from opkiln.verify.compare import Mismatch
 
 # The rounds that a race has at least, and the seconds that it may take for more.
-_SCREENING = (5, 0.1)  # seconds for each entrant
+_SCREENING = (5, 0.2)
 _CONFIRMATION = (12, 0.8)
 _MOST_CONFIRMATIONS = 3  # for a candidate that leads, but not yet beyond doubt
 _MINOR = 0.03  # of the slowest kernel's time: a kernel that takes less is not worth compiling again
 _FINALISTS = 2  # in a round
-_HOPELESS = 0.5  # a speedup at which one round of timing is enough
+_HOPELESS = 0.5  # a speedup at which two rounds of timing are enough
 _WORTH_PAIRING = 0.85
 _FAILURES = (BuildError, SpecError, Mismatch, TimeoutError, MemoryError, RuntimeError, ValueError, IndexError)
 
@@ -82,18 +82,26 @@ class Search:
     def run(self, deadline: float) -> None:
         """`deadline` is a time of `time.perf_counter`. The default and the hints are tried in any case."""
         self._deadline = deadline
+        started = time.perf_counter()
         self._start()
-        seconds_each = 0.0
+        seconds_each = (time.perf_counter() - started) / (self.outcome.tried + 1)
         while (left := deadline - time.perf_counter()) > seconds_each:
             started = time.perf_counter()
-            count = min(2 * usable_cores(), int(left / seconds_each)) if seconds_each else usable_cores()
+            count = min(2 * usable_cores(), int(left / seconds_each))
             proposals = self._proposals(count)
             if not proposals:
                 self.outcome = replace(self.outcome, is_exhausted=time.perf_counter() < deadline)
                 return
             built = self._builder.build([self._space.op(candidate) for _, candidate, _ in proposals])
-            self._compete([self._entrant(*each, own) for each, own in zip(proposals, built, strict=True)])
+            entrants = (self._entrant(*each, own) for each, own in zip(proposals, built, strict=True))
+            self._compete(self._until_deadline(entrants))
             seconds_each = (time.perf_counter() - started) / len(proposals)
+
+    def _until_deadline(self, entrants: Iterable[_Entrant | None]) -> Iterator[_Entrant | None]:
+        for entrant in entrants:
+            yield entrant
+            if time.perf_counter() > self._deadline:
+                return
 
     def _start(self) -> None:
         """Measures the default, the sizes as hints, and what the file holds."""
@@ -179,7 +187,8 @@ class Search:
         """Kernels are timed apart. Within one, a likely loss would hide the others' gains."""
         if move.site.kernel != other.site.kernel:
             return not {move, other} & self._culprits
-        return not (move.overlaps(other) or {move, other} & self._suspects or max(move.rank, other.rank) > 3)
+        is_risky = {move, other} & self._suspects or max(move.rank, other.rank) >= UNLIKELY
+        return not (is_risky or move.overlaps(other))
 
     def _is_new(self, candidate: Candidate) -> bool:
         is_new = candidate.code not in self._seen
@@ -226,27 +235,24 @@ class Search:
                 self._suspects.add(move)
                 self._speedups.pop(move, None)
 
-    def _compete(self, entrants: Sequence[_Entrant | None]) -> list[float]:
+    def _compete(self, entrants: Iterable[_Entrant | None]) -> list[float]:
         """Gives each one's speedup over the best before them."""
-        best, speedups = self._best.runner.timer(), [0.0] * len(entrants)
-        for position, entrant in enumerate(entrants):
-            if entrant is None:
-                continue
-            timers = [best, entrant.runner.timer()]
-            race = Race.run(timers, 2, 0)
-            if race.speedup(1, over=0) > _HOPELESS or len(self._space.steps) > 1:
-                race = Race.run(timers, _SCREENING[0], 2 * _SCREENING[1])
-            speedups[position] = race.speedup(1, over=0)
-            self._listen(entrant.title, speedups[position])
-            for kernel in dict.fromkeys(move.site.kernel for move in entrant.bundle):
-                moves = [move for move in entrant.bundle if move.site.kernel == kernel]
-                self._learn(moves, race.speedup(1, over=0, steps=self._steps_of(kernel)))
-
-        order = sorted(range(len(entrants)), key=lambda position: -speedups[position])
-        for position in order[:_FINALISTS]:
-            if (entrant := entrants[position]) and speedups[position] >= MARGIN and self._confirm(entrant):
+        results = [(self._screen(entrant) if entrant else 0.0, entrant) for entrant in entrants]
+        for speedup, entrant in sorted(results, key=lambda result: -result[0])[:_FINALISTS]:
+            if not entrant or speedup < MARGIN or self._confirm(entrant) or time.perf_counter() > self._deadline:
                 break
-        return speedups
+        return [speedup for speedup, _ in results]
+
+    def _screen(self, entrant: _Entrant) -> float:
+        timers = [entrant.runner.timer(), self._best.runner.timer()]
+        race = Race.run(timers, 2, 0)
+        if race.speedup(0, over=1) > _HOPELESS or len(self._space.steps) > 1:
+            race += Race.run(timers, *_SCREENING)
+        for kernel in dict.fromkeys(move.site.kernel for move in entrant.bundle):
+            moves = [move for move in entrant.bundle if move.site.kernel == kernel]
+            self._learn(moves, race.speedup(0, over=1, steps=self._steps_of(kernel)))
+        self._listen(entrant.title, speedup := race.speedup(0, over=1))
+        return speedup
 
     def _confirm(self, entrant: _Entrant) -> bool:
         """A fresh, longer race, since the fastest of many short ones has usually been lucky."""

@@ -22,6 +22,9 @@ from opkiln.tune.plans import names_by_nest, plans_that_may_run
 from opkiln.tune.workload import Workload
 from opkiln.verify.steps import plan_that_runs
 
+# Tiling and placement change the traffic to memory, so they come first, with the rank 1.
+_RANKS = {"unroll": 1.5, "strip": 1.5, "compute": 2, "fuse": 2}
+UNLIKELY = 4
 # Turning one of these off seldom pays: it gives up vectors, tiles or skipped work.
 _SELDOM_WRONG = {"vectorise", "tile", "skip-masked", "scan", "scalar-when-short"}
 
@@ -165,6 +168,6 @@ def _moves(
     is_number = type(chosen) is int
     options = sorted(options) if is_number else options
     for value in (value for value in options if value != chosen):
-        rank = abs(options.index(value) - options.index(chosen)) if is_number else 1.5
+        steps = abs(options.index(value) - options.index(chosen)) if is_number else 1
         is_unlikely = (kind in _SELDOM_WRONG and not value) or value == "root"
-        yield Move(site, value, 4 if is_unlikely else rank, frozenset(touched))
+        yield Move(site, value, UNLIKELY if is_unlikely else steps * _RANKS.get(kind, 1), frozenset(touched))
