@@ -239,7 +239,12 @@ class Search:
         """Gives each one's speedup over the best before them."""
         results = [(self._screen(entrant) if entrant else 0.0, entrant) for entrant in entrants]
         for speedup, entrant in sorted(results, key=lambda result: -result[0])[:_FINALISTS]:
-            if not entrant or speedup < MARGIN or self._confirm(entrant) or time.perf_counter() > self._deadline:
+            if (
+                not entrant
+                or speedup < MARGIN
+                or self._confirm(entrant)
+                or time.perf_counter() > self._deadline
+            ):
                 break
         return [speedup for speedup, _ in results]
 
