@@ -24,7 +24,7 @@ WITHOUT_GRADIENT = {
         ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"], NO_FLOAT_OUTPUT
     ),
     **dict.fromkeys(["argmax", "argmin", "nearest_centroid", "non_max_suppression"], NO_FLOAT_OUTPUT),
-    **dict.fromkeys(["escape_time", "quantize_int8"], NO_FLOAT_OUTPUT),
+    **dict.fromkeys(["escape_time", "quantize_int8", "argsort", "searchsorted"], NO_FLOAT_OUTPUT),
     **dict.fromkeys(["logical_and", "logical_or", "logical_not", "run_lengths"], NO_FLOAT_INPUT),
 }
 FAMILIES = sorted({path.parent.name for path in SPECS.glob("*/*.yaml")} - {"models"})

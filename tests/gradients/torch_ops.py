@@ -203,6 +203,7 @@ CASES = [
     unary("reduce_max", lambda x: x.max(-1).values, coarse),
     unary("reduce_min", lambda x: x.min(-1).values, coarse),
     Case("reduce_prod", {"x": np.array([[2, 3, 0.5], [2, 0, 3], [0, 2, 0]])}, lambda x: x.prod(-1)),
+    unary("sort", lambda x: x.sort(stable=True).values),
     unary("top_k", lambda x: x.topk(3).values, k=3),
     unary("dropout", dropout, p=0.25, seed=5),
     binary("add", torch.add),

@@ -71,3 +71,28 @@ def test_non_max_suppression(library, dtype, count, attrs):
 
 def test_boxes_without_area_are_kept_once_each(library):
     assert library.non_max_suppression(np.ones((3, 4)), np.array([1.0, 3, 2])).tolist() == [1, 2, 0]
+
+
+def with_ties(shape, dtype):
+    x = np.random.default_rng(0).integers(-20, 20, shape).astype(dtype)
+    if dtype in FLOATS:
+        x[x == 6], x[x == 7], x[x == 8], x[x == 9] = -0.0, np.nan, np.inf, -np.inf
+    return x
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int32, np.int64])
+@pytest.mark.parametrize("shape", [(0,), (1,), (2,), (64,), (65,), (2, 3, 17), (40, 1001), (0, 5)])
+def test_sort_and_argsort_are_stable(library, dtype, shape):
+    x = with_ties(shape, dtype)
+    np.testing.assert_array_equal(library.argsort(x), np.argsort(x, kind="stable"), strict=True)
+    np.testing.assert_array_equal(library.argsort(x, axis=0), np.argsort(x, 0, kind="stable"))
+    assert library.sort(x).tobytes() == np.sort(x, kind="stable").tobytes()
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64])
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("length", [0, 1, 2, 31, 32, 500])
+def test_searchsorted(library, dtype, side, length):
+    row, values = np.sort(with_ties(length, dtype)), with_ties((3, 101), dtype)
+    found = library.searchsorted(row, values, side=side)
+    np.testing.assert_array_equal(found, np.searchsorted(row, values, side), strict=True)
