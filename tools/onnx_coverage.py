@@ -2,7 +2,7 @@
 
 Tests go through `opkiln.onnx.backend`, and are judged by onnx's own comparison. To save time, tests that
 import to the same graph share it, and many graphs are built into one package. The exit status is 1 if a test
-gave a wrong value or failed in any way but a refusal, unless `EXPLAINED` says why.
+gave a wrong value or failed in any way but a refusal.
 """
 
 import argparse
@@ -37,11 +37,6 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "onnx-coverage.md"
 QUICK_CC = Path(__file__).resolve().with_name("quick-cc")
 PASSED, REFUSED, WRONG, FAILED = KINDS = ("passed", "refused", "wrong", "failed")
 NODES_PER_PACKAGE = 300
-# These count as wrong, but do not fail the run.
-EXPLAINED = {
-    "test_attention_4d_causal_fp16_expanded": "expects a float16 `Softmax` to round each of its terms.\n"
-    "Two of its 192 values differ by two units in the last place, and the exact result lies halfway."
-}
 
 # A kind, and what was said.
 Verdict = tuple[str, str]
@@ -227,7 +222,6 @@ def page(tests: Sequence[TestCase], verdicts: dict[str, Verdict], is_quick: bool
         f"Of the {len(tests):,} tests of onnx {onnx.__version__}, **{total[PASSED]:,} pass "
         f"({total[PASSED] / len(tests):.1%})**, {total[REFUSED]:,} are refused before any build,",
         f"with a wrong value in {total[WRONG]} and another failure in {total[FAILED]}.",
-        *(f"\n`{name}` {why}" for name, why in EXPLAINED.items() if verdicts[name][0] == WRONG),
         "",
         f"| operator | {' | '.join(KINDS)} | commonest reason for refusal |",
         "| --- " * (len(KINDS) + 2) + "|",
@@ -260,7 +254,7 @@ def main() -> int:
         PAGE.write_text(page(tests, verdicts, options.quick))
     total = Counter(kind for kind, _ in verdicts.values())
     print(", ".join(f"{total[kind]} {kind}" for kind in KINDS))
-    return int(any(kind in (WRONG, FAILED) and name not in EXPLAINED for name, (kind, _) in verdicts.items()))
+    return int(bool(total[WRONG] or total[FAILED]))
 
 
 if __name__ == "__main__":

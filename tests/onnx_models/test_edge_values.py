@@ -166,6 +166,15 @@ def test_a_float16_softmax_does_not_round_its_terms(operator, axis, interpreted,
     assert np.mean(found.astype(np.float16) == expected) > 0.99
 
 
+@pytest.mark.parametrize("weights", ["Identity(p)", "Where(kept, p, zero)"])
+def test_float16_attention_weights_are_not_rounded(weights, make_model, interpreted, onnx_runtime):
+    ports = "(float16[40, 50] x, float16[50, 8] v, bool[40, 1] kept) => (float16[40, 8] y)"
+    model = make_model(f"{ports} {{ p = Softmax(x) w = {weights} y = MatMul(w, v) }}", zero=np.float16(0))
+    inputs = half(40, 50, scale=4), half(50, 8), RANDOM.random((40, 1)) < 0.9
+    (found,), (expected,) = interpreted(model)(*inputs), onnx_runtime(model)(*inputs)
+    assert np.mean(found.astype(np.float16) == expected) > 0.99
+
+
 def test_sums_of_int64_that_fit_are_exact(interpreted):
     model, (x,) = one_node("ReduceSum", [ints(2**60, 2**60, 1)])
     assert interpreted(model)(x)[0].tolist() == [2**61 + 1]

@@ -10,10 +10,31 @@ from opkiln.onnx.operators.axes import loops, subscript
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim
+from opkiln.spec.dtypes import DType
+
+
+def _unrounded(g: Builder, weights: Tensor) -> Tensor | None:
+    """The result of a 16-bit softmax, perhaps masked since, as it was before it was rounded."""
+    node = weights.node
+    if node is None or not weights.dtype.is_half:
+        return None
+    if node.op == "softmax" and node.spec is None:
+        return g.library("softmax", x=g.cast(node.operands[0], DType.FLOAT32))
+    if node.op != "where":
+        return None
+    condition, *branches = node.operands
+    wide = [_unrounded(g, each) for each in branches]
+    if not any(wide):
+        return None
+    a, b = (exact or g.cast(each, DType.FLOAT32) for exact, each in zip(wide, branches, strict=True))
+    return apply("Where", g, condition, a, b)
 
 
 @maps("MatMul")
 def matmul(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    # Attention that is spelt out keeps its weights in float32, as the operator and ONNX Runtime do.
+    if weights := _unrounded(g, a):
+        return g.cast(matmul(g, weights, g.cast(b, DType.FLOAT32)), a.dtype)
     left = g.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = g.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     if takes("matmul", a.dtype):
