@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import opkiln
 from graphs.specs import graph_text, node, plan_of, read, transfers
 from opkiln.graph.emit.staging import staging_buffers
 from support import require_tool, run_python
@@ -120,3 +121,32 @@ def test_a_bound_graph_allocates_nothing_after_its_first_run(package, tmp_path):
     """
     printed = run_alone(package, code, counter, env={"LD_PRELOAD": str(counter)})
     assert printed == ["True", "False", "False"] * 2
+
+
+WEIGHTED = """\
+graph: weighted
+inputs: {a: "int32[4096]"}
+constants:
+  table: {type: "int32[4096]", file: table.npy}
+nodes:
+  there: {op: less, inputs: {a: a, b: table}, device: opencl}
+outputs: {y: there}
+"""
+
+
+def test_a_newer_build_frees_the_weights_of_an_older_one(package, tmp_path):
+    """Besides any weights, each build keeps an arena of twice their size."""
+    (tmp_path / "spec.yaml").write_text(f"{SPEC.partition('---')[0]}---\n{WEIGHTED}")
+    a, builds = np.ones(4096, np.int32), []
+    for edit in range(2):
+        np.save(tmp_path / "table.npy", a * edit)
+        builds.append(opkiln.load(tmp_path / "spec.yaml", devices=PLACES, ops=["weighted"]).weighted)
+
+    def weights_after(*edits):
+        for edit in edits:
+            assert_array_equal(builds[edit](a), a - 2 * edit)
+        return package.release_memory() // a.nbytes - 2 * len(builds)
+
+    package.release_memory()
+    assert weights_after(0, 1) == 1
+    assert weights_after(0, 1, 0, 1) == 2

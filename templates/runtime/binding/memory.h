@@ -110,7 +110,7 @@ RARE static size_t release_all_memory(void)
 
 /* Packages of other versions share it too. So change the number with this struct, those in it, a block's header
  * or devices/pools.h. */
-#define PROCESS_MEMORY_KEY "opkiln.process_memory.1"
+#define PROCESS_MEMORY_KEY "opkiln.process_memory.2"
 
 static struct process_memory {
     block_pool pool;

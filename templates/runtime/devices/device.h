@@ -46,10 +46,13 @@ ok_status ok_device_is_capturing(ok_device *device, void *stream, bool *answer, 
 /* Aligned to 256 bytes. Released blocks are kept, and reused in stream order without a call to the driver. */
 ok_status ok_device_allocate(ok_device *device, size_t bytes, void *stream, void **address, ok_error *error);
 void ok_device_release(ok_device *device, void *address, void *stream);
-/* The same for the host's side of a call on a device, aligned as scratch is. */
+/* Gives a block straight back to the driver, so work on any stream may still be using it. Returns its bytes. */
+size_t ok_device_free(ok_device *device, void *address);
+/* Kept blocks for the host's side of a call on a device, aligned as scratch is. */
 ok_status ok_host_allocate(size_t bytes, void **address, ok_error *error);
 void ok_host_release(void *address);
-/* Gives back the kept blocks of every device and of the host, in every library, and returns their bytes. */
+/* Gives back the kept blocks of every device and of the host, and the weights of idle graphs, in every library.
+ * Returns their bytes. */
 size_t ok_release_kept_blocks(void);
 
 /* Eight bytes that hold `bits` for the life of the process, for any stream: an omitted input's default. */

@@ -2,6 +2,7 @@
  * A kept block may still be in use by queued work: only the stream that it was allocated for may take it again. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "devices/driver.h"
 #include "devices/pools.h"
@@ -113,9 +114,27 @@ static size_t free_kept_everywhere(ok_device_kind kind, int32_t ordinal, const o
     return bytes;
 }
 
+static size_t evict_residents(void)
+{
+    size_t bytes = 0;
+    ok_resident *each = __atomic_load_n(&ok_process_pools->residents, __ATOMIC_ACQUIRE);
+    for (; each; each = each->next) bytes += each->evict(each);
+    return bytes;
+}
+
+/* Each library has its own `evict`, which tells another build from this one's other dtypes and devices. */
+void ok_add_resident(ok_resident *added)
+{
+    ok_resident **head = &ok_process_pools->residents;
+    added->next = __atomic_load_n(head, __ATOMIC_ACQUIRE);
+    while (!__atomic_compare_exchange_n(head, &added->next, added, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {}
+    for (ok_resident *each = added->next; each; each = each->next)
+        if (each->evict != added->evict && strcmp(each->name, added->name) == 0) each->evict(each);
+}
+
 size_t ok_release_kept_blocks(void)
 {
-    size_t bytes = ok_free_host_blocks();
+    size_t bytes = ok_free_host_blocks() + evict_residents();
     for (int kind = 0; kind < OK_DEVICE_KINDS; kind++)
         for (int ordinal = 0; ordinal < OK_MAX_DEVICES; ordinal++)
             bytes += free_kept_everywhere((ok_device_kind)kind, ordinal, NULL);
@@ -180,6 +199,8 @@ ok_status ok_device_allocate(ok_device *device, size_t bytes, void *stream, void
     if (status == OK_MEMORY_ERROR && may_free(device, stream) &&
         free_kept_everywhere(device->kind, device->ordinal, NULL))
         status = take_block(device, rounded, queue, address, error);
+    if (status == OK_MEMORY_ERROR && may_free(device, stream) && evict_residents())
+        status = take_block(device, rounded, queue, address, error);
     if (status != OK_MEMORY_ERROR) return status;
     return ok_report(error, status, "%s device %d (%s) has not enough memory for %zu bytes",
                      device->driver->name, device->ordinal, device->name, bytes);
@@ -197,16 +218,33 @@ static block **find_surplus(device_pool *pool)
     return link;
 }
 
+/* Moves the block at `address`, if it is in use, to a list of kept blocks. */
+static bool keep_block(device_pool *pool, const void *address, block **list)
+{
+    block **link = &pool->used;
+    while (*link && (*link)->address != address) link = &(*link)->next;
+    if (!*link) return false;
+    count_kept(pool->device, (ptrdiff_t)(*link)->bytes);
+    push_block(list, unlink_block(link));
+    return true;
+}
+
+size_t ok_device_free(ok_device *device, void *address)
+{
+    if (ok_device_is_inherited(device)) return 0;
+    device_pool *pool = lock_pool(device);
+    block *doomed = NULL;
+    size_t bytes = keep_block(pool, address, &doomed) ? free_blocks(pool, &doomed) : 0;
+    unlock_pool(pool);
+    return bytes;
+}
+
 void ok_device_release(ok_device *device, void *address, void *stream)
 {
     if (!address || ok_device_is_inherited(device)) return;
     device_pool *pool = lock_pool(device);
-    block **link = &pool->used;
-    while (*link && (*link)->address != address) link = &(*link)->next;
-    if (*link) {
-        count_kept(device, (ptrdiff_t)(*link)->bytes);
-        push_block(&pool->kept, unlink_block(link));
-        link = find_surplus(pool);
+    if (keep_block(pool, address, &pool->kept)) {
+        block **link = find_surplus(pool);
         if (*link && may_free(device, stream)) free_blocks(pool, link);
     }
     unlock_pool(pool);

@@ -1,8 +1,6 @@
 /* What a graph needs of accelerators: arenas, copies of its weights, and transfers to and from the host. */
-#include <pthread.h>
-
 #include "devices/device.h"
-#include "graph/runner.h"
+#include "graph/uploads.h"
 
 static ok_status open_sites(const ok_route *route, ok_site *sites, ok_error *error) {
     for (int n = 1; n < route->place_count; n++) {
@@ -31,30 +29,6 @@ static void release(ok_site *site) {
     else ok_host_release(site->arena);
 }
 
-/* It waits, because calls on other streams will use the copy too. */
-static ok_status upload_weights(const ok_site *site, const void *data, size_t bytes, void **copy, ok_error *error) {
-    void *address;
-    ok_status status = ok_device_allocate(site->device, bytes + 1, site->stream, &address, error);
-    if (status) return status;
-    status = ok_upload(site->device, address, data, bytes, site->stream, error);
-    if (!status) status = ok_device_wait(site->device, site->stream, error);
-    if (status) ok_device_release(site->device, address, site->stream);
-    else __atomic_store_n(copy, address, __ATOMIC_RELEASE);
-    return status;
-}
-
-static ok_status weights(const ok_buffer *buffer, const ok_site *site, const void *data, size_t bytes, void **copy,
-                         ok_error *error) {
-    static pthread_mutex_t uploading = PTHREAD_MUTEX_INITIALIZER;
-    void **kept = &buffer->uploads[site->device->ordinal];
-    if ((*copy = __atomic_load_n(kept, __ATOMIC_ACQUIRE))) return OK_SUCCESS;
-    pthread_mutex_lock(&uploading);
-    const ok_status status = *kept ? OK_SUCCESS : upload_weights(site, data, bytes, kept, error);
-    *copy = *kept;
-    pthread_mutex_unlock(&uploading);
-    return status;
-}
-
 static ok_status copy(const ok_site *from, const void *source, const ok_site *to, void *target, size_t bytes,
                       ok_error *error) {
     if (to->device) return ok_upload(to->device, target, source, bytes, to->stream, error);
@@ -65,4 +39,6 @@ static ok_status wait_for(const ok_site *site, ok_error *error) {
     return ok_device_wait(site->device, site->stream, error);
 }
 
-const ok_transport ok_device_transport = {open_sites, reserve, release, weights, copy, wait_for};
+const ok_transport ok_device_transport = {
+    open_sites, ok_hold_uploads, ok_let_go_of_uploads, reserve, release, ok_uploaded, copy, wait_for,
+};

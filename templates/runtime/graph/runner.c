@@ -90,7 +90,7 @@ static ok_status address_of(const ok_trip *trip, const ok_buffer *buffer, void *
     }
     *address = (void *)(trip->graph->files[buffer->number].data + buffer->offset);
     if (!site->device) return OK_SUCCESS;
-    return trip->route->transport->weights(buffer, site, *address, (size_t)byte_count(trip, buffer), address, error);
+    return trip->route->transport->weights(trip->graph, buffer, site, (size_t)byte_count(trip, buffer), address, error);
 }
 
 static void describe_port(const ok_trip *trip, const ok_buffer *buffer, uint64_t hidden, ok_tensor *tensor) {
@@ -263,7 +263,7 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static ok_status take_steps(const ok_trip *trip) {
+static ok_status take_steps(ok_trip *trip) {
     double *seconds = trip->call->options.step_seconds;
     for (int n = 0; n < trip->route->step_count; n++) {
         if (trip->call->work > POLLED_WORK && ok_is_interrupted(trip->call->options.interrupt))
@@ -286,6 +286,15 @@ static ok_status set_out(ok_trip *trip, const ok_graph *graph, ok_call *call, vo
     return status ? blame(trip, "", status, call->error) : OK_SUCCESS;
 }
 
+static ok_status holding_weights(ok_trip *trip, ok_status (*action)(ok_trip *trip)) {
+    const ok_transport *transport = trip->graph->uploads ? trip->route->transport : NULL;
+    if (!transport) return action(trip);
+    transport->hold(trip->graph, &trip->sites[0]);
+    const ok_status status = action(trip);
+    transport->let_go(trip->graph);
+    return status;
+}
+
 ok_status ok_prepare_graph(const ok_graph *graph, ok_call *call) {
     ok_trip trip;
     ok_status status;
@@ -296,7 +305,7 @@ ok_status ok_prepare_graph(const ok_graph *graph, ok_call *call) {
     size_t offsets[trip.route->slot_count + 1];
     trip.terms = trip.room = terms;
     trip.offsets = offsets;
-    if ((status = lay_out_slots(&trip)) || (status = measure_steps(&trip))) return status;
+    if ((status = lay_out_slots(&trip)) || (status = holding_weights(&trip, measure_steps))) return status;
     call->scratch_bytes = trip.sites[0].arena_bytes;
     call->threads = 1;
     return OK_SUCCESS;
@@ -334,5 +343,5 @@ ok_status ok_run_graph(const ok_graph *graph, ok_call *call, void *scratch, void
     }
     trip.sites[0].arena = scratch;
     trip.sites[0].arena_bytes = call->scratch_bytes;
-    return trip.route->place_count == 1 ? take_steps(&trip) : take_steps_abroad(&trip);
+    return holding_weights(&trip, trip.route->place_count == 1 ? take_steps : take_steps_abroad);
 }

@@ -65,14 +65,18 @@ typedef struct {
 } ok_site;
 
 typedef struct ok_route ok_route;
+typedef struct ok_graph ok_graph;
 
 /* So that a graph on the CPU alone needs no drivers. */
 typedef struct {
     ok_status (*open)(const ok_route *route, ok_site *sites, ok_error *error);
+    /* Between these, the graph's copies of its weights stay on their devices. */
+    void (*hold)(const ok_graph *graph, const ok_site *caller);
+    void (*let_go)(const ok_graph *graph);
     ok_status (*reserve)(ok_site *site, ok_error *error);
     void (*release)(ok_site *site);
-    ok_status (*weights)(const ok_buffer *buffer, const ok_site *site, const void *data, size_t bytes, void **copy,
-                         ok_error *error);
+    ok_status (*weights)(const ok_graph *graph, const ok_buffer *buffer, const ok_site *site, size_t bytes,
+                         void **address, ok_error *error);
     ok_status (*copy)(const ok_site *from, const void *source, const ok_site *to, void *target, size_t bytes,
                       ok_error *error);
     ok_status (*wait)(const ok_site *site, ok_error *error);
@@ -97,12 +101,13 @@ struct ok_route {
 };
 
 /* A call takes the first route whose devices are all there. */
-typedef struct {
+struct ok_graph {
     const char *name;
     const ok_route *routes;
     int32_t route_count;
     const ok_weights_file *files;
-} ok_graph;
+    struct ok_uploads *uploads; /* graph/uploads.h; NULL if no weights go to a device */
+};
 
 ok_status ok_prepare_graph(const ok_graph *graph, ok_call *call);
 ok_status ok_run_graph(const ok_graph *graph, ok_call *call, void *scratch, void *stream);

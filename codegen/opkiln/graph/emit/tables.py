@@ -63,6 +63,10 @@ class RouteView:
         return self.places != [HOST]
 
     @property
+    def has_uploads(self) -> bool:
+        return any(buffer.is_uploaded for buffer in self.buffers)
+
+    @property
     def has_counts(self) -> bool:
         return any(step.counts for step in self.steps)
 
