@@ -11,7 +11,8 @@
 
 #define OK_MAX_RANK 64      /* of an array, with the axes of `...` */
 #define OK_MAX_CORE_RANK 8  /* declared axes, without `...` */
-#define OK_MAX_PORTS 64     /* inputs and outputs together */
+#define OK_MAX_PORTS 64     /* an op's inputs and outputs together */
+#define OK_MAX_GRAPH_PORTS 4096
 #define OK_MAX_SIZES 64
 #define OK_MAX_ATTRS 32
 #define OK_SCRATCH_ALIGNMENT 64
@@ -103,7 +104,7 @@ typedef struct {
     ok_status (*prepare)(ok_call *call);
     /* Allocates nothing. `stream` is NULL on the CPU. */
     ok_status (*run)(ok_call *call, void *scratch, void *stream);
-    /* For each output, a bit for each input that may be the very same array. */
+    /* For each output, a bit for each input that may be the very same array. NULL if none may, as in a graph. */
     const uint64_t *may_share;
     /* Maps the kernel's weights from `folder`, once, before any call. NULL if it has none. */
     ok_status (*open)(const char *folder, ok_error *error);

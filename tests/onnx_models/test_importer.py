@@ -142,9 +142,9 @@ def test_a_mistake_is_named(body, opset, message, make_model, imported):
 
 
 def test_more_ports_than_a_graph_can_have_are_refused(make_model, imported):
-    names = [f"x{n}" for n in range(64)]
-    text = f"({', '.join(f'float[1] {x}' for x in names)}) => (float[1] y) {{ y = Sum({', '.join(names)}) }}"
-    with pytest.raises(ModelError, match="there are 65 inputs and outputs, and the limit is 64"):
+    names = [f"x{n}" for n in range(4096)]
+    text = f"({', '.join(f'float[1] {x}' for x in names)}) => (float[1] y) {{ y = Relu(x0) }}"
+    with pytest.raises(ModelError, match="there are 4097 inputs and outputs, and the limit is 4096"):
         imported(make_model(text))
 
 

@@ -296,7 +296,9 @@ def test_the_schema_is_valid_and_lists_every_dtype():
     assert not re.search("oneOf|anyOf", str(schema()))
 
 
-@pytest.mark.parametrize("name", ["MAX_PORTS", "MAX_ATTRS", "MAX_SIZES", "MAX_CORE_RANK", "MAX_RANK"])
+@pytest.mark.parametrize(
+    "name", ["MAX_PORTS", "MAX_GRAPH_PORTS", "MAX_ATTRS", "MAX_SIZES", "MAX_CORE_RANK", "MAX_RANK"]
+)
 def test_limits_are_those_of_the_kernel_abi(name):
     header = (TEMPLATES / "runtime" / "opkiln.h").read_text()
     assert int(re.search(rf"#define OK_{name} (\d+)", header)[1]) == getattr(limits, name)

@@ -31,7 +31,7 @@ def gradient_port(port: Port) -> Port:
     return replace(port, name=gradient_name(port.name), doc=doc, default=None, updates=None)
 
 
-def gradient_signature(op: Op) -> Signature:
+def gradient_signature(op: Op, most_ports: int = MAX_PORTS) -> Signature:
     signature = op.signature
     inputs, outputs = float_ports(signature.inputs, signature), float_ports(signature.outputs, signature)
     if not inputs or not outputs:
@@ -39,8 +39,8 @@ def gradient_signature(op: Op) -> Signature:
     if counted := counted_sizes(op.programs[0]):
         raise NoGradient(f"data decides its size `{counted[0].name}`, which is declared with `at_most`")
     seeds, results = tuple(map(gradient_port, outputs)), tuple(map(gradient_port, inputs))
-    if (count := len(signature.inputs) + len(seeds) + len(results)) > MAX_PORTS:
-        raise NoGradient(f"the gradient would have {count} inputs and outputs, and the limit is {MAX_PORTS}")
+    if (count := len(signature.inputs) + len(seeds) + len(results)) > most_ports:
+        raise NoGradient(f"the gradient would have {count} inputs and outputs, and the limit is {most_ports}")
     for port in (*inputs, *outputs):
         if (name := gradient_name(port.name)) in signature.names:
             raise NoGradient(

@@ -52,7 +52,13 @@ def make_sources(request: Request, cache: Cache) -> Record:
         sources |= each
 
     devices = " or ".join([f'"{kinds[0]}" (also for NULL)', *(f'"{kind}"' for kind in kinds[1:])])
-    view = {"ops": op_views(ops), "has_weights": bool(kernels.weights), "devices": devices}
+    ports = max(len(op.signature.inputs + op.signature.outputs) for op in ops)
+    view = {
+        "ops": op_views(ops),
+        "most_ports": ports,
+        "has_weights": bool(kernels.weights),
+        "devices": devices,
+    }
     images = [Image(name) for name in sorted(sources.files) if name.endswith(IMAGE_SUFFIXES)]
     sources |= runtime_sources("standalone", "*.[ch]") | Sources(
         {

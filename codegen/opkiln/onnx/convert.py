@@ -23,7 +23,7 @@ from opkiln.onnx.names import modules, scopes, snake_case
 from opkiln.onnx.operators.lockstep import Varying, in_lockstep
 from opkiln.onnx.order import sorted_positions
 from opkiln.onnx.precision import can_widen, narrowed, widened
-from opkiln.spec.limits import MAX_PORTS
+from opkiln.spec.limits import MAX_GRAPH_PORTS
 
 _DEEPEST_CALL = 32
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
@@ -120,9 +120,9 @@ class _Conversion:
                     declared_dtype(value)
                 builder = Builder(self.draft, Origin(snake_case(value.name, "output")))
                 self.draft.outputs.append((value.name, builder.stored(_read(value.name, scope))))
-        if (ports := len(call_inputs(graph)) + len(graph.output)) > MAX_PORTS:
+        if (ports := len(call_inputs(graph)) + len(graph.output)) > MAX_GRAPH_PORTS:
             advice = "stack those of one shape, such as the caches of the layers"
-            message = f"there are {ports} inputs and outputs, and the limit is {MAX_PORTS} ({advice})"
+            message = f"there are {ports} inputs and outputs, and the limit is {MAX_GRAPH_PORTS} ({advice})"
             self.problems.append(Problem(message, "the graph"))
         if not graph.output:
             self.problems.append(Problem("there are no outputs", "the graph"))

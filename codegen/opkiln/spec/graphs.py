@@ -3,6 +3,7 @@
 from opkiln.spec.diagnostics import Diagnostic
 from opkiln.spec.examples import array_mistake
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec, NodeSpec, ParallelSpec, Setting
+from opkiln.spec.limits import MAX_GRAPH_PORTS
 from opkiln.spec.model import Entry, TensorSpec, Text, Value
 from opkiln.spec.ops import DocumentBuilder, doc_of, text_of, value_of
 from opkiln.spec.tree import Node
@@ -44,7 +45,7 @@ class _GraphBuilder(DocumentBuilder):
             sources=self.section("outputs", self._source),
             unreadable=frozenset(self.unreadable),
         )
-        self.check_limits(graph, "graph")
+        self.check_limits(graph, "graph", MAX_GRAPH_PORTS)
         return graph
 
     def _output(self, name: Text, node: Node) -> TensorSpec:

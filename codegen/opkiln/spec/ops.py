@@ -78,9 +78,9 @@ class DocumentBuilder:
     def examples(self) -> tuple[ExampleSpec, ...]:
         return self.items("examples", lambda node: build_example(node, self.diagnostics))
 
-    def check_limits(self, spec: OpSpec, kind: str) -> None:
+    def check_limits(self, spec: OpSpec, kind: str, most_ports: int) -> None:
         limits: list[tuple[Sequence[Named], int, str, str]] = [
-            ((*spec.inputs, *spec.outputs), MAX_PORTS, "inputs and outputs", "stack tensors of one shape"),
+            ((*spec.inputs, *spec.outputs), most_ports, "inputs and outputs", "stack tensors of one shape"),
             (spec.attrs, MAX_ATTRS, "attrs", "pass some of them in a tensor"),
         ]
         for entries, limit, what, fix in limits:
@@ -194,7 +194,7 @@ class _OpBuilder(DocumentBuilder):
             gradient=text_of(document, "gradient"),
             unreadable=frozenset(self.unreadable),
         )
-        self.check_limits(op, "op")
+        self.check_limits(op, "op", MAX_PORTS)
         return op
 
     def _body(self, parent: Node, key: str) -> Text | None:

@@ -140,10 +140,15 @@ static int read_scalar(invocation *self, int port, PyObject *scalar)
     return dtype;
 }
 
+static bool is_number(const ok_port *declared, PyObject *input)
+{
+    return PyFloat_CheckExact(input) && declared->partner == OK_NONE;
+}
+
 static bool read_inputs(invocation *self, PyObject *const *inputs)
 {
     const ok_op *op = self->op;
-    uint64_t numbers = 0;
+    bool has_numbers = false;
     for (int port = 0; port < op->input_count; port++) {
         const ok_port *declared = &op->ports[port];
         if (inputs[port] == Py_None && declared->defaults && declared->partner == OK_NONE) {
@@ -151,10 +156,10 @@ static bool read_inputs(invocation *self, PyObject *const *inputs)
             self->tensors[port].rank = OK_OMITTED;
             continue;
         }
-        if (PyFloat_CheckExact(inputs[port]) && declared->partner == OK_NONE) {
+        if (is_number(declared, inputs[port])) {
             self->arrays[port] = NULL;
             self->tensors[port].rank = 0;
-            numbers |= UINT64_C(1) << port;
+            has_numbers = true;
             continue;
         }
         self->arrays[port] = inputs[port];
@@ -163,8 +168,8 @@ static bool read_inputs(invocation *self, PyObject *const *inputs)
         if (dtype == OK_NONE || !accept_dtype(self, declared, (ok_dtype)dtype)) return false;
     }
 
-    for (uint64_t rest = numbers; rest; rest &= rest - 1)
-        if (!read_number(self, __builtin_ctzll(rest), inputs[__builtin_ctzll(rest)])) return false;
+    for (int port = 0; has_numbers && port < op->input_count; port++)
+        if (is_number(&op->ports[port], inputs[port]) && !read_number(self, port, inputs[port])) return false;
 
     for (int slot = 0; slot < op->type_count; slot++) {
         if (self->type_positions[slot] == OK_NONE) self->type_positions[slot] = 0;
@@ -218,7 +223,7 @@ __attribute__((noinline)) static bool targets_may_overlap(const invocation *self
 {
     const ok_op *op = self->op;
     const ok_tensor *tensors = self->tensors;
-    byte_range ranges[OK_MAX_PORTS];
+    byte_range ranges[op->input_count + op->output_count];
     for (int port = 0; port < op->input_count + op->output_count; port++) {
         ok_dtype dtype = dtype_of(self, &op->ports[port]);
         ranges[port] = self->arrays[port] ? range_of(&tensors[port], dtype) : (byte_range){0, 0};
@@ -229,7 +234,7 @@ __attribute__((noinline)) static bool targets_may_overlap(const invocation *self
         for (int other = 0; other < port; other++) {
             if (other == op->ports[port].partner || !ranges_meet(ranges[port], ranges[other])) continue;
             bool is_only_read = other < op->input_count && op->ports[other].partner == OK_NONE;
-            if (!is_only_read || !(shareable >> other & 1)) return true;
+            if (!is_only_read || !shareable || !(shareable >> other & 1)) return true;
             if (dtype != dtype_of(self, &op->ports[other]) || !same_layout(&tensors[port], &tensors[other]))
                 return true;
         }

@@ -19,6 +19,8 @@ typedef struct {
 /* What a call's arrays are. The first two are read without any Python, and the slow path makes the third. */
 typedef enum { NUMPY, TORCH, VIEWS } array_family;
 
+typedef union { float f32; double f64; } scalar_input;
+
 /* One call. It is large, lives on the stack, and is never cleared: only what is used gets written. */
 typedef struct {
     const op_entry *entry;
@@ -34,13 +36,41 @@ typedef struct {
     int8_t type_positions[OK_MAX_TYPES];
     int64_t axis;                   /* once the inputs are read: counted from the end, so negative */
     int64_t axis_as_given;
-    PyObject *arrays[OK_MAX_PORTS]; /* borrowed; NULL if omitted, a number, or an output yet to be made */
     bool has_targets;               /* some output goes into the caller's memory */
-    union { float f32; double f64; } numbers[OK_MAX_PORTS]; /* scalars, as rank-0 inputs */
-    ok_tensor tensors[OK_MAX_PORTS];
+
+    /* By port. They point into `few`, or into `many` for a graph with more ports than that holds. */
+    ok_tensor *tensors;
+    scalar_input *numbers; /* scalars, as rank-0 inputs */
+    PyObject **arrays;     /* borrowed; NULL if omitted, a number, or an output yet to be made */
+    void *many;
+    struct {
+        PyObject *arrays[OK_MAX_PORTS];
+        scalar_input numbers[OK_MAX_PORTS];
+        ok_tensor tensors[OK_MAX_PORTS];
+    } few;
 } invocation;
 
-static void start_invocation(invocation *self, const op_entry *entry, ok_plan_mode mode, array_family family)
+static inline void end_invocation(invocation *self)
+{
+    if (self->many) free(self->many);
+}
+
+#define INVOCATION(name)                                      \
+    __attribute__((cleanup(end_invocation))) invocation name; \
+    name.many = NULL
+
+RARE static bool allocate_ports(invocation *self, size_t count)
+{
+    self->many = malloc(count * (sizeof *self->tensors + sizeof *self->numbers + sizeof *self->arrays));
+    if (!self->many) return false;
+    self->call.tensors = self->tensors = self->many;
+    self->numbers = (scalar_input *)(self->tensors + count);
+    self->arrays = (PyObject **)(self->numbers + count);
+    return true;
+}
+
+/* False if memory has run out, with no exception set. */
+static inline bool start_invocation(invocation *self, const op_entry *entry, ok_plan_mode mode, array_family family)
 {
     self->entry = entry;
     self->op = entry->op;
@@ -48,7 +78,9 @@ static void start_invocation(invocation *self, const op_entry *entry, ok_plan_mo
     self->kind = OK_CPU;
     self->stream = NULL;
     self->first_tensor = NULL;
-    self->call.tensors = self->tensors;
+    self->call.tensors = self->tensors = self->few.tensors;
+    self->numbers = self->few.numbers;
+    self->arrays = self->few.arrays;
     self->call.options = (ok_options){0};
     self->plan.op = entry->op;
     self->plan.call = &self->call;
@@ -56,6 +88,8 @@ static void start_invocation(invocation *self, const op_entry *entry, ok_plan_mo
     self->plan.kernel = 0;
     self->plan.given_attrs = 0;
     self->axis = self->axis_as_given = -1;
+    int ports = entry->op->input_count + entry->op->output_count;
+    return ports <= OK_MAX_PORTS || allocate_ports(self, (size_t)ports);
 }
 
 static int position_of(const invocation *self, const ok_port *port)

@@ -70,10 +70,10 @@ static PyObject *op_call(PyObject *state, PyObject *const *arguments, Py_ssize_t
 {
     const op_entry *entry = entry_for(state, count);
     if (!entry) return NULL;
-    invocation self;
+    INVOCATION(self);
     bool is_torch = is_torch_tensor(arguments[0]) && !entry->op->has_final_sizes && torch_is_plain();
-    start_invocation(&self, entry, OK_BIND, is_torch ? TORCH : NUMPY);
-    PyObject *outputs[OK_MAX_PORTS];
+    if (!start_invocation(&self, entry, OK_BIND, is_torch ? TORCH : NUMPY)) return PyErr_NoMemory();
+    PyObject *outputs[entry->op->output_count + 1];
     outcome result = read_and_plan(&self, arguments);
     if (result == DONE) result = supply_and_prepare(&self, outputs);
     if (result == FAILED) return NULL;
@@ -106,7 +106,7 @@ static PyObject *new_scratch(const invocation *self)
 
 RARE static PyObject *sharing_tuple(const invocation *self)
 {
-    int64_t may_share[OK_MAX_PORTS];
+    int64_t may_share[self->op->output_count + 1];
     for (int output = 0; output < self->op->output_count; output++)
         may_share[output] = (int64_t)shareable_inputs(self, output);
     return shape_tuple(may_share, self->op->output_count);
@@ -116,10 +116,10 @@ RARE static PyObject *sharing_tuple(const invocation *self)
 RARE static PyObject *op_prepare(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
 {
     const op_entry *entry = entry_for(state, count);
-    invocation self;
-    PyObject *outputs[OK_MAX_PORTS];
+    INVOCATION(self);
     if (!entry) return NULL;
-    start_invocation(&self, entry, OK_BIND, NUMPY);
+    PyObject *outputs[entry->op->output_count + 1];
+    if (!start_invocation(&self, entry, OK_BIND, NUMPY)) return PyErr_NoMemory();
     if (!succeeded(entry, read_and_plan(&self, arguments))) return NULL;
     if (supply_and_prepare(&self, outputs) != DONE) return NULL;
 
@@ -139,9 +139,9 @@ static PyObject *op_run(PyObject *state, PyObject *const *arguments, Py_ssize_t 
     const op_entry *entry = entry_for(state, count - 2);
     heap_scratch *scratch = entry ? PyCapsule_GetPointer(arguments[0], SCRATCH_CAPSULE) : NULL;
     if (!scratch) return NULL;
-    invocation self;
-    PyObject *outputs[OK_MAX_PORTS];
-    start_invocation(&self, entry, OK_BIND, NUMPY);
+    INVOCATION(self);
+    PyObject *outputs[entry->op->output_count + 1];
+    if (!start_invocation(&self, entry, OK_BIND, NUMPY)) return PyErr_NoMemory();
     self.call.options.step_seconds = PyLong_AsVoidPtr(arguments[1]);
     if (!succeeded(entry, read_and_plan(&self, arguments + 2))) return NULL;
     return supply_and_prepare(&self, outputs) == DONE ? complete(&self, outputs, scratch) : NULL;
@@ -152,7 +152,7 @@ static PyObject *op_run(PyObject *state, PyObject *const *arguments, Py_ssize_t 
 RARE static PyObject *result_shapes(const invocation *self)
 {
     const ok_op *op = self->op;
-    PyObject *shapes[OK_MAX_PORTS];
+    PyObject *shapes[op->result_count + 1];
     for (int output = 0; output < op->result_count; output++) {
         int64_t moved_shape[OK_MAX_RANK];
         const int64_t *shape = callers_shape(self, op->input_count + output, moved_shape);
@@ -170,7 +170,7 @@ RARE static bool plan_views(invocation *self, PyObject *state, PyObject *const *
 {
     const op_entry *entry = entry_for(state, count - 1);
     if (!entry) return false;
-    start_invocation(self, entry, OK_BIND, VIEWS);
+    if (!start_invocation(self, entry, OK_BIND, VIEWS)) return PyErr_NoMemory() != NULL;
     ok_options *options = &self->call.options;
     return PyArg_ParseTuple(arguments[0], "iiKKKKL", &self->kind, &self->ordinal, &self->stream,
                             &options->deferred, &options->step_seconds, scratch, scratch_bytes) &&
@@ -180,7 +180,7 @@ RARE static bool plan_views(invocation *self, PyObject *state, PyObject *const *
 /* plan_views(site, *arguments) -> (the results' shapes, `may_share` bits, whether a size is `at_most`) */
 RARE static PyObject *op_plan_views(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
 {
-    invocation self;
+    INVOCATION(self);
     void *scratch;
     long long scratch_bytes;
     if (!plan_views(&self, state, arguments, count, &scratch, &scratch_bytes)) return NULL;
@@ -191,11 +191,11 @@ RARE static PyObject *op_plan_views(PyObject *state, PyObject *const *arguments,
  * returns the bytes needed. Else it returns the final shapes, or None if no size is `at_most`. */
 RARE static PyObject *op_run_views(PyObject *state, PyObject *const *arguments, Py_ssize_t count)
 {
-    invocation self;
+    INVOCATION(self);
     void *scratch;
     long long scratch_bytes;
-    PyObject *outputs[OK_MAX_PORTS];
     if (!plan_views(&self, state, arguments, count, &scratch, &scratch_bytes)) return NULL;
+    PyObject *outputs[self.op->output_count + 1];
     if (supply_and_prepare(&self, outputs) != DONE) return NULL;
     drop_outputs(outputs, self.op->output_count);
     if (scratch_bytes < 0 || self.call.scratch_bytes > (size_t)scratch_bytes)
@@ -228,8 +228,8 @@ RARE static PyObject *op_infer(PyObject *state, PyObject *const *arguments, Py_s
     const op_entry *entry = entry_for(state, count);
     if (!entry) return NULL;
     const ok_op *op = entry->op;
-    invocation self;
-    start_invocation(&self, entry, OK_INFER, VIEWS);
+    INVOCATION(self);
+    if (!start_invocation(&self, entry, OK_INFER, VIEWS)) return PyErr_NoMemory();
     bool usual = read_settings(&self, arguments + op->input_count + 2);
     for (int port = 0; usual && port < op->input_count; port++)
         usual = read_shape(&self.tensors[port], arguments[port]);

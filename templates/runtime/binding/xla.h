@@ -8,9 +8,10 @@
 
 typedef struct {
     int64_t library; /* its key in `xla_libraries` */
-    int64_t kernel, given_attrs, omitted_inputs;
+    int64_t kernel, given_attrs;
     int64_t axis; /* counted from the end */
     ok_scalar attrs[OK_MAX_ATTRS];
+    uint64_t omitted_inputs[OK_MAX_GRAPH_PORTS / 64]; /* a bit for each; the words that are left off are 0 */
 } xla_request;
 
 /* A compiled program can outlive its process, so it holds no address. This list only ever grows. */
@@ -86,7 +87,7 @@ RARE static bool read_xla_inputs(invocation *self, const xla_request *request, c
     int64_t next = 0;
     for (int port = 0; port < op->input_count; port++) {
         const ok_port *declared = &op->ports[port];
-        if (declared->defaults && request->omitted_inputs >> port & 1) {
+        if (declared->defaults && request->omitted_inputs[port / 64] >> port % 64 & 1) {
             self->tensors[port].rank = OK_OMITTED;
             self->tensors[port].data = (void *)&declared->defaults[position_of(self, declared)];
         } else if (next == arguments->size || !read_xla_buffer(self, port, arguments->buffers[next++])) {
@@ -202,8 +203,9 @@ RARE static void *handle_xla(xla_frame *frame, ok_device_kind kind)
     void *error = kind == OK_CPU ? NULL : frame->api->get_stream(&queue);
     if (error) return error;
 
-    invocation self;
-    start_invocation(&self, &entry, OK_BIND, VIEWS);
+    INVOCATION(self);
+    if (!start_invocation(&self, &entry, OK_BIND, VIEWS))
+        return xla_error(frame, OK_MEMORY_ERROR, entry.op->name, "not enough memory for its ports");
     self.kind = kind;
     self.stream = queue.stream;
     ok_status status = run_for_xla(&self, &request, frame);

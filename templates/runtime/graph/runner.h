@@ -34,7 +34,7 @@ typedef struct {
     const int32_t *shape; /* terms */
     size_t offset;        /* within the file */
     bool is_staging;      /* it only takes `port` to or from a transfer, which a packed port does not need */
-    int8_t port;
+    int32_t port;
     void **uploads;       /* of weights, by ordinal, where the place is not the host */
 } ok_buffer;
 

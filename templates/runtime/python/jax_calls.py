@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from .kernels import Kernels
     from .loader import Package
 
+_MOST_ATTRS = 32  # OK_MAX_ATTRS
+
 
 def call_in_xla(kernels: "Kernels", abstract: AbstractCall, values: Sequence[Any]) -> list[Any]:
     """`values` are JAX's arrays, NumPy's, and None for each input that is omitted."""
@@ -127,16 +129,16 @@ def _request(kernels: "Kernels", abstract: AbstractCall, shapes: Sequence[Any], 
     named = dict(zip(kernels.keywords, abstract.settings, strict=True))
     attrs = [attr for attr in signature.attrs if not attr.choices]
     layout = "".join("d" if attr.type == "float" else "q" for attr in attrs)
+    omitted = sum(1 << position for position, shape in enumerate(shapes) if shape is None)
     words = struct.pack(
-        f"5q{layout}",
+        f"4q{layout}{8 * (_MOST_ATTRS - len(attrs))}x",
         library,
         abstract.kernel_number(),
         sum(1 << slot for slot, attr in enumerate(attrs) if named[attr.name] is not None),
-        sum(1 << position for position, shape in enumerate(shapes) if shape is None),
         Axes(signature, shapes, abstract.settings).axis,
         *(0 if named[attr.name] is None else named[attr.name] for attr in attrs),
     )
-    return numpy.frombuffer(words, numpy.int64)
+    return numpy.frombuffer(words + omitted.to_bytes(-(-len(shapes) // 64) * 8, "little"), numpy.int64)
 
 
 @cache

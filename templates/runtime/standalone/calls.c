@@ -118,8 +118,8 @@ typedef struct {
     ok_request *request;
     ok_plan plan;
     ok_call call;
-    ok_tensor tensors[OK_MAX_PORTS];
-    size_t bytes[OK_MAX_PORTS];
+    ok_tensor tensors[OPKILN_MOST_PORTS];
+    size_t bytes[OPKILN_MOST_PORTS];
     const ok_kernel *kernel;
 } invocation;
 

@@ -18,7 +18,7 @@ typedef struct {
     uint32_t given_attrs;
     int64_t sizes[OK_MAX_SIZES];
     ok_scalar attrs[OK_MAX_ATTRS];
-    int64_t elements[OK_MAX_PORTS]; /* a result, like the `sizes` that were not given */
+    int64_t elements[OPKILN_MOST_PORTS]; /* a result, like the `sizes` that were not given */
 } ok_request;
 
 /* `kernel` is the number of the first kernel with the wanted dtypes. */

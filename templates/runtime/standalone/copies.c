@@ -6,7 +6,7 @@ ok_status ok_run_on_device(const ok_op *op, const ok_kernel *kernel, ok_call *ca
     const ok_device_calls *devices = ok_exported_library.devices;
     ok_device *device = call->options.device;
     const int ports = op->input_count + op->output_count;
-    void *on_host[OK_MAX_PORTS], *blocks[OK_MAX_PORTS] = {NULL}, *scratch = NULL;
+    void *on_host[OPKILN_MOST_PORTS], *blocks[OPKILN_MOST_PORTS] = {NULL}, *scratch = NULL;
     ok_error error;
 
     ok_status copied = OK_SUCCESS;

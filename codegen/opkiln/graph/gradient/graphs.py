@@ -13,11 +13,12 @@ from opkiln.graph.model import Graph, GraphOp, Node, Value
 from opkiln.ir.expressions import ONE
 from opkiln.ir.program import Op, Requirement, Signature
 from opkiln.ir.traverse import substitute
+from opkiln.spec.limits import MAX_GRAPH_PORTS
 
 
 def graph_gradient(op: GraphOp) -> GraphOp:
     """Raises `NoGradient`."""
-    signature = replace(gradient_signature(op), workspaces=())
+    signature = replace(gradient_signature(op, MAX_GRAPH_PORTS), workspaces=())
     variants = [
         g for g, program in zip(op.graphs, op.programs, strict=True) if is_variant_of(program, signature)
     ]

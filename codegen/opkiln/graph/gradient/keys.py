@@ -15,6 +15,7 @@ from opkiln.ir.program import Attr, DerivedSize, Op, Port, Program, Signature, S
 from opkiln.ir.traverse import substitute
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
 from opkiln.spec.dtypes import DType
+from opkiln.spec.limits import MAX_GRAPH_PORTS
 from opkiln.spec.suggest import spelling_fix
 
 
@@ -58,7 +59,7 @@ def _mistakes(op: Op, ops: Mapping[str, Op]) -> Iterator[Diagnostic]:
         yield Diagnostic(place, f"`{name}` cannot be the gradient of `{forward.name}`", fix)
         return
     try:
-        signature = gradient_signature(op)
+        signature = gradient_signature(op, MAX_GRAPH_PORTS)
     except NoGradient as reason:
         yield Diagnostic(place, f"`{forward.name}` can have no gradient: {reason}", "remove `gradient`")
         return

@@ -28,7 +28,12 @@ class Interface:
 
 
 def interface(
-    name: str, label: str, signature: Signature, choices: Mapping[str, Choice], fresh: NameSupply
+    name: str,
+    label: str,
+    signature: Signature,
+    choices: Mapping[str, Choice],
+    fresh: NameSupply,
+    most_ports: int = MAX_PORTS,
 ) -> Interface:
     """For one variant of `signature`, whose ports have their dtypes and choices filled in."""
     chosen = _numbers(choices)
@@ -54,8 +59,8 @@ def interface(
         if any(p.batched for p in ports)
         else None
     )
-    if len(attrs) > MAX_ATTRS or len(ports) + bool(batch_input) > MAX_PORTS:
-        raise Uncuttable(f"a piece would need more than {MAX_PORTS} ports or {MAX_ATTRS} sizes and attrs")
+    if len(attrs) > MAX_ATTRS or len(ports) + bool(batch_input) > most_ports:
+        raise Uncuttable(f"a piece would need more than {most_ports} ports or {MAX_ATTRS} sizes and attrs")
     routine = Routine(
         name,
         label,

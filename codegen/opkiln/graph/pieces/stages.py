@@ -13,6 +13,7 @@ from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.program import DerivedSize, Port, Signature
 from opkiln.ir.traverse import loads
+from opkiln.spec.limits import MAX_GRAPH_PORTS
 
 
 @dataclass
@@ -93,7 +94,7 @@ def stage_of(name: str, group: Group, graph: Graph, wanted: Set[str]) -> tuple[G
     )
     declared = _with_own_counts(declared, group)
     label = f"{graph.signature.name}: "
-    callable_form = interface(name, label, declared, graph.choices, fresh)
+    callable_form = interface(name, label, declared, graph.choices, fresh, MAX_GRAPH_PORTS)
     if batch_input := callable_form.batch_input:
         values[batch_input.name] = Value(batch_input)
 

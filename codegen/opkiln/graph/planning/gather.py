@@ -41,7 +41,6 @@ class Gatherer:
         signature = replace(_with_open_counts(graph.signature), outputs=())
         self._whole = Program(signature, graph.types, graph.choices, {}, (), (), ())
         self._facts = Facts.of(self._whole)
-        self._inputs = {port.name for port in graph.signature.inputs}
 
     def can_fuse(self, node: Node, device: Device) -> bool:
         """Otherwise the node runs as its op's own kernel."""
@@ -98,9 +97,7 @@ class Gatherer:
         arrays = {name: graph.constants[name].array.squeeze() for name in tensors if name in graph.constants}
         region.constants |= arrays
         # Names that like layers share, so that they can share a kernel too.
-        for port, value in call.inputs.items():
-            region.hints[value] = value if value in self._inputs else port
-        region.hints |= {value: port for port, value in call.outputs.items()}
+        region.hints |= {value: port for port, value in (*call.inputs.items(), *call.outputs.items())}
         region.makers |= dict.fromkeys(call.outputs.values(), node.op)
 
         for statement in inlined.statements:

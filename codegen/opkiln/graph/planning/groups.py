@@ -12,7 +12,7 @@ from opkiln.passes.contractions import find_product
 from opkiln.passes.tile_groups import find_groups
 
 _MAX_OPERATIONS = 400  # a longer pass gains nothing more from the memory it saves, and is slow to compile
-_MAX_TENSORS = 48
+MAX_TENSORS = 48
 
 
 @dataclass
@@ -88,7 +88,7 @@ def _guard_groups(region: Region) -> Iterator[Group]:
 
 def _can_join(statement: Statement, group: Group, region: Region) -> bool:
     reads = tensors_read(statement)
-    if not group.is_open or len(group.reads | group.writes | reads) >= _MAX_TENSORS:
+    if not group.is_open or len(group.reads | group.writes | reads) >= MAX_TENSORS:
         return False
     last, own = (region.nodes[tensors_written(each)[0]] for each in (group.statements[-1], statement))
     if last[-1] == own[0] and not _is_transform(statement) and not _is_transform(group.statements[-1]):

@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from functools import partial
 
 from opkiln.graph.planning.constants import lengths
+from opkiln.graph.planning.groups import MAX_TENSORS
 from opkiln.graph.planning.region import Region, Statement, live_statements
 from opkiln.ir.expressions import Expr, Load, Range
 from opkiln.ir.statements import Define
@@ -32,6 +33,9 @@ def _inline(region: Region, edges: Set[str], kept: Set[str]) -> None:
     def policy(producer: Define, readers: Sequence[Statement], context: Context) -> str | None:
         if producer.target in kept:
             return "it is kept"
+        reads = tensors_read(producer)
+        if len(reads) > 1 and any(len(reads | tensors_read(each)) > MAX_TENSORS for each in readers):
+            return "a kernel would have too many ports"
         return (why_store_edge if producer.target in edges else why_store)(producer, readers, context)
 
     statements = region.statements

@@ -20,7 +20,7 @@ from opkiln.ir.traverse import free_vars
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.spec.graph_model import GraphSpec
-from opkiln.spec.limits import MAX_CORE_RANK, MAX_PORTS
+from opkiln.spec.limits import MAX_CORE_RANK, MAX_GRAPH_PORTS
 from opkiln.spec.model import TensorSpec
 from opkiln.spec.suggest import listing
 
@@ -61,10 +61,9 @@ class _Merger:
             hidden = next(n for number in count() if (n := f"new_{name}{'_' * number}") not in taken)
             taken.add(hidden)
             outputs.append(replace(self.inputs[name], name=hidden, doc="", updates=name, hidden=True))
-        if (ports := len(outputs) + len(self.inputs)) > MAX_PORTS:
-            message = (
-                f"counting updated inputs twice, this graph has {ports} ports, and the limit is {MAX_PORTS}"
-            )
+        if (ports := len(outputs) + len(self.inputs)) > MAX_GRAPH_PORTS:
+            message = f"counting updated inputs twice, this graph has {ports} ports"
+            message += f", and the limit is {MAX_GRAPH_PORTS}"
             self._fail(self.spec.location, message, "stack tensors of one shape, or split the graph")
         return replace(
             signature,
