@@ -1,5 +1,7 @@
 """The files that an import writes, and what it refuses."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
@@ -139,6 +141,50 @@ def test_all_that_is_unsupported_is_listed_and_nothing_is_written(make_model, im
 def test_a_mistake_is_named(body, opset, message, make_model, imported):
     with pytest.raises(ModelError, match=message):
         imported(make_model(f"(float[2] x) => (float[2] y) {{ {body} }}", opset))
+
+
+def refusals(model, imported):
+    with pytest.raises(ModelError) as refusal:
+        imported(model)
+    return [line.strip() for line in str(refusal.value).splitlines()[1:]]
+
+
+def test_a_refusal_hides_none_after_it_or_inside_it(make_model, imported):
+    text = """(float[N, 2, 2] x, bool flag) => (float[M] y, float[N] z) {
+        shape = Shape(x)
+        same = Reshape(x, shape)
+        [first] a = Det(same)
+        total = ReduceSum<keepdims = 0>(a)
+        [second] y = Range(total, total, total)
+        [third] b = Pad<mode = "spiral">(y, pads)
+        [fourth] z = If(flag) <
+            then_branch = yes () => (float[N] u) { u = local.Mystery(a) },
+            else_branch = no () => (float[N] v) { v = Relu<gain = 2.0>(a) }>
+    }"""
+    assert refusals(make_model(text, pads=np.int64([1, 1])), imported) == [
+        "the operator Det is not supported: node 'first'",
+        "Range: start must be a constant: node 'second'",
+        "Pad: mode=spiral is not supported: node 'third'",
+        "If: the condition must be a constant: node 'fourth'",
+        "the operator local.Mystery is not supported: node 'fourth'",
+        "Relu has no attribute `gain` in its version 14: node 'fourth'",
+    ]
+
+
+def test_a_refusal_names_three_nodes_and_counts_the_rest(make_model, imported):
+    nodes = " ".join(f"[n{n}] y{n} = Det(x)" for n in range(40))
+    assert refusals(make_model(f"(float[2, 2] x) => (float y0) {{ {nodes} }}"), imported) == [
+        "the operator Det is not supported: node 'n0', node 'n1', node 'n2' and 37 more"
+    ]
+
+
+def test_a_terminal_sees_the_stages_of_an_import(make_model, imported, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr("sys.stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    imported(make_model(ADD, table=TABLE))
+    assert all(text in screen.getvalue() for text in ("Reading the model", "Converting nodes", "0/1"))
 
 
 def test_more_ports_than_a_graph_can_have_are_refused(make_model, imported):

@@ -17,10 +17,10 @@ from opkiln.build.cache import UNSETTLED, Cache, Record
 from opkiln.build.compiler import OUTPUT, Batch, Compiler, CompilerError
 from opkiln.build.images import IMAGE_SUFFIXES
 from opkiln.build.openmp import start_probe
-from opkiln.build.progress import progress_bar
 from opkiln.build.request import Request, SpecDigests
 from opkiln.build.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 from opkiln.errors import BuildError
+from opkiln.progress import job_counter, showing_progress, stage
 from opkiln.target.isa import InstructionSet
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Reading:
 
 def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = None) -> Record:
     """The package's files, remembered under the request's fingerprint unless its ops are `given`."""
-    with Compiler(request.toolchain, cache, request.nvcc) as compiler:
+    with showing_progress(), Compiler(request.toolchain, cache, request.nvcc) as compiler:
         has_openmp = start_probe(compiler)
         binding = start_binding(compiler)
 
@@ -61,22 +61,23 @@ def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = No
         planning = request.planning
         if given is not None:
             check_names(given, planning)
-        reading = read(request, cache) if given is None else Reading(contents_of(given, planning))
-        contents = with_pieces(reading.contents, planning)
+        with stage("Reading specs"):
+            reading = read(request, cache) if given is None else Reading(contents_of(given, planning))
+            contents = with_pieces(reading.contents, planning)
         ops = contents.ops
         kernels = Kernels(contents, planning, cache, reading.origins, reading.tuned)
         openmp = OPENMP_FLAGS if has_openmp() else ()
 
         batches = {isa: compiler.batch((*KERNEL_FLAGS, *isa.flags, *openmp)) for isa in request.isas}
-        with progress_bar("Compiling") as track:
-            for isa, batch in batches.items():
-                batch.add(library_sources(ops, isa, planning.kinds))
-                for sources in kernels.render(isa):
-                    _track_kernels(batch.add(sources), track)
-            link_flags = (*request.toolchain.library_flags(), *openmp)
-            links = {isa: batch.link(link_flags) for isa, batch in batches.items()}
-            extension = _wait(binding, (), compiler)
-            libraries = {isa: _wait(link, ops, compiler) for isa, link in links.items()}
+        track = job_counter("Compiling kernels")
+        for isa, batch in batches.items():
+            batch.add(library_sources(ops, isa, planning.kinds))
+            for sources in kernels.render(isa):
+                _track_kernels(batch.add(sources), track)
+        link_flags = (*request.toolchain.library_flags(), *openmp)
+        links = {isa: batch.link(link_flags) for isa, batch in batches.items()}
+        extension = _wait(binding, (), compiler)
+        libraries = {isa: _wait(link, ops, compiler) for isa, link in links.items()}
 
     files = _package_files(contents, request, extension, libraries, cache)
     files |= kernels.weights | kernels.weights_index() | _source_files(batches, cache)

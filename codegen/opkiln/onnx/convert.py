@@ -1,10 +1,11 @@
 """From a model to a draft: walks the nodes, expands functions, and collects all that is refused."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,12 @@ from opkiln.onnx.names import modules, scopes, snake_case
 from opkiln.onnx.operators.lockstep import Varying, in_lockstep
 from opkiln.onnx.order import sorted_positions
 from opkiln.onnx.precision import can_widen, narrowed, widened
+from opkiln.onnx.stand_ins import REFUSED, StandIns
+from opkiln.progress import counted
 from opkiln.spec.limits import MAX_GRAPH_PORTS
 
 _DEEPEST_CALL = 32
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-# Among the sources of every value that comes from a refused node.
-_REFUSED = ""
 
 
 class _Skipped(Exception):
@@ -92,6 +93,8 @@ class _Conversion:
         self._model = model
         self._file = file
         self._sizes = SizeNames(self.draft, sizes, steps)
+        self._stand_ins = StandIns(model, self._sizes)
+        self._subgraphs_entered = 0
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
 
     def run(self, shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Array]) -> None:
@@ -134,8 +137,9 @@ class _Conversion:
         except _Skipped:
             pass
         except NotKnown as error:
-            if _REFUSED not in error.inputs:
-                self.problems.append(Problem(f"{prefix}{error}", place, error.inputs))
+            # What a refused node makes of constants alone might have been known.
+            if error.inputs != {REFUSED}:
+                self.problems.append(Problem(f"{prefix}{error}", place, error.inputs - {REFUSED}))
         except Unsupported as error:
             self.problems.append(Problem(f"{prefix}{error}", place))
         except (ValueError, IndexError, ZeroDivisionError) as error:
@@ -157,16 +161,28 @@ class _Conversion:
         self._walk(graph.node, scope)
 
     def _walk(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
-        for position in sorted_positions(nodes):
+        order = list(sorted_positions(nodes))
+        for position in order if scope.place else counted("Converting nodes", order):
             node = nodes[position]
             place = scope.place or (f"node {node.name!r}" if node.name else f"node {position} (unnamed)")
-            results: Sequence[Tensor | None] = []
-            with self._reporting(place, f"{node.op_type}: "):
-                results = self._convert_node(node, replace(scope, place=place))
-            for n, name in enumerate(node.output):
-                result = results[n] if n < len(results) else None
-                if name:
-                    scope.values[name] = result or (None if scope.place else self._placeholder(name))
+            results = self._results(node, replace(scope, place=place))
+            scope.values.update({name: y for name, y in zip_longest(node.output, results) if name})
+
+    def _results(self, node: NodeProto, scope: _Scope) -> Sequence[Tensor | None]:
+        """For a node that is refused, stand-ins, so that those after it are examined too."""
+        reported, entered = len(self.problems), self._subgraphs_entered
+        with self._reporting(scope.place, f"{node.op_type}: "):
+            return self._convert_node(node, scope)
+        if entered == self._subgraphs_entered:
+            # With the values that the node needs, it may never take the branch that is wrong.
+            needs = self.problems[-1].needs if self.problems[reported:] else None
+            self.problems += [
+                Problem(m, scope.place, needs) for m in self._survey(_nodes_inside(node), scope)
+            ]
+        if scope.is_speculative:
+            return []
+        schema = schemas.schema_of(node, scope.opsets)
+        return self._stand_ins.outputs(node, schema, scope.values, is_in_main_graph=scope.origin is None)
 
     def _convert_node(self, node: NodeProto, scope: _Scope) -> Sequence[Tensor | None]:
         attributes = _resolved(node, scope)
@@ -183,15 +199,9 @@ class _Conversion:
             given = {formal: scope.values[name] for formal, name in pairs if not _is_omitted(name, scope)}
             return self._call(function, node, given, defaults | attributes, replace(scope, origin=origin))
 
-        domain = schemas.domain_of(node.domain)
-        opset = scope.opsets.get(domain, 0)
-        schema = schemas.find_schema(node.op_type, domain, opset)
-        if schema is None:
-            self._refuse(
-                scope, [f"the operator {'.'.join(filter(None, [domain, node.op_type]))} is not supported"]
-            )
-            raise _Skipped
-        self._refuse(scope, list(schemas.violations(node, schema, attributes)))
+        self._refuse(scope, list(schemas.violations(node, scope.opsets, attributes)))
+        schema, opset = schemas.schema_of(node, scope.opsets), schemas.opset_of(node, scope.opsets)
+        assert schema is not None
         for name in _DTYPE_ATTRIBUTES:
             if name in attributes and attributes[name].i:
                 dtype_of(attributes[name].i)
@@ -277,25 +287,28 @@ class _Conversion:
         given: dict[str, Tensor | None] = {v.name: x for v, x in zip(call_inputs(graph), inputs, strict=True)}
         inner = replace(scope, values=scope.values.new_child(given))
         reported = len(self.problems)
+        self._subgraphs_entered += not speculative
         self._walk_graph(graph, replace(inner, is_speculative=True) if speculative else inner)
         if speculative and (refusals := self.problems[reported:]):
             del self.problems[reported:]
             raise Unsupported(refusals[0].message)
         return [_read(value.name, inner) for value in graph.output]
 
-    def _placeholder(self, name: str) -> Tensor | None:
-        """The output of a refused node, as ONNX infers it, so that the nodes after it are examined too."""
-        with suppress(KeyError, Unsupported):
-            value = self._inferred[name]
-            return Tensor(declared_dtype(value), self._sizes.shape(value), sources=frozenset([_REFUSED]))
-        return None
+    def _survey(self, nodes: Iterable[NodeProto], scope: _Scope) -> Iterator[str]:
+        """What is wrong in subgraphs that a refusal kept from being converted, whatever their inputs are."""
+        for node in nodes:
+            if function := self._functions.get((node.domain, node.op_type, node.overload)):
+                if scope.depth < _DEEPEST_CALL:
+                    opsets = {**scope.opsets, **schemas.opsets_of(function)}
+                    inner = replace(scope, opsets=opsets, attributes=_resolved(node, scope))
+                    yield from self._survey(function.node, replace(inner, depth=scope.depth + 1))
+            else:
+                yield from schemas.violations(node, scope.opsets, _resolved(node, scope))
+            yield from self._survey(_nodes_inside(node), scope)
 
-    @cached_property
-    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
-        graph = self._model.graph
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            graph = onnx.shape_inference.infer_shapes(self._model).graph
-        return {value.name: value for value in (*graph.value_info, *graph.output)}
+
+def _nodes_inside(node: NodeProto) -> list[NodeProto]:
+    return [inner for attribute in node.attribute for inner in attribute.g.node]
 
 
 def _is_container(value: onnx.ValueInfoProto) -> bool:

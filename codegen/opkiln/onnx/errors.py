@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from opkiln.errors import BuildError
 
+_NAMED_PLACES = 3
+
 
 class Unsupported(Exception):
     """Raised while one node is converted. The message does not name the node."""
@@ -35,5 +37,10 @@ class ModelError(BuildError):
         places: dict[str, dict[str, None]] = {}
         for problem in self.problems:
             places.setdefault(problem.message, {})[problem.place] = None
-        lines = [f"  {text}: {', '.join(where)}" for text, where in places.items()]
+        lines = [f"  {text}: {_listed(list(where))}" for text, where in places.items()]
         super().__init__("\n".join([message, *lines, *filter(None, [advice])]))
+
+
+def _listed(places: list[str]) -> str:
+    named = ", ".join(places[:_NAMED_PLACES])
+    return f"{named} and {len(places) - _NAMED_PLACES} more" if places[_NAMED_PLACES:] else named

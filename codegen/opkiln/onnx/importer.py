@@ -16,6 +16,7 @@ from opkiln.onnx.files import Written, write_specs
 from opkiln.onnx.loading import load_model
 from opkiln.onnx.names import snake_case
 from opkiln.onnx.schemas import opsets_of
+from opkiln.progress import showing_progress, stage
 
 _LONGEST_NAME = 60
 
@@ -47,12 +48,15 @@ def write_model(file: Path, folder: Path, name: str | None, sizes: Mapping[str, 
             f"{name!r} cannot name a graph: use snake_case of at most {_LONGEST_NAME} characters, "
             "and no Python keyword"
         )
-    model = load_model(file)
-    draft = convert(model, str(file), file, sizes=sizes)
-    if any(node.op == name and node.spec is None for node in draft.live_nodes()):
-        raise ModelError(f"the graph would hide the op `{name}`, which it uses: choose another name")
-    draft.doc = _doc(model, file)
-    return write_specs(specs_of(draft, name), folder)
+    with showing_progress():
+        with stage("Reading the model"):
+            model = load_model(file)
+        draft = convert(model, str(file), file, sizes=sizes)
+        if any(node.op == name and node.spec is None for node in draft.live_nodes()):
+            raise ModelError(f"the graph would hide the op `{name}`, which it uses: choose another name")
+        draft.doc = _doc(model, file)
+        with stage("Writing specs and weights"):
+            return write_specs(specs_of(draft, name), folder)
 
 
 def _doc(model: onnx.ModelProto, file: Path) -> str:

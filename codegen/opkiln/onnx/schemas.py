@@ -30,6 +30,14 @@ def find_schema(operator: str, domain: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
+def opset_of(node: NodeProto, opsets: Mapping[str, int]) -> int:
+    return opsets.get(domain_of(node.domain), 0)
+
+
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+    return find_schema(node.op_type, domain_of(node.domain), opset_of(node, opsets))
+
+
 def mapping_of(schema: defs.OpSchema) -> registry.Mapping | None:
     mapping = None if schema.domain else MAPPINGS.get(schema.name)
     return mapping if mapping and mapping.since <= schema.since_version <= NEWEST_OPSET else None
@@ -47,8 +55,12 @@ def _attribute_type(declaration: Any) -> int:
     return int(declaration.type)
 
 
-def violations(node: NodeProto, schema: defs.OpSchema, attributes: Attributes) -> Iterator[str]:
+def violations(node: NodeProto, opsets: Mapping[str, int], attributes: Attributes) -> Iterator[str]:
     """What is wrong with a node, whatever its inputs are."""
+    if (schema := schema_of(node, opsets)) is None:
+        name = ".".join(filter(None, [domain_of(node.domain), node.op_type]))
+        yield f"the operator {name} is not supported"
+        return
     mapping, name = mapping_of(schema), schema.name
     if mapping is None and not has_body(schema):
         version = f" in its version {schema.since_version}" if name in MAPPINGS and not schema.domain else ""
@@ -110,7 +122,7 @@ def function_body(
         for name, attribute in attributes.items():
             call.attribute.add().CopyFrom(attribute)
             call.attribute[-1].name = name
-        types = [_type_of(tensor).SerializeToString() for tensor in inputs]
+        types = [type_of(tensor).SerializeToString() for tensor in inputs]
         make = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
         body = make(version, call.SerializeToString(), types)
     if not body:
@@ -120,7 +132,7 @@ def function_body(
     return function
 
 
-def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
+def type_of(tensor: Tensor | None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else str(size) for size in tensor.shape]

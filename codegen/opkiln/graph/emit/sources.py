@@ -15,6 +15,7 @@ from opkiln.graph.emit.weights import WeightFiles
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Launch, Options
 from opkiln.graph.planning import plans_by_preference
+from opkiln.progress import counted, stage
 from opkiln.target.devices import Device, DeviceKind, kernel_symbol
 from opkiln.target.isa import InstructionSet
 
@@ -26,7 +27,8 @@ def graph_sources(op: GraphOp, kind: DeviceKind, isa: InstructionSet, options: O
     launches: dict[str, Launch] = {}
     variants, has_devices = [], False
     for number, (graph, program) in enumerate(zip(op.graphs, op.programs, strict=True)):
-        plans = plans_by_preference(graph, options, Device(kind))
+        with stage(f"Planning {name}"):
+            plans = plans_by_preference(graph, options, Device(kind))
         launches |= {
             symbol_of(step): step for plan in plans for step in plan.steps if isinstance(step, Launch)
         }
@@ -62,7 +64,7 @@ def _symbol(module: str, launch: Launch) -> str:
 
 
 def _kernels(module: str, launches: Mapping[str, Launch], isa: InstructionSet) -> Iterator[Sources]:
-    for symbol, launch in launches.items():
+    for symbol, launch in counted("Scheduling kernels", launches.items()):
         if launch.parallel:
             from opkiln.graph import parallel
 
