@@ -10,8 +10,12 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 from opkiln.onnx.draft import ELEMENT_TYPES, Tensor, TensorSequence
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators import MAPPINGS, NEWEST_OPSET, registry
+from opkiln.onnx.operators.registry import VENDOR_SCHEMAS, qualified
 
 Attributes = Mapping[str, AttributeProto]
+
+# ONNX Runtime's optimiser writes these into opsets before the one that has them.
+_EARLY_OPERATORS = {"LayerNormalization": 17}
 
 
 def domain_of(name: str) -> str:
@@ -27,7 +31,9 @@ def find_schema(operator: str, domain: str, opset: int) -> defs.OpSchema | None:
     try:
         return defs.get_schema(operator, opset, domain)
     except defs.SchemaError:
-        return None
+        if (name := qualified(domain, operator)) in _EARLY_OPERATORS:
+            return defs.get_schema(operator, _EARLY_OPERATORS[name])
+        return VENDOR_SCHEMAS[name]() if name in VENDOR_SCHEMAS else None
 
 
 def opset_of(node: NodeProto, opsets: Mapping[str, int]) -> int:
@@ -39,7 +45,7 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | Non
 
 
 def mapping_of(schema: defs.OpSchema) -> registry.Mapping | None:
-    mapping = None if schema.domain else MAPPINGS.get(schema.name)
+    mapping = MAPPINGS.get(qualified(schema.domain, schema.name))
     return mapping if mapping and mapping.since <= schema.since_version <= NEWEST_OPSET else None
 
 
@@ -58,8 +64,7 @@ def _attribute_type(declaration: Any) -> int:
 def violations(node: NodeProto, opsets: Mapping[str, int], attributes: Attributes) -> Iterator[str]:
     """What is wrong with a node, whatever its inputs are."""
     if (schema := schema_of(node, opsets)) is None:
-        name = ".".join(filter(None, [domain_of(node.domain), node.op_type]))
-        yield f"the operator {name} is not supported"
+        yield f"the operator {qualified(domain_of(node.domain), node.op_type)} is not supported"
         return
     mapping, name = mapping_of(schema), schema.name
     if mapping is None and not has_body(schema):
@@ -69,7 +74,7 @@ def violations(node: NodeProto, opsets: Mapping[str, int], attributes: Attribute
     declared = schema.attributes
     understood = declared if mapping is None or mapping.attributes is None else mapping.attributes
     for key, attribute in attributes.items():
-        if key not in declared:
+        if key not in declared and qualified(schema.domain, name) not in VENDOR_SCHEMAS:
             yield f"{name} has no attribute `{key}` in its version {schema.since_version}"
         elif key not in understood:
             yield f"{name}: the attribute `{key}` is not supported"

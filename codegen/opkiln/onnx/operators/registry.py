@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from onnx import defs
+
 from opkiln.onnx.draft import Tensor
 
 # The mappings were written against this opset. An operator that has changed since is not guessed at.
@@ -40,7 +42,13 @@ class Mapping:
         return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
 
+# Both by `qualified` name. The schemas are those that the onnx package lacks, and are made when first needed.
 MAPPINGS: dict[str, Mapping] = {}
+VENDOR_SCHEMAS: dict[str, Callable[[], defs.OpSchema]] = {}
+
+
+def qualified(domain: str, operator: str) -> str:
+    return f"{domain}.{operator}" if domain else operator
 
 
 def maps(operator: str, since: int = 1, *, widens: bool = False) -> Callable[[Function], Function]:

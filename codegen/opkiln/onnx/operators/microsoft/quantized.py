@@ -1,0 +1,291 @@
+"""Operators on quantised tensors. Products are summed as integers, and the rest is worked out in float32."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from opkiln.onnx.builder import Builder
+from opkiln.onnx.draft import Tensor, constant
+from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.operators.axes import axis_of, chosen
+from opkiln.onnx.operators.elementwise import apply
+from opkiln.onnx.operators.indexing import gather
+from opkiln.onnx.operators.linear import matmul
+from opkiln.onnx.operators.microsoft.attention import attend_to_projections
+from opkiln.onnx.operators.microsoft.declarations import declares
+from opkiln.onnx.operators.microsoft.fused import plus
+from opkiln.onnx.operators.microsoft.normalization import embed_layer_norm
+from opkiln.onnx.operators.pooling import average_pool, global_average_pool
+from opkiln.onnx.operators.quantization import dequantize, integer_matmul, quantize
+from opkiln.onnx.operators.reductions import reduced
+from opkiln.onnx.operators.registry import MAPPINGS
+from opkiln.onnx.sizes import Dim, ceil_div, product
+from opkiln.spec.dtypes import DType
+
+
+@declares("QuantizeLinear", "T T Integer? -> Integer")
+def quantize_linear(g: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int = 1) -> Tensor:
+    return quantize(g, x, scale, zero, axis=axis)
+
+
+@declares("DequantizeLinear", "Integer T Integer? -> T")
+def dequantize_linear(g: Builder, x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int = 1) -> Tensor:
+    return dequantize(g, x, scale, zero, axis=axis)
+
+
+# ---- An operator on floats, between a dequantisation and a quantisation ----
+
+
+def _through_floats(g: Builder, operator: Callable[..., Any], *inputs: Any) -> Tensor:
+    """`inputs` are each operand with its scale and zero point, and then the result's scale and zero point."""
+    *operands, scale, zero = inputs
+    floats = [dequantize(g, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
+    return quantize(g, operator(*floats), scale, zero or constant(0, operands[0].dtype))
+
+
+def _binary(
+    operator: str,
+    g: Builder,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None,
+) -> Tensor:
+    return _through_floats(
+        g, partial(apply, operator, g), a, a_scale, a_zero, b, b_scale, b_zero, scale, zero
+    )
+
+
+for _name in ("Add", "Mul"):
+    declares(f"QLinear{_name}", "A float A? A float A? float A? -> A")(partial(_binary, _name))
+
+_UNARY = "A float A? float A? -> A"
+
+
+@declares("QLinearSigmoid", _UNARY)
+def sigmoid(g: Builder, *inputs: Tensor | None) -> Tensor:
+    return _through_floats(g, partial(apply, "Sigmoid", g), *inputs)
+
+
+@declares("QLinearLeakyRelu", _UNARY)
+def leaky_relu(g: Builder, *inputs: Tensor | None, alpha: float = 0.01) -> Tensor:
+    return _through_floats(g, partial(MAPPINGS["LeakyRelu"].convert, g, alpha=alpha), *inputs)
+
+
+@declares("QLinearSoftmax", _UNARY)
+def softmax(g: Builder, *inputs: Tensor | None, opset: int, axis: int = -1) -> Tensor:
+    return _through_floats(
+        g, partial(MAPPINGS["Softmax"].convert, replace(g, version=opset), axis=axis), *inputs
+    )
+
+
+def _pooled(g: Builder, pool: Callable[..., Tensor], channels_last: int, x: Tensor) -> Tensor:
+    if not channels_last:
+        return pool(g, x)
+    y = pool(g, g.transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)]))
+    return g.transpose(y, [0, *range(2, x.rank), 1])
+
+
+@declares("QLinearGlobalAveragePool", _UNARY)
+def global_pool(g: Builder, *inputs: Tensor | None, channels_last: int = 0) -> Tensor:
+    return _through_floats(g, partial(_pooled, g, global_average_pool, channels_last), *inputs)
+
+
+@declares("QLinearAveragePool", _UNARY, like="AveragePool")
+def pool(g: Builder, *inputs: Tensor | None, channels_last: int = 0, **window: Any) -> Tensor:
+    return _through_floats(g, partial(_pooled, g, partial(average_pool, **window), channels_last), *inputs)
+
+
+@declares("QLinearWhere", "bool A float A A float A float A -> A")
+def where(g: Builder, condition: Tensor, *inputs: Tensor) -> Tensor:
+    return _through_floats(g, partial(apply, "Where", g, condition), *inputs)
+
+
+@declares("QLinearConcat", "float A Any* -> A")
+def concat(g: Builder, scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
+    return _through_floats(g, lambda *xs: g.concat(xs, axis_of(axis, xs[0].rank)), *parts, scale, zero)
+
+
+@declares(
+    "QEmbedLayerNormalization",
+    "int32 int32? A A A? A A int32? float float float? float float A A A? A A -> float int32?",
+)
+def embed(
+    g: Builder, ids: Tensor, segment_ids: Tensor | None, *inputs: Any, epsilon: float = 1e-12
+) -> list[Tensor]:
+    """`inputs` are three tables, gamma and beta; the mask; the scales of the five; and their zero points."""
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    words, places, segments, gamma, beta = (x and dequantize(g, x, scale, zero) for x, scale, zero in triples)
+    return embed_layer_norm(
+        g, ids, segment_ids, words, places, segments, gamma, beta, inputs[5], None, epsilon=epsilon
+    )
+
+
+# ---- Products of bytes ----
+
+
+@declares("MatMulIntegerToFloat", "A B T T A? B? T? -> T", widens=True)
+def matmul_to_float(
+    g: Builder,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None,
+    b_zero: Tensor | None,
+    bias: Tensor | None,
+) -> Tensor:
+    return plus(g, _rescaled(g, integer_matmul(g, a, b, a_zero, b_zero), a_scale, b_scale), bias)
+
+
+def _rescaled(g: Builder, total: Tensor, *scales: Tensor) -> Tensor:
+    a_scale, b_scale = (g.reshape(each, ()) if product(each.shape) == 1 else each for each in scales)
+    inputs = {"total": total, "a_scale": a_scale, "b_scale": b_scale}
+    return g.map("rescale", "float32(total) * (a_scale * b_scale)", inputs, DType.FLOAT32)
+
+
+@declares("DynamicQuantizeMatMul", "float B float B? float? -> float")
+def dynamic_matmul(
+    g: Builder, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    ends = {kind: reduced(g, kind, a, range(a.rank)) for kind in ("min", "max")}
+    formula = "(max(high, 0) - min(low, 0)) / 255 if high > 0 or low < 0 else 1"
+    scale = g.map("byte_scale", formula, {"low": ends["min"], "high": ends["max"]})
+    zero = g.map(
+        "zero_point", "round(-min(low, 0) / scale)", {"low": ends["min"], "scale": scale}, DType.UINT8
+    )
+    return matmul_to_float(g, quantize(g, a, scale, zero), b, scale, b_scale, zero, b_zero, bias)
+
+
+@declares("QGemm", "A float A B float B int32? float? C? -> Any")
+def gemm(
+    g: Builder,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None,
+    scale: Tensor | None,
+    zero: Tensor | None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = (g.transpose(x, (1, 0)) if is_transposed else x for x, is_transposed in ((a, transA), (b, transB)))
+    total = plus(g, integer_matmul(g, a, b, a_zero, b_zero), c)
+    y = _rescaled(g, total, apply("Mul", g, a_scale, constant(alpha, DType.FLOAT32)), b_scale)
+    return quantize(g, y, scale, zero) if scale else y
+
+
+@declares(
+    "QAttention",
+    "A B T T T int32? A? B? T? -> T T?",
+    widens=True,
+    only={"past_present_share_buffer": 0, "do_rotary": 0},
+)
+def attention(
+    g: Builder,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None,
+    x_zero: Tensor | None,
+    weight_zero: Tensor | None,
+    past: Tensor | None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+) -> list[Tensor]:
+    packed = matmul_to_float(g, x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return attend_to_projections(
+        g, packed, mask, past, None, num_heads, None, unidirectional, scale, mask_filter_value
+    )
+
+
+# ---- Weights of a few bits, in blocks ----
+
+
+def _unpacked(g: Builder, packed: Tensor, bits: int, count: Dim) -> Tensor:
+    """The first `count` numbers of each row. Those of a byte start at its low bits."""
+    per_byte = chosen("bits", bits, {2: 4, 4: 2, 8: 1})
+    if per_byte > 1:
+        (packed,) = g.generate(
+            f"unpack_{bits}_bits",
+            f"The numbers of {bits} bits in each row's bytes, from the low bits up.",
+            {"x": (packed, "..., Bytes")},
+            {"y": (DType.UINT8, f"..., {per_byte} * Bytes")},
+            f"y[..., k] = x[..., k // {per_byte}] >> k % {per_byte} * {bits} & {2**bits - 1}",
+        )
+    return g.slice(packed, packed.rank - 1, 0, g.same(count, g.limited(count, packed.shape[-1])))
+
+
+def _dequantized_rows(
+    g: Builder, packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block_size: int, length: Dim
+) -> Tensor:
+    """All three have the same leading axes. Zero points that are bytes are packed as the numbers are."""
+    blocks = g.same(scales.shape[-1], ceil_div(length, block_size))
+    if zeros is None:
+        zeros = g.broadcast(constant(2 ** (bits - 1), DType.UINT8), scales.shape)
+    elif zeros.dtype is DType.UINT8:
+        zeros = _unpacked(g, zeros, bits, blocks)
+    numbers = _unpacked(g, packed, bits, length)
+    return g.generate(
+        "dequantize_blocks",
+        f"Each {block_size} numbers of a row have a scale and a zero point.",
+        {"x": (numbers, "..., K"), "scale": (scales, "..., Blocks"), "zero": (zeros, "..., Blocks")},
+        {"y": (scales.dtype, "..., K")},
+        f"y[..., k] = (x[..., k] - zero[..., k // {block_size}]) * scale[..., k // {block_size}]",
+    )[0]
+
+
+@declares("MatMulNBits", "T uint8 T Any? -g_idx T? -> T", widens=True, only={"weight_prepacked": 0})
+def matmul_of_few_bits(
+    g: Builder,
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    bias: Tensor | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least that is allowed, and float32 is the most
+) -> Tensor:
+    def by_row(x: Tensor) -> Tensor:
+        return g.reshape(x, (N, product(x.shape) // N))
+
+    weight = _dequantized_rows(g, by_row(b), by_row(scales), zeros and by_row(zeros), bits, block_size, K)
+    return plus(g, matmul(g, a, g.transpose(weight, (1, 0))), bias)
+
+
+@declares("GatherBlockQuantized", "uint8 Index T uint8? -> T", only={"gather_axis": 0})
+def gather_of_few_bits(
+    g: Builder,
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    quantize_axis: int = 1,
+) -> Tensor:
+    if table.rank < 2 or axis_of(quantize_axis, table.rank) != table.rank - 1:
+        raise Unsupported("only blocks along the last of several axes are supported")
+    rows = partial(gather, g, indices=indices, axis=0)
+    length = table.shape[-1] * 8 // bits
+    return _dequantized_rows(g, rows(table), rows(scales), zeros and rows(zeros), bits, block_size, length)
