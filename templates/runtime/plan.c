@@ -31,6 +31,44 @@ ok_status ok_open_ops(const ok_op *const *ops, const char *folder, ok_error *err
     return OK_SUCCESS;
 }
 
+/* ---- Complex ports ---- */
+
+static void split_parts(const int32_t *ports, ok_call *call)
+{
+    for (; *ports != OK_NONE; ports++) {
+        ok_tensor *tensor = &call->tensors[*ports];
+        for (int axis = 0; axis < tensor->rank; axis++) tensor->strides[axis] *= 2;
+        tensor->shape[tensor->rank] = 2;
+        tensor->strides[tensor->rank++] = 1;
+    }
+}
+
+static ok_status join_parts(const int32_t *ports, ok_call *call, ok_status status)
+{
+    for (; *ports != OK_NONE; ports++) {
+        ok_tensor *tensor = &call->tensors[*ports];
+        tensor->rank--;
+        for (int axis = 0; axis < tensor->rank; axis++) tensor->strides[axis] /= 2;
+    }
+    return status;
+}
+
+ok_status ok_prepare_on_parts(const ok_kernel *kernel, const int32_t *ports, ok_call *call)
+{
+    for (const int32_t *port = ports; *port != OK_NONE; port++)
+        if (call->tensors[*port].rank == OK_MAX_RANK)
+            return ok_fail(call, OK_VALUE_ERROR, "a complex array can have at most %d axes", OK_MAX_RANK - 1);
+    split_parts(ports, call);
+    return join_parts(ports, call, kernel->prepare(call));
+}
+
+ok_status ok_run_on_parts(const ok_kernel *kernel, const int32_t *ports, ok_call *call, void *scratch,
+                          void *stream)
+{
+    split_parts(ports, call);
+    return join_parts(ports, call, kernel->run(call, scratch, stream));
+}
+
 /* ---- What is known. Only OK_INFER leaves anything open. ---- */
 
 static bool size_is_known(const ok_plan *plan, int slot)

@@ -6,7 +6,7 @@
 
 #define OK_LIBRARY_VERSION 3
 #define OK_MAX_TYPES 64
-#define OK_DTYPE_COUNT (OK_FLOAT64 + 1)
+#define OK_DTYPE_COUNT (OK_COMPLEX128 + 1)
 
 #define OK_NONE (-1)    /* in place of a position in a table */
 #define OK_OMITTED (-1) /* the rank of an input that the caller left out */
@@ -18,6 +18,7 @@ typedef union {
     uint16_t bits16;
     uint32_t bits32;
     uint64_t bits64;
+    uint64_t zeros[2]; /* a complex default is 0 */
 } ok_element;
 
 /* A kernel's number is the sum, over the op's types and choices, of `stride` times the position picked. */
@@ -145,6 +146,12 @@ typedef struct {
 ok_status ok_open_ops(const ok_op *const *ops, const char *folder, ok_error *error);
 
 ok_status ok_make_plan(ok_plan *plan);
+
+/* Kernels see a complex tensor as floats, with a last axis for its parts. These call one whose complex
+ * `ports` are listed up to an OK_NONE. */
+ok_status ok_prepare_on_parts(const ok_kernel *kernel, const int32_t *ports, ok_call *call);
+ok_status ok_run_on_parts(const ok_kernel *kernel, const int32_t *ports, ok_call *call, void *scratch,
+                          void *stream);
 
 /* The steps of a plan. `slot` is a position in `sizes` or `attrs`, and `axis` does not count `...`. */
 int64_t ok_solve(ok_plan *plan, int slot, int port, int axis, int64_t factor, int64_t offset,

@@ -239,7 +239,7 @@ def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
     new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(table, name, None)
     ops._package.binding.register_torch(
-        *(capsule, Tensor, Tensor, "requires_grad", lambda _: False, lambda: True, lambda _: None),
+        *(capsule, Tensor, Tensor, "requires_grad", *[lambda _: False] * 2, lambda: True, lambda _: None),
         lambda like: Tensor(np.zeros_like(like.array), like.array.dtype),
         lambda _, shape, code: Tensor(np.zeros(shape), np.float64),
         *(SimpleNamespace(level=-1), "level"),

@@ -152,7 +152,12 @@ def test_one_cause_gives_one_hint(refusal, body, fix):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "fix"), [("complex128", "there are no complex"), ("int4", "the dtypes are")]
+    ("dtype", "fix"),
+    [
+        ("complex32", "the complex dtypes are"),
+        ("cdouble", "did you mean `complex128`"),
+        ("int4", "the dtypes are"),
+    ],
 )
 @pytest.mark.parametrize("types", ["", "types: {{T: [float32, {0}]}}\n"])
 def test_a_dtype_of_another_library_is_not_taken_for_a_slip(refusal, dtype, fix, types):

@@ -9,7 +9,7 @@ INTEGERS = ("int32",) * 3 + ("int64", "int64", "int8", "int16", "uint8", "uint16
 
 @dataclass
 class Tensor:
-    """`kind` is float, int or bool. An input whose kind is `index` is only for the read that made it."""
+    """`kind` is float, complex, int or bool. An `index` input is only for the read that made it."""
 
     name: str
     kind: str
@@ -91,10 +91,12 @@ class Draft:
     def dtype(self, kind):
         if kind == "float":
             return self.pick(*FLOATS) if self.mixes_dtypes and self.chance(0.5) else "T"
+        if kind == "complex":
+            return "complex128" if "float64" in self.float_dtypes else "complex64"
         return {"int": self.pick(*INTEGERS), "bool": "bool", "index": self.pick("int64", "int32")}[kind]
 
     def input(self, kind, axes, batched=False, dtype=None):
-        stem = {"float": "x", "int": "n", "bool": "keep", "index": "at"}[kind]
+        stem = {"float": "x", "complex": "z", "int": "n", "bool": "keep", "index": "at"}[kind]
         tensor = Tensor(
             self.fresh(stem), kind, dtype or self.dtype(kind), batched, tuple(axes), is_input=True
         )

@@ -1,6 +1,6 @@
 """Random expressions that are well typed, stay inside their tensors, and are mostly well conditioned.
 
-A template's holes are F, I and B: a float, an integer and a bool.
+A template's holes are F, Z, I and B: a float, a complex number, an integer and a bool.
 """
 
 import re
@@ -44,6 +44,22 @@ BOOL_FORMS = (
     *("(I != 2)", "(F > 0.2 and B)", "(B or B)", "(not B)", "(B & B)", "(B ^ B)", "(B == B)"),
     *("isnan(F)", "isfinite(F)", "(not isinf(F))", "bool(I & 1)"),
 )
+COMPLEX_FORMS = (
+    *(
+        "(Z + Z)",
+        "(Z - F)",
+        "(Z * Z)",
+        "(Z * conj(Z))",
+        "(F * Z)",
+        "(Z * 0.5j)",
+        "(-Z)",
+        "(Z) ** 2",
+        "(Z + I % 3)",
+    ),
+    *("complex(F, F)", "(Z if B else Z)", "(Z if B else F)", "(Z if Z != 0 else 1j)", "exp(1j * F)"),
+    *("(Z / complex(abs(F) + 1, F))", "sqrt(complex(abs(F) + 0.5, F))", "log(complex(abs(F) + 0.5, F))"),
+    *("exp(complex(tanh(F), F))", "sin(complex(F, tanh(F)))", "tanh(complex(F, sin(F)))", "complex64(Z)"),
+)
 RANDOM_FORMS = ("random({}, {})", "random({}, {}, T)", "random_normal({}, {})", "random_normal({}, {}, T)")
 _MOST_INPUTS = 9
 
@@ -61,22 +77,23 @@ def expression(draft, kind, scope, depth):
     if len(scope.indices) < 3 and scope.indices and draft.chance(0.06):
         return reduction(draft, kind, scope, depth - 1)
     floats = COMMON_FLOATS if draft.chance(0.7) else RARE_FLOATS
-    forms = {"float": floats, "int": INTEGER_FORMS, "bool": BOOL_FORMS}[kind]
+    forms = {"float": floats, "complex": COMPLEX_FORMS, "int": INTEGER_FORMS, "bool": BOOL_FORMS}[kind]
     return fill(draft, draft.pick(*forms), scope, depth - 1)
 
 
 def fill(draft, template, scope, depth):
-    kinds = {"F": "float", "I": "int", "B": "bool"}
+    kinds = {"F": "float", "Z": "complex", "I": "int", "B": "bool"}
 
     def hole(match):
         text = expression(draft, kinds[match[0]], scope, depth - draft.chance(0.4))
         return f"({text})" if "**" in text else text
 
-    return re.sub(r"\b[FIB]\b", hole, template)
+    return re.sub(r"\b[FZIB]\b", hole, template)
 
 
 def reduction(draft, kind, scope, depth, reducer=None, axes=None):
     reducers = {"float": ("sum",) * 4 + ("max", "min", "prod"), "bool": ("any", "all")}
+    reducers["complex"] = ("sum", "sum", "sum", "prod")
     reducer = reducer or draft.pick(*reducers.get(kind, ("sum", "sum", "max", "min", "prod")))
     clauses = []
     for axis in axes or draft.axes(1):
@@ -88,6 +105,8 @@ def reduction(draft, kind, scope, depth, reducer=None, axes=None):
     term = anchored(draft, kind, scope, depth)
     if reducer == "prod" and kind == "float":
         term = f"1 + 0.05 * tanh({term})"
+    elif reducer == "prod" and kind == "complex":
+        term = f"1 + 0.01 * exp(1j * ({term}).real)"
     elif reducer == "sum" and kind == "int" and draft.chance(0.3):
         term = expression(draft, "bool", scope, 1)
     elif reducer in ("any", "all") and draft.chance(0.6):  # seldom decided by the first few terms
@@ -119,7 +138,8 @@ def anchored(draft, kind, scope, depth):
     anchor = read(draft, kind, scope, whole=True)
     if depth <= 0:
         return anchor
-    joins = {"float": ("+", "*", "-"), "int": ("+", "^", "*"), "bool": ("and", "or", "!=")}[kind]
+    joins = {"float": ("+", "*", "-"), "int": ("+", "^", "*"), "bool": ("and", "or", "!=")}
+    joins = joins.get(kind, joins["float"])
     operands = [anchor, expression(draft, kind, scope, depth - 1)]
     draft.random.shuffle(operands)
     text = f"({f' {draft.pick(*joins)} '.join(operands)})"
@@ -205,7 +225,7 @@ def _leaf(draft, kind, scope):
         return draft.pick(*scope.locals)
     if scope == Scope(locals=scope.locals) and scope.locals:  # in a helper
         return draft.pick(*scope.locals) if kind == "float" else f"int32(3 * {draft.pick(*scope.locals)})"
-    if draft.chance(0.85):
+    if kind == "complex" or draft.chance(0.85):
         return read(draft, kind, scope)
     position = draft.pick(*scope.indices, *["index(...)"] * scope.batched, draft.pick(*draft.sizes))
     if kind == "int":

@@ -67,6 +67,6 @@ def _plain_gradients(ops):
     plain = []
     for op in (op for op in gradient_ops(ops)[0] if op.signature.gradient_of):
         signature = replace(op.signature, gradient_of=None)
-        programs = tuple(replace(program, signature=signature) for program in op.programs)
+        programs = tuple(replace(p, signature=replace(p.signature, gradient_of=None)) for p in op.programs)
         plain.append(replace(op, signature=signature, programs=programs))
     return plain

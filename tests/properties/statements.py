@@ -15,6 +15,8 @@ def random_spec(seed):
     for shape in draft.random.choices(list(SHAPES), list(SHAPES.values()), k=draft.pick(1, 1, 2, 2, 3, 4)):
         if len(draft.tensors) < 14:
             shape(draft)
+    for _ in range(draft.pick(1, 2) if seed % 8 == 7 else 0):
+        complex_values(draft)
     return draft.yaml()
 
 
@@ -472,6 +474,37 @@ def compact(draft):
         f"    {count} += 1",
     ]
     draft.add(f"{count} = 0\n{_nest(scope, body)}\n{size} = {count}", target)
+
+
+def complex_values(draft):
+    """A map, a reduction, a contraction, a recurrence or an update in a loop; then perhaps a real measure."""
+    scope = _space(draft, (1, 1, 2, 2, 3), "complex")
+    *outer, last = scope.indices
+    form = draft.pick("map", "map", "reduction", "contraction", "recurrence", "loop")
+    target = draft.target("complex", scope.indices.values(), scope.batched)
+    if form == "loop":
+        target = draft.updater(draft.input("complex", scope.indices.values(), scope.batched))
+    here, value = target.at(*scope.indices), anchored(draft, "complex", scope, draft.pick(1, 2, 3))
+    if form == "reduction":
+        value = f"{value} + {reduction(draft, 'complex', scope, draft.pick(0, 1))}"
+    elif form == "contraction":
+        k, axis = draft.fresh("k"), draft.axis()
+        left = draft.input("complex", [*map(scope.indices.get, outer), axis], scope.batched).read(*outer, k)
+        right = draft.input(draft.pick("complex", "complex", "float"), [axis, scope.indices[last]])
+        value = f"sum({left} * {right.read(k, last)} for {k} in range({axis})) + {value}"
+    elif form == "recurrence":
+        value += f" + ((0.3 + 0.4j) * {target.at(*outer, f'{last} - 1')} if {last} > 0 else 0)"
+    if form == "loop":
+        held, there = draft.fresh("held"), target.at(*outer, f"{last} // 2")
+        draft.add(
+            _nest(scope, [f"{held} = {value}", f"{held} *= 1 - 2j", f"{here} = 0.5j * {there} + {held}"]),
+            target,
+        )
+    else:
+        draft.add(f"{here} = {value}", target)
+    if draft.chance(0.4):
+        measure = draft.pick("abs({})", "{}.real", "{}.imag", "angle({} ** 2 / 99 + 1)")
+        _define(draft, "float", scope, measure.format(target.read(*scope.indices)))
 
 
 SHAPES = {

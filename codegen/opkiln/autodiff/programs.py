@@ -21,12 +21,12 @@ from opkiln.autodiff.shifts import cancelling_shifts
 from opkiln.autodiff.tape_to_expr import TOO_LARGE
 from opkiln.ir.construct import constant
 from opkiln.ir.conversion import convert
-from opkiln.ir.expressions import Expr, Load
+from opkiln.ir.expressions import Load
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import Define, Loop, Source
-from opkiln.ir.traverse import bound_vars, children, statement_expressions, tensors_read, tensors_written
+from opkiln.ir.traverse import bound_vars, depth, statement_expressions, tensors_read, tensors_written
 
 _MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
 
@@ -52,7 +52,7 @@ def reverse(
         body = _needed(draft, list(results.values()), given)
     except RecursionError:
         raise NoGradient(TOO_LARGE) from None
-    if any(_depth(expr) > _MAX_DEPTH for statement in body for expr in statement_expressions(statement)):
+    if any(depth(expr) > _MAX_DEPTH for statement in body for expr in statement_expressions(statement)):
         raise NoGradient(TOO_LARGE)
 
     signature = program.signature
@@ -121,10 +121,3 @@ def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tup
         Copy(tensors=renamed, fresh=draft.names).binding(dict.fromkeys(bound_vars(each))).statement(each)
         for each in ordered
     )
-
-
-def _depth(expr: Expr) -> int:
-    level, depth = [expr], 0
-    while level:
-        level, depth = [child for node in level for child in children(node)], depth + 1
-    return depth

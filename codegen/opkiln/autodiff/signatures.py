@@ -5,7 +5,6 @@ from dataclasses import replace
 from opkiln.autodiff.errors import NoGradient
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Op, Port, Program, Signature
-from opkiln.spec.dtypes import DType
 from opkiln.spec.limits import MAX_PORTS
 
 
@@ -18,12 +17,10 @@ def gradient_op_name(op: str) -> str:
 
 
 def float_ports(ports: tuple[Port, ...], signature: Signature) -> list[Port]:
-    """Those that have a gradient: the floats, and those whose type variable can be one."""
-
-    def dtypes(port: Port) -> tuple[DType, ...]:
-        return (port.dtype,) if isinstance(port.dtype, DType) else signature.types[port.dtype]
-
-    return [port for port in ports if not port.hidden and any(dtype.is_float for dtype in dtypes(port))]
+    """Those that have a gradient: those that are, or can be, floats or complex."""
+    return [
+        port for port in ports if not port.hidden and any(d.part.is_float for d in signature.dtypes(port))
+    ]
 
 
 def gradient_port(port: Port) -> Port:
@@ -53,7 +50,7 @@ def gradient_signature(op: Op, most_ports: int = MAX_PORTS) -> Signature:
         name=gradient_op_name(signature.name),
         doc=f"The gradients of the float inputs of `{signature.name}`, from those of its float outputs.",
         types={
-            name: tuple(dtype for dtype in dtypes if dtype.is_float or name not in differentiated)
+            name: tuple(dtype for dtype in dtypes if dtype.part.is_float or name not in differentiated)
             for name, dtypes in signature.types.items()
         },
         inputs=signature.inputs + seeds,

@@ -3,10 +3,12 @@
 from collections.abc import Set
 from typing import Any
 
+from opkiln.ir.pairs import unpaired_signature
 from opkiln.ir.program import Program, Signature
 
 
 def described_ports(signature: Signature) -> list[dict[str, Any]]:
+    signature = unpaired_signature(signature)
     sections = {"input": signature.inputs, "workspace": signature.workspaces, "output": signature.outputs}
     return [
         {

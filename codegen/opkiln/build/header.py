@@ -10,6 +10,7 @@ from opkiln.emit.names import Identifiers
 from opkiln.emit.text import c_comment, c_string
 from opkiln.errors import BuildError
 from opkiln.ir.expressions import BATCH_SIZE
+from opkiln.ir.pairs import unpaired_signature
 from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, Op, Port, Program, Signature, SolvedSize
 from opkiln.reference import Scalar, scalar
 from opkiln.spec.dtypes import DType
@@ -21,6 +22,8 @@ _ELEMENTS = {
     DType.BFLOAT16: "opkiln_bfloat16",
     DType.FLOAT32: "float",
     DType.FLOAT64: "double",
+    DType.COMPLEX64: "opkiln_complex64",
+    DType.COMPLEX128: "opkiln_complex128",
 }
 
 # The header's own names, those of C++, and macros that a program is likely to have included before it.
@@ -163,7 +166,7 @@ def _figure(size: DerivedSize, signature: Signature, names: Identifiers) -> Figu
 
 
 def _variant(program: Program, kernel: int, names: Identifiers) -> Variant:
-    signature = program.signature
+    signature = unpaired_signature(program.signature)
     updated = {port.updates for port in signature.outputs}
 
     def array(port: Port) -> ArrayParameter:
@@ -172,7 +175,7 @@ def _variant(program: Program, kernel: int, names: Identifiers) -> Variant:
         optional = f"NULL reads as {port.default}" if port.default is not None and not role else ""
         axes = ", ".join([BATCH_SIZE.name] * port.batched + list(port.shape_text))
         notes = ", ".join(filter(None, [f"[{axes}]", port.format * (port.format != "ND"), role, optional]))
-        element = _element(program.tensors[port.name].dtype)
+        element = _element(program.declared_dtypes[port.name])
         name = names[port.name]
         return ArrayParameter(name, f"{'' if role else 'const '}{element} *{name}", _doc(notes, port.doc))
 

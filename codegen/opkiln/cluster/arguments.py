@@ -13,7 +13,7 @@ from opkiln.cluster.worker import Array, dtype_named
 from opkiln.graph.pieces.manifest import Manifest, Variant
 from opkiln.ir.expressions import BATCH_SIZE, Expr
 from opkiln.ir.program import Attr, SolvedSize
-from opkiln.reference import Scalar, scalar
+from opkiln.reference import Scalar, as_complex, as_pairs, scalar
 
 Shape = tuple[int, ...]
 
@@ -87,6 +87,8 @@ class Arguments:
             shape = sizes.shape(tensor.shape)
             if arrays[port.name] is None:
                 arrays[port.name] = numpy.array(port.default).astype(dtype_named(tensor.dtype))
+            if arrays[port.name].dtype.kind == "c":
+                arrays[port.name] = as_pairs(arrays[port.name])
             if arrays[port.name].shape != shape:
                 arrays[port.name] = numpy.broadcast_to(arrays[port.name], shape)
         return arrays, sizes
@@ -138,6 +140,7 @@ class Arguments:
 
     def _fill(self, port: Any, target: Any, result: Array) -> Any:
         """Returns the target, or the part of it that an `at_most` size leaves."""
+        result = as_complex(result) if "complex" in str(target.dtype) else result
         place = self._place_of_axis(port, result.ndim)
         result = result if place is None else numpy.moveaxis(result, -1, place)
         if tuple(target.shape) != result.shape:

@@ -109,6 +109,8 @@ class Remote:
 
         Until its first update, a lost shard is scattered again from `array`, which must not change meanwhile.
         """
+        if numpy.iscomplexobj(array):
+            raise TypeError(f"'{name}' is complex, and only a real table can be kept: pass it in each call")
         table = KeptTable(name, numpy.asarray(array), self._owner, self._gather)
         with self._keeping:
             footprints = {self._group(table): Footprint(table.shape[0], {}, [table])}

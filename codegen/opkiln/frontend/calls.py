@@ -49,18 +49,20 @@ def lower_call(lowerer: Lowerer, node: ast.Call) -> Value:
     if helper is not None or not (name in BUILT_INS or isinstance(binding, TypeName)):
         _refuse(lowerer, node, node.func)
 
-    if dtype := _dtype_named(lowerer, name):
-        arguments = each(replace(lowerer, in_subscript=False).value, node.args)
-        check_count(name, 1, len(arguments))
-        return Value(converted(arguments[0], dtype))
-    if isinstance(binding, TypeName):
-        raise Mistake(f"sizes and defaults cannot depend on the type `{name}`", "cast with `int64(...)`")
-
     has_generator = any(isinstance(argument, ast.GeneratorExp | ast.ListComp) for argument in node.args)
     if lowerer.session.in_signature and (has_generator or name in ONLY_IN_KERNELS):
         raise Mistake(
             f"`{name}` cannot be used outside `compute` and `requires`", "use arithmetic on sizes and attrs"
         )
+    if dtype := _dtype_named(lowerer, name):
+        arguments = each(replace(lowerer, in_subscript=False).value, node.args)
+        if dtype.is_complex and len(arguments) == 2:
+            raise Mistake(f"`{name}` is a cast, and takes one number", f"write `{name}(complex(re, im))`")
+        check_count(name, 1, len(arguments))
+        return Value(converted(arguments[0], dtype))
+    if isinstance(binding, TypeName):
+        raise Mistake(f"sizes and defaults cannot depend on the type `{name}`", "cast with `int64(...)`")
+
     if name in SCALAR_FUNCTIONS and not (name in REDUCERS and has_generator):
         # Widening to int64 would give a negative number more ones.
         inner = replace(lowerer, in_subscript=False) if name == "popcount" else lowerer
@@ -106,6 +108,8 @@ def _refuse_qualified(lowerer: Lowerer, function: ast.Attribute) -> NoReturn:
         lowerer.fail_once(
             function, f"`{owner.id}.` is not supported", FOREIGN_FUNCTIONS.get(function.attr, fix)
         )
+    if function.attr in ("conj", "conjugate"):
+        raise Mistake("a number has no methods", "write `conj(z)`")
     raise unsupported_expression(function)
 
 

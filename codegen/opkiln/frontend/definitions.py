@@ -68,7 +68,7 @@ def lower_definition(
             old = _old_value(state, lowerer, target, tensor, indices, is_first=is_first)
             value = lowerer.operate(statement.op, old, value, statement.value)
         check_stored(tensor, value)
-    expr = value.real if value.real and tensor.tensor.dtype.is_float else value.expr
+    expr = value.real if value.real and tensor.tensor.dtype.part.is_float else value.expr
     expr = _within_final_sizes(state, lowerer, target, tensor, indices, expr)
     state.mark_written([name.id])
     return Define(name.id, indices, convert(expr, tensor.tensor.dtype), lowerer.snippet.source(statement))

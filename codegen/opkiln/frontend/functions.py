@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+from opkiln.frontend.complex.rules import COMPLEX_FUNCTIONS, complex_call
 from opkiln.frontend.mistakes import Mistake, counted
 from opkiln.frontend.operators import ON_BOOLS, apply, binary
 from opkiln.frontend.promotion import Kind, Origin, Typing, Value, as_number
@@ -25,22 +26,31 @@ DTYPES = {dtype.value: dtype for dtype in DType}
 REDUCERS = {reducer.value: reducer for reducer in Reducer}
 
 _ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round"})
-_ARGUMENT_COUNTS = {"atan2": 2, "copysign": 2, "fmod": 2, "hypot": 2, "logaddexp": 2, "fma": 3}
+_ARGUMENT_COUNTS = {
+    **dict.fromkeys(("atan2", "complex", "copysign", "fmod", "hypot", "logaddexp"), 2),
+    "fma": 3,
+}
 
 SCALAR_FUNCTIONS = (
     TRANSCENDENTAL
     | FLOAT_TESTS
+    | COMPLEX_FUNCTIONS
     | FLOAT_ARITHMETIC - {"div"}
     | {"abs", "sign", "fmod", "min", "max", "popcount"}
 )
 BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, *DISTRIBUTIONS, "index", "len", "range"})
-ONLY_IN_KERNELS = frozenset({*COMPOSITE, *DISTRIBUTIONS, "index"})
+ONLY_IN_KERNELS = frozenset(
+    {*COMPOSITE, *DISTRIBUTIONS, *COMPLEX_FUNCTIONS, "complex64", "complex128", "index"}
+)
 
 
 def call_function(name: str, arguments: Sequence[Value], typing: Typing) -> Value:
+    if name not in ("min", "max"):
+        check_count(name, _ARGUMENT_COUNTS.get(name, 1), len(arguments))
+    if name in COMPLEX_FUNCTIONS or any(argument.dtype.is_complex for argument in arguments):
+        return complex_call(name, arguments, typing)
     if name in ("min", "max"):
         return _extreme(name, arguments, typing)
-    check_count(name, _ARGUMENT_COUNTS.get(name, 1), len(arguments))
     if name == "fmod":
         return binary(name, arguments[0], arguments[1], typing)
 

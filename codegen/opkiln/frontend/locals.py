@@ -48,13 +48,13 @@ class LocalTypes:
             kind = _WEAK_FLOAT if value.weak else WIDE_FLOAT
         if kind not in assigned:
             assigned.append(kind)
-        promoted = self._promoted(name, uses)
+        promoted = self._promoted(name, uses).complex_beside(assigned)
         self.changed |= self.kinds.get(name, promoted) != promoted
         self.kinds[name] = promoted
         return promoted
 
     def _promoted(self, name: str, uses: Uses) -> Kind:
-        first, *others = assigned = self._assigned[name]
+        first, *others = assigned = list(dict.fromkeys(kind.part for kind in self._assigned[name]))
         if not others:
             return first
         floats = [kind for kind in assigned if kind.dtype.is_float]

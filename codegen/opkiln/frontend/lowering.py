@@ -13,6 +13,7 @@ from typing import NoReturn
 from opkiln.frontend import operators
 from opkiln.frontend.calls import lower_call
 from opkiln.frontend.choices import choice_test, decide, how_to_test
+from opkiln.frontend.complex.rules import imaginary_literal, part_of
 from opkiln.frontend.elements import lower_element
 from opkiln.frontend.functions import BUILT_INS, CONSTANTS
 from opkiln.frontend.lifting import Invocation
@@ -100,7 +101,7 @@ class Lowerer:
 
     def writing(self, dtype: DType) -> Lowerer:
         """For a value that is stored as `dtype`."""
-        return replace(self, target_float=dtype.computed_as if dtype.is_float else DType.FLOAT64)
+        return replace(self, target_float=dtype.part.computed_as if dtype.part.is_float else DType.FLOAT64)
 
     def within(self, bindings: Mapping[str, Binding]) -> Lowerer:
         return replace(self, inner={**self.inner, **bindings})
@@ -246,6 +247,10 @@ class Lowerer:
         match node:
             case ast.Name():
                 return self._name(node)
+            case ast.Constant(value=complex() as imaginary) if not self.session.in_signature:
+                return imaginary_literal(imaginary)
+            case ast.Attribute(owner, "real" | "imag" as part):
+                return part_of(self.value(owner), part)
             case ast.Subscript():
                 return lower_element(self, node)
             case ast.Call():

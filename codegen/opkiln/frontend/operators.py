@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from opkiln.frontend.complex.rules import check_operation
 from opkiln.frontend.mistakes import Mistake
 from opkiln.frontend.promotion import Kind, Typing, Value, as_number, converted, operand
 from opkiln.ir.conversion import convert, fits
@@ -29,6 +30,7 @@ def apply(function: str, values: Sequence[Value], kind: Kind) -> Value:
 
 def binary(function: str, left: Value, right: Value, typing: Typing) -> Value:
     kind = typing.common((left, right), needs_float=function == "div")
+    check_operation(function, kind.dtype)
     if function in BITWISE | SHIFTS:
         _refuse_floats(kind)
         kind = as_number(kind) if function in SHIFTS else kind
@@ -52,7 +54,7 @@ def power(base: Value, exponent: Value, typing: Typing, *, negated: bool) -> Val
             f"{kind.dtype} cannot be raised to a negative power", "write the exponent as a float: `-1.0`"
         )
     result = apply("pow", (base, exponent), kind)
-    if kind.dtype.is_float or not _may_leave_integers(kind, exponent, typing):
+    if kind.dtype.part.is_float or not _may_leave_integers(kind, exponent, typing):
         return result
     return replace(result, real=Apply("pow", tuple(converted(v, DType.FLOAT64) for v in (base, exponent))))
 
@@ -72,6 +74,7 @@ def negative(value: Value, typing: Typing) -> Value:
 
 def inverted(value: Value, typing: Typing) -> Value:
     kind = typing.common((value,))
+    check_operation("not", kind.dtype)
     _refuse_floats(kind)
     return apply("not", (value,), kind)
 
@@ -82,6 +85,7 @@ def compare(function: str, left: Value, right: Value, typing: Typing, share: Sha
             return _compare_exactly(_MIRRORED[function], right, left, share)
         return _compare_exactly(function, left, right, share)
     kind = typing.common((left, right))
+    check_operation(function, kind.dtype)
     if kind.dtype is DType.UINT32 and DType.INT32 in (left.dtype, right.dtype):
         kind = Kind(DType.INT64, weak=False)  # A difference of two uint8 may be negative.
     return apply(function, (left, right), kind if function in ("eq", "ne") else as_number(kind))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from opkiln.errors import compiling
 from opkiln.frontend.blocked import size_requirements
 from opkiln.frontend.body import lower_body
+from opkiln.frontend.complex.parts import in_parts
 from opkiln.frontend.declarations import Declarations, declare
 from opkiln.frontend.examples import lower_example
 from opkiln.frontend.hints import with_hints
@@ -85,7 +86,8 @@ def _program(
         statements,
         tuple(with_choices(opaque, variant) for opaque in passthrough),
     )
-    return in_stored_layouts(program, variant.constants, session.name_supply), session.reporter
+    stored = in_stored_layouts(program, variant.constants, session.name_supply)
+    return in_parts(stored, session.name_supply), session.reporter
 
 
 def _merge_mistakes(results: Sequence[tuple[Program, Reporter]], reporter: Reporter) -> None:

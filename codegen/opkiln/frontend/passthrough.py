@@ -8,6 +8,7 @@ from opkiln.frontend.mistakes import attempt
 from opkiln.frontend.syntax import parse_expression
 from opkiln.frontend.variants import Variant
 from opkiln.ir.expressions import Expr
+from opkiln.ir.program import Port, Signature
 from opkiln.ir.statements import Code, Opaque
 from opkiln.ir.traverse import substitute
 from opkiln.spec.model import PassthroughSpec, Text
@@ -19,6 +20,9 @@ def lower_passthrough(specs: Sequence[PassthroughSpec], declared: Declarations) 
         return lower_size(declared.lowerer(expression, knows_batch=True), expression.node)
 
     bodies = []
+    if specs and (port := _complex_port(declared.signature)):
+        message = f"`{port.name}` can be complex, which a passthrough body cannot take"
+        declared.session.reporter.report(port.location, message, "declare floats with a last axis of 2")
     for spec in specs:
         first = next(other for other in specs if (other.language, other.isa) == (spec.language, spec.isa))
         if first is not spec:
@@ -49,6 +53,11 @@ def with_choices(body: Opaque, variant: Variant) -> Opaque:
         threads=tuple(substitute(size, variant.constants) for size in body.threads),
         block=tuple(substitute(size, variant.constants) for size in body.block),
     )
+
+
+def _complex_port(signature: Signature) -> Port | None:
+    ports = (*signature.inputs, *signature.workspaces, *signature.outputs)
+    return next((port for port in ports if any(dtype.is_complex for dtype in signature.dtypes(port))), None)
 
 
 def _code(text: Text) -> Code:

@@ -16,6 +16,7 @@ from opkiln.spec.limits import MAX_CORE_RANK
 from opkiln.spec.model import OpSpec, TensorSpec, Text
 from opkiln.spec.suggest import spelling_fix
 
+NO_FORMAT = "a complex tensor has no `format`", "remove it"
 _EXAMPLE = "write a dtype and a shape, such as `float32[N, D]`, `T[..., D]` or `T[]`"
 
 
@@ -98,6 +99,8 @@ def check_port(
     if spec.default and (misfits := [dtype for dtype in dtypes if not fits(spec.default.value, dtype)]):
         message = f"the default of `{port.name}` does not fit {misfits[0]}"
         reporter.report(spec.default.location, message, "use a value that every dtype of this input holds")
+    if any(dtype.is_complex for dtype in dtypes):
+        _check_complex_port(port, spec, reporter)
     if spec.format is None or port.format == "ND":
         return
     # `...` can supply any axes that a format leaves as they are.
@@ -109,3 +112,16 @@ def check_port(
         reporter.report(spec.format.location, message, "correct the shape, or leave `format` out")
         if port.format in BLOCKED_FORMATS:
             raise Abandoned
+
+
+def _check_complex_port(port: Port, spec: TensorSpec, reporter: Reporter) -> None:
+    if len(port.shape) == MAX_CORE_RANK:
+        message = f"`{port.name}` has {MAX_CORE_RANK} axes, and the limit of a complex tensor is one less"
+        reporter.fail(port.location, message, "let `...` stand for the leading ones")
+    if spec.default and port.default != 0:
+        message = f"`{port.name}` can be complex, so its default can only be 0"
+        reporter.report(
+            spec.default.location, message, "make it a required input, or add the value in `compute`"
+        )
+    if spec.format and port.format != "ND":
+        reporter.fail(spec.format.location, *NO_FORMAT)

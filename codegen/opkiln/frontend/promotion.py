@@ -1,6 +1,6 @@
 """Which dtype an operation works in. `docs/compute.md` states the rules."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from opkiln.spec.dtypes import DType
 
 _EXACT_IN_FLOAT32 = Interval(-(2**24), 2**24)
 _ANY_32_BITS = Interval(-(2**31), 2**32 - 1)
+TAKE_A_PART = "say which real number is meant: `z.real`, `z.imag` or `abs(z)`"
 
 
 class Origin(Enum):
@@ -28,10 +29,18 @@ class Kind(NamedTuple):
     weak: bool
     origin: Origin | None = None
 
+    @property
+    def part(self) -> "Kind":
+        return self._replace(dtype=self.dtype.part)
+
+    def complex_beside(self, kinds: Iterable["Kind"]) -> "Kind":
+        """Complex numbers promote as their parts do. This is what the parts of `kinds` promote to."""
+        return self._replace(dtype=self.dtype.complex) if any(k.dtype.is_complex for k in kinds) else self
+
 
 @dataclass(frozen=True)
 class Value:
-    """A weak value is like a Python scalar: it is bool, int64 or float64, and no tensor gave it that type.
+    """A weak value is like a Python scalar: bool, int64, float64 or complex128, with no tensor behind it.
 
     Only a literal too large for int64 is a weak uint64. An integer with a power in it, which a negative
     exponent makes a fraction, has its float64 form in `real`.
@@ -59,13 +68,13 @@ class Typing:
     intervals: Intervals
 
     def common(self, values: Sequence[Value], *, needs_float: bool = False) -> Kind:
-        kinds = [self.kind_of(value) for value in values]
+        kinds = [self.kind_of(value).part for value in values]
         if needs_float:
             kinds.append(Kind(DType.FLOAT64, weak=True))
         floats = [kind for kind in kinds if kind.dtype.is_float]
         if floats and all(kind.weak for kind in floats) and not all(map(self._is_small, values)):
             kinds.append(WIDE_FLOAT)
-        return promote(kinds, self.target_float)
+        return promote(kinds, self.target_float).complex_beside(value.kind for value in values)
 
     def kind_of(self, value: Value) -> Kind:
         """`1 << 40` is not cut to 32 bits. A plain literal that large is an error instead."""
@@ -114,7 +123,9 @@ def as_number(kind: Kind) -> Kind:
 
 def converted(value: Value, dtype: DType) -> Expr:
     """As a cast or a store converts it."""
-    return convert(value.real if value.real and dtype.is_float else value.expr, dtype)
+    if value.dtype.is_complex and not dtype.is_complex and dtype is not DType.BOOL:
+        raise Mistake(f"a cast to {dtype} would drop the imaginary part", TAKE_A_PART)
+    return convert(value.real if value.real and dtype.part.is_float else value.expr, dtype)
 
 
 def operand(value: Value, dtype: DType) -> Expr:

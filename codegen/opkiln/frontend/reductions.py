@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from opkiln.frontend.complex.rules import check_operation
 from opkiln.frontend.limits import MAX_OPERANDS
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
 from opkiln.frontend.promotion import Kind, Origin, Value, as_number, operand
@@ -78,6 +79,7 @@ def lower_reduction(lowerer: Lowerer, reducer: Reducer, call: ast.Call) -> Value
     if term is None or len(complete) < len(clauses):
         raise Abandoned
     kind = lowerer.typing.common((term,))
+    check_operation(reducer, kind.dtype)
     return _reduce(reducer, complete, term, kind, on_data=lowerer.session.data_reads > reads_before)
 
 
@@ -90,7 +92,7 @@ def _reduce(
         return Value(Reduce(reducer, clauses, convert(term.expr, DType.BOOL)), weak=not on_data)
     if reducer.finds_index:
         return Value(Reduce(reducer, clauses, operand(term, as_number(kind).dtype)))
-    if reducer in (Reducer.SUM, Reducer.PROD) and not kind.dtype.is_float:
+    if reducer in (Reducer.SUM, Reducer.PROD) and not kind.dtype.part.is_float:
         origin = kind.origin if kind.origin is Origin.UNSIGNED else None
         kind = Kind(DType.UINT64 if kind.dtype.is_unsigned else DType.INT64, not on_data, origin)
     elif term.dtype.is_integer and not term.weak:

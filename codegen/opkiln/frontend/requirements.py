@@ -2,6 +2,7 @@
 
 import ast
 
+from opkiln.frontend.complex.parts import has_complex_product
 from opkiln.frontend.declarations import Declarations
 from opkiln.frontend.functions import ONLY_IN_KERNELS
 from opkiln.frontend.lowering import Lowerer, Session
@@ -20,6 +21,8 @@ def needs_kernel(expression: Expression, declared: Declarations) -> bool:
         if is_ellipsis(node) or isinstance(node, ast.GeneratorExp | ast.ListComp):
             return True
         match node:
+            case ast.Constant(value=complex()):
+                return True
             case ast.Call(func=ast.Name(id=name)):
                 if name in ONLY_IN_KERNELS or isinstance(declared.names.get(name), TypeName):
                     return True
@@ -41,6 +44,10 @@ def kernel_requirement(expression: Expression, variant: Variant, session: Sessio
 
 def _requirement(lowerer: Lowerer, expression: Expression) -> Requirement:
     condition = lowerer.bounded(lowerer.condition(expression.node), expression.node)
+    if has_complex_product(condition):
+        lowerer.fail(
+            expression.node, "`requires` takes no `prod` of complex numbers", "`assert` it in `compute`"
+        )
     if BATCH_INDEX in free_vars(condition):
         condition = Reduce(Reducer.ALL, (EVERY_POSITION,), condition)
     text = expression.snippet.text

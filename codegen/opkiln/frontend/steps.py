@@ -13,7 +13,7 @@ from opkiln.frontend.limits import MAX_MESSAGE
 from opkiln.frontend.locals import Locals, loop_variable_outside, merged
 from opkiln.frontend.lowering import Lowerer, is_repeatable
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
-from opkiln.frontend.promotion import Value, converted
+from opkiln.frontend.promotion import TAKE_A_PART, Value, converted
 from opkiln.frontend.reductions import bound_names, loop_variable, lower_range
 from opkiln.frontend.scope import BROKEN, Binding, Procedure, TensorName
 from opkiln.frontend.state import BodyState
@@ -40,6 +40,9 @@ def falls_through(steps: Sequence[Step]) -> bool:
 
 
 def check_stored(tensor: TensorName, value: Value) -> None:
+    if value.dtype.is_complex and not tensor.tensor.dtype.is_complex:
+        message = f"`{tensor.tensor.name}` is {tensor.tensor.dtype}, so it cannot hold a complex number"
+        raise Mistake(message, f"declare it as {value.dtype}, or {TAKE_A_PART}")
     if tensor.weak and value.dtype.is_float:
         message = f"`{tensor.tensor.name}` is a size, so it must be an integer, not {value.dtype}"
         raise Mistake(message, "divide with `//`, or cast with `int64(...)`")

@@ -34,6 +34,8 @@ def as_targets(lowerer: Lowerer, statement: ast.stmt, nodes: Sequence[ast.expr],
         lowerer.fail(statement, message, "give each target one value: `a, b = b, a`")
     targets = []
     for node in nodes:
+        if isinstance(node, ast.Attribute) and node.attr in ("real", "imag"):
+            lowerer.fail(node, "a part cannot be assigned to", "assign the whole number: `complex(re, im)`")
         if not isinstance(node, Target):
             lowerer.fail(node, "this cannot be assigned to", "assign to a local or to an element")
         targets.append(node)

@@ -3,7 +3,6 @@
 import ast
 
 from opkiln.frontend.mistakes import Mistake
-from opkiln.spec.dtypes import AS_PAIRS
 
 _REDUCTION = "`sum(x[k] for k in range(K))`"
 
@@ -32,6 +31,10 @@ FOREIGN_FUNCTIONS = {
     **dict.fromkeys(("bit_count", "bitwise_count"), "write `popcount(x)`"),
     **dict.fromkeys(("rand", "uniform"), "write `random(seed, counter)`"),
     **dict.fromkeys(("randn", "normal"), "write `random_normal(seed, counter)`"),
+    **{name: f"write `z.{name}`" for name in ("real", "imag")},
+    **dict.fromkeys(("phase", "arg"), "write `angle(z)`"),
+    "conjugate": "write `conj(z)`",
+    "rect": "write `r * exp(1j * phi)`",
     "logit": "write `log(x / (1 - x))`",
     "cumsum": "write a recurrence: `y[i] = x[i] + (y[i - 1] if i > 0 else 0)`",
     "cumprod": "write a recurrence: `y[i] = x[i] * (y[i - 1] if i > 0 else 1)`",
@@ -49,7 +52,9 @@ def unsupported_expression(node: ast.expr) -> Mistake:
         case ast.Constant(value=value) if value is Ellipsis:
             return Mistake("`...` is not a value", "use it as a first subscript, or write `index(...)`")
         case ast.Constant(value=complex()):
-            return Mistake("complex numbers are not supported", AS_PAIRS)
+            return Mistake(
+                "sizes and attrs are not complex", "pass a complex number as an input: `complex128[]`"
+            )
         case ast.Constant():
             return Mistake("this literal is not supported", "write an integer, a float, `True` or `False`")
         case ast.BinOp():

@@ -31,7 +31,7 @@ def uses_of_locals(drafts: Sequence[Define | Loop]) -> defaultdict[str, Uses]:
         return uses
 
     for store in (each for each in (*drafts, *steps) if isinstance(each, Define | Store)):
-        dtype = store.value.dtype
+        dtype = store.value.dtype.part
         for name in _sources(store.value):
             uses[name] |= Uses(frozenset({dtype}), not dtype.is_float)
     integers = [part for draft in drafts for e in statement_expressions(draft) for part in _integer_uses(e)]

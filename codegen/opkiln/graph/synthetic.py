@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from opkiln.frontend.complex.parts import in_parts
 from opkiln.graph.model import Call, Value
 from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import BATCH_SIZE, TRUE, Expr, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Attr, Port, Program, Requirement, Signature, Tensor
 from opkiln.ir.statements import Define, Loop, Source
 from opkiln.ir.traverse import free_vars, statement_expressions
@@ -45,6 +47,8 @@ def synthetic_call(
     )
     signature = replace(signature, hints={name: n for name, n in graph.hints.items() if Var(name) in used})
     program = Program(signature, {}, {}, by_name, tuple(requirements), tuple(statements), (), guards=guards)
+    if any(tensor.dtype.is_complex for tensor in by_name.values()):
+        program = in_parts(program, NameSupply({*program.names, *graph.names}))
     arguments: dict[Var, Expr] = {var: var for var in (*map(Var, sizes), *(attr.var for attr in attrs))}
     return Call(program, inputs, outputs, arguments, (BATCH_SIZE,) if BATCH_SIZE in used else ())
 

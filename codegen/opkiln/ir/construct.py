@@ -27,7 +27,7 @@ COMBINERS = {
 
 def constant(value: bool | int | float, dtype: DType) -> Const:
     return Const(
-        float(value) if dtype.is_float else bool(value) if dtype is DType.BOOL else int(value), dtype
+        float(value) if dtype.part.is_float else bool(value) if dtype is DType.BOOL else int(value), dtype
     )
 
 

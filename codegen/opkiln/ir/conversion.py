@@ -46,15 +46,18 @@ def widened(expr: Expr) -> Expr:
 def cast_number(value: Number, dtype: DType) -> Number:
     if dtype == DType.BOOL:
         return bool(value)
-    if dtype.is_float:
-        return _nearest(value, dtype)
+    if dtype.part.is_float:
+        return _nearest(value, dtype.part)
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(max(dtype.lowest, min(value, dtype.highest)))
     return int((value - dtype.lowest) % (1 << dtype.bits) + dtype.lowest)
 
 
-def fits(value: Number, dtype: DType) -> bool:
+def fits(value: Number | complex, dtype: DType) -> bool:
     """Whether `dtype` holds `value`: exactly if it is an integer type, and without overflow if not."""
+    if not isinstance(value, int | float):
+        return dtype.is_complex and fits(value.real, dtype) and fits(value.imag, dtype)
+    dtype = dtype.part
     if isinstance(value, float) and not math.isfinite(value):
         return dtype.is_float
     if dtype.is_float:

@@ -24,6 +24,7 @@ class Port:
 
     With a blocked `format`, `shape` is the stored one, and `logical_shape` the NCHW shape that was declared.
     A `hidden` output updates an input of a graph, and is not among the call's results. These come last.
+    In a program's own signature a complex port `is_paired`: its shape ends in an axis for its two parts.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Port:
     logical_shape: tuple[Expr, ...] | None = None
     logical_text: tuple[str, ...] = ()
     hidden: bool = False
+    is_paired: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,10 @@ class Signature:
         bound = (size.name for size in self.bindings if not isinstance(size, Attr))
         return (BATCH_SIZE.name, *bound, *self.given_sizes)
 
+    def dtypes(self, port: Port) -> tuple[DType, ...]:
+        """Those that the port can have."""
+        return (port.dtype,) if isinstance(port.dtype, DType) else self.types[port.dtype]
+
     @property
     def names(self) -> set[str]:
         """All that it declares."""
@@ -158,6 +164,7 @@ class Program:
     - locals that outlive a statement, as tensors of shape `[]` or `[...]`;
     - each `at_most` size, as an int64 tensor of shape `[]` under the size's name.
 
+    No tensor or expression is complex: see `ir/pairs.py`.
     A 16-bit float workspace is float32 here, unless the op has only passthrough bodies.
     `requirements` are those that read tensors or reduce. `statements` is `compute`, and empty without one.
 

@@ -100,6 +100,13 @@ def _descendants(expr: Expr) -> tuple[Expr, ...]:
     return tuple(found)
 
 
+def depth(expr: Expr) -> int:
+    level, levels = [expr], 0
+    while level:
+        level, levels = [child for node in level for child in children(node)], levels + 1
+    return levels
+
+
 def loads(expr: Expr) -> Iterator[Load]:
     return iter(_loads(expr))
 

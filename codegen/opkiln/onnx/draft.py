@@ -19,7 +19,11 @@ Document: TypeAlias = dict[str, Any]
 SHAPE_ELEMENTS = 64
 
 _ONNX_NAMES = {DType.FLOAT32: "FLOAT", DType.FLOAT64: "DOUBLE"}
-ELEMENT_TYPES = {dtype: int(getattr(TensorProto, _ONNX_NAMES.get(dtype, dtype.name))) for dtype in DType}
+ELEMENT_TYPES = {
+    dtype: int(getattr(TensorProto, _ONNX_NAMES.get(dtype, dtype.name)))
+    for dtype in DType
+    if not dtype.is_complex
+}
 _DTYPES = {number: dtype for dtype, number in ELEMENT_TYPES.items()}
 
 

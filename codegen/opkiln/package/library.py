@@ -1,7 +1,7 @@
 """The C that turns kernels into a library: each op's plan, and the table that the library exports."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opkiln.emit.devices import device_sources
@@ -9,9 +9,10 @@ from opkiln.emit.jinja import render
 from opkiln.emit.simd import simd_sources
 from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_string
+from opkiln.graph.model import GraphOp
 from opkiln.ir.conversion import cast_number
 from opkiln.ir.expressions import BATCH_SIZE
-from opkiln.ir.program import DerivedSize, Op, Port, Signature, SolvedSize
+from opkiln.ir.program import DerivedSize, Op, Port, Program, Signature, SolvedSize
 from opkiln.package.interface import declaration, has_axis, kernel_strides, keyword_types, results
 from opkiln.package.plan import Step, plan_steps, uses_c
 from opkiln.spec.dtypes import DType
@@ -79,6 +80,8 @@ class OpTables:
     attrs: tuple[AttrRow, ...]
     sizes: tuple[SizeRow, ...]
     kernels: tuple[str | None, ...]
+    complex_ports: Mapping[str, list[int]]  # of each kernel that has any
+    is_graph: bool
     steps: tuple[Step, ...]
 
     @property
@@ -134,12 +137,25 @@ def _tables(op: Op, kinds: Sequence[DeviceKind]) -> OpTables:
             for kind in DeviceKind
             for number in range(len(op.programs))
         ),
+        complex_ports={
+            kernel_symbol(signature.name, number, kind): paired
+            for kind in kinds
+            for number, program in enumerate(op.programs)
+            if (paired := _complex_ports(program))
+        },
+        is_graph=isinstance(op, GraphOp),
         steps=plan_steps(signature),
     )
 
 
+def _complex_ports(program: Program) -> list[int]:
+    dtypes = program.declared_dtypes
+    ports = (*program.signature.inputs, *program.signature.outputs)
+    return [number for number, port in enumerate(ports) if dtypes[port.name].is_complex]
+
+
 def _port_row(signature: Signature, port: Port) -> PortRow:
-    dtypes = (port.dtype,) if isinstance(port.dtype, DType) else signature.types[port.dtype]
+    dtypes = signature.dtypes(port)
     partners = (
         position
         for position, other in enumerate(signature.inputs + signature.outputs)
@@ -170,6 +186,8 @@ def _size_rows(signature: Signature) -> tuple[SizeRow, ...]:
 
 def _element(value: bool | int | float, dtype: DType) -> str:
     """An `ok_element` that holds `value`, cast as an assignment in a body would cast it."""
+    if dtype.is_complex:
+        return "{.zeros = {0, 0}}"
     number = cast_number(value, dtype)
     if dtype.is_float:
         # A bfloat16 is the upper half of a float32.

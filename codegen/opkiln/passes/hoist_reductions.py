@@ -30,6 +30,7 @@ from opkiln.ir.expressions import (
     Var,
 )
 from opkiln.ir.names import spelling
+from opkiln.ir.pairs import PARTS
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, clause_parts, free_vars, loads, map_children, reductions, substitute
 from opkiln.passes.bounds import is_safe
@@ -146,7 +147,9 @@ class _Hoister:
     def _reduction(self, reduction: Reduce, site: _Site, define: Define, is_shared: bool) -> Expr:
         closed, context = _Closed.at(reduction, site), self.context
         ignored = [span for span in site.ranges if span not in closed.axes]
-        is_repeated = any(not _is_tiny(span) for span in ignored)
+        # Left beside a last axis of 2, as a complex number's, it would be split or tiled once for each part.
+        parts = [whole_axis(index, PARTS) for index in define.indices[-1:] if site.ranges[-1].var == index]
+        is_repeated = any(span in parts or not _is_tiny(span) for span in ignored)
         is_shared &= len(site.ranges) == len(define.indices)
         if not (is_repeated or is_shared) or not (
             value := self._standing_alone(closed, ignored, site, define)

@@ -6,7 +6,7 @@ It reads the node classes and nothing else of the compiler, so that the two cann
 from opkiln.reference.binding import Refused, Scalar, scalar
 from opkiln.reference.machine import Budget, OverBudget, Undecidable
 from opkiln.reference.programs import Expected, Result, compute, evaluate
-from opkiln.reference.values import Array, storage_dtype
+from opkiln.reference.values import Array, as_complex, as_pairs, storage_dtype
 
 __all__ = [
     "Array",
@@ -17,6 +17,8 @@ __all__ = [
     "Result",
     "Scalar",
     "Undecidable",
+    "as_complex",
+    "as_pairs",
     "compute",
     "evaluate",
     "scalar",

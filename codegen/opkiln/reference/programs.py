@@ -48,6 +48,7 @@ def evaluate(
 ) -> Result:
     """Runs `compute`, and changes no input. `slack` multiplies the error allowed to each rounding.
 
+    A complex input or output is `as_pairs`.
     `attrs` also holds any `given_sizes`, and the inputs' `...` broadcast against `batch`.
     Raises ValueError or IndexError where a kernel must, `Undecidable` where it may, and `OverBudget`.
     """

@@ -22,6 +22,17 @@ def storage_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
 
 
+def as_pairs(array: Array) -> Array:
+    """A view of complex numbers as a program has them, with a last axis for their parts."""
+    return array[..., None].view(array.real.dtype)
+
+
+def as_complex(pairs: Array) -> Array:
+    """The reverse. It is a copy if the parts do not lie side by side."""
+    pairs = pairs if pairs.strides[-1] == pairs.itemsize else pairs.copy()
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+
+
 @cache
 def working_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype("float64" if dtype.is_float else dtype.value)

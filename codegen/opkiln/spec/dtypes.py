@@ -4,9 +4,8 @@ import re
 from enum import StrEnum
 from functools import cached_property
 
-AS_PAIRS = "keep the real and imaginary parts in two float tensors, or along a last axis of 2"
-
 _FAMILIAR = {"float": "float32", "double": "float64", "half": "float16", "int": "int32", "long": "int64"}
+_FAMILIAR |= {"cfloat": "complex64", "csingle": "complex64", "cdouble": "complex128", "complex": "complex128"}
 
 
 class DType(StrEnum):
@@ -25,6 +24,8 @@ class DType(StrEnum):
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
 
     @cached_property
     def bits(self) -> int:
@@ -37,6 +38,20 @@ class DType(StrEnum):
     @cached_property
     def is_float(self) -> bool:
         return "float" in self.value
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return "complex" in self.value
+
+    @cached_property
+    def part(self) -> "DType":
+        """That of `.real`."""
+        return DType(f"float{self.bits // 2}") if self.is_complex else self
+
+    @property
+    def complex(self) -> "DType":
+        """For float32, float64, and the complex dtypes that they are the parts of."""
+        return DType(f"complex{2 * self.part.bits}")
 
     @cached_property
     def is_half(self) -> bool:
@@ -71,8 +86,8 @@ def foreign_dtype_fix(name: str) -> str | None:
     """What to write for a dtype of another library, which is neither a slip nor a type variable."""
     if name in _FAMILIAR:
         return f"did you mean `{_FAMILIAR[name]}`?"
-    if re.fullmatch(r"complex\d*|cfloat|cdouble", name):
-        return f"there are no complex types: {AS_PAIRS}"
+    if re.fullmatch(r"complex(16|32|192|256)|chalf|clongdouble", name):
+        return "the complex dtypes are `complex64`, which is two float32, and `complex128`"
     if re.fullmatch(
         r"u?int(2|4|128)|float(4|8|96|128)(_\w+)?|str|string|object|(datetime|timedelta)64", name
     ):

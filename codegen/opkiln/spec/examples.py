@@ -1,8 +1,9 @@
 """Builds the entries of `examples`."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opkiln.spec.diagnostics import Diagnostic
 from opkiln.spec.dtypes import DType
@@ -11,6 +12,9 @@ from opkiln.spec.model import Entry, ExampleSpec, Text, Value
 from opkiln.spec.tree import Node, shorten
 
 T = TypeVar("T")
+
+_DIGITS = r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
+_COMPLEX = re.compile(rf"[-+]?({_DIGITS} *[-+] *)?{_DIGITS}[jJ]")
 
 
 def build_example(node: Node, diagnostics: list[Diagnostic]) -> ExampleSpec | None:
@@ -28,8 +32,8 @@ def build_example(node: Node, diagnostics: list[Diagnostic]) -> ExampleSpec | No
         node.location,
         attrs=_entries(node, "attrs", Node.plain),
         types=_entries(node, "types", lambda child: DType(child.value)),
-        inputs=_entries(node, "inputs", Node.plain),
-        outputs=_entries(node, "outputs", Node.plain),
+        inputs=_entries(node, "inputs", array_of),
+        outputs=_entries(node, "outputs", array_of),
         sizes=tuple(entry for entry in _entries(node, "sizes", Node.plain) if entry.name.value != "..."),
         batch=Value(tuple(batch.plain()), batch.location) if batch else None,
         ranges=_entries(
@@ -65,7 +69,7 @@ def array_mistake(name: str, array: Node) -> Diagnostic | None:
     level = [array]
     while level:
         for node in level:
-            if not isinstance(node.value, list | bool | int | float):
+            if not isinstance(node.value, list | bool | int | float) and not _is_complex(node):
                 fix = literal_fix(node) or "write numbers, with commas between them"
                 return Diagnostic(node.location, f"`{name}` must hold numbers, not {node.describe()}", fix)
             if _length(node) != _length(level[0]):
@@ -73,6 +77,17 @@ def array_mistake(name: str, array: Node) -> Diagnostic | None:
                 return Diagnostic(node.location, message, "give every list at one depth the same length")
         level = [child for node in level for child in node.children]
     return None
+
+
+def array_of(node: Node) -> Any:
+    """Nested lists of numbers. YAML has no complex ones, so they come as text, such as `1+2j`."""
+    if isinstance(node.value, list):
+        return list(map(array_of, node.children))
+    return complex(node.value.replace(" ", "")) if _is_complex(node) else node.value
+
+
+def _is_complex(node: Node) -> bool:
+    return isinstance(node.value, str) and bool(_COMPLEX.fullmatch(node.value))
 
 
 def _length(node: Node) -> str:

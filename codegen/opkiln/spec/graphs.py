@@ -1,7 +1,7 @@
 """Builds a `GraphSpec` from what passed the schema."""
 
 from opkiln.spec.diagnostics import Diagnostic
-from opkiln.spec.examples import array_mistake
+from opkiln.spec.examples import array_mistake, array_of
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec, NodeSpec, ParallelSpec, Setting
 from opkiln.spec.limits import MAX_GRAPH_PORTS
 from opkiln.spec.model import Entry, TensorSpec, Text, Value
@@ -73,7 +73,7 @@ class _GraphBuilder(DocumentBuilder):
             return ConstantSpec(
                 name,
                 type=text_of(node, "type"),
-                value=Value(value.plain(), value.location) if value else None,
+                value=Value(array_of(value), value.location) if value else None,
                 file=text_of(node, "file"),
                 key=text_of(node, "key"),
                 format=text_of(node, "format"),

@@ -43,6 +43,8 @@ _OTHER_VALUES = {
     "bfloat16": ("bf16",),
     "float32": ("float", "single", "fp32", "f32"),
     "float64": ("double", "fp64", "f64"),
+    "complex64": ("c64",),
+    "complex128": ("c128",),
     "int32": ("i32",),
     "int64": ("int", "long", "i64"),
     "int": ("integer", "long", "int32", "int64"),

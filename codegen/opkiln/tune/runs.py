@@ -13,7 +13,7 @@ from opkiln.reference.values import distance
 from opkiln.target.devices import HOST
 from opkiln.tune.builds import Built
 from opkiln.tune.workload import Workload
-from opkiln.verify.calls import named_outputs, updated_inputs, variant_function
+from opkiln.verify.calls import as_passed, named_outputs, updated_inputs, variant_function
 from opkiln.verify.compare import Checker, Mismatch
 from opkiln.verify.examples import TOLERANCES
 from opkiln.verify.layouts import packed
@@ -64,7 +64,8 @@ class Runner:
         if workload.subject.graph or workload.subject.device != HOST:
             operation = getattr(self._built.package, class_name(program.signature.name))
             measure = partial(
-                operation(**self._function.keywords, **attrs).bind(**inputs).time_steps, self._steps
+                operation(**self._function.keywords, **attrs).bind(**as_passed(program, inputs)).time_steps,
+                self._steps,
             )
 
         def once() -> Sequence[float]:

@@ -19,7 +19,7 @@ from opkiln.reference import Array, Scalar
 from opkiln.reference.binding import bind
 from opkiln.target.devices import HOST, Device
 from opkiln.verify import examples
-from opkiln.verify.calls import Case, named_outputs, updated_inputs, variant_function
+from opkiln.verify.calls import Case, as_passed, named_outputs, updated_inputs, variant_function
 from opkiln.verify.cost import cost
 from opkiln.verify.sizes import Sizing, free_sizes
 from opkiln.verify.steps import ComponentTiming, StepTiming, component_timings, plan_that_runs, step_timings
@@ -122,7 +122,7 @@ def _arguments(program: Program, case: Case) -> dict[str, Array]:
 
 def _bound(program: Program, package: Any, settings: Mapping[str, Any], case: Case) -> Any:
     operation = getattr(package, class_name(program.signature.name))
-    return operation(**settings, **case.attrs).bind(**_arguments(program, case))
+    return operation(**settings, **case.attrs).bind(**as_passed(program, _arguments(program, case)))
 
 
 def _medians(sample: Callable[[], Sequence[float]]) -> list[float]:

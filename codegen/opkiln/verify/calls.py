@@ -1,12 +1,12 @@
 """One call of a generated op."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from opkiln.ir.program import Program
-from opkiln.reference import Array, Scalar
+from opkiln.reference import Array, Scalar, as_complex, as_pairs
 from opkiln.target.devices import Device
 
 
@@ -29,7 +29,26 @@ def variant_function(program: Program, package: Any, device: Device | str | None
     fixed = {port.dtype for port in program.signature.inputs}
     types = {name: dtype.value for name, dtype in program.types.items() if name not in fixed}
     where = {} if device is None else {"device": str(device)}
-    return partial(getattr(package, program.signature.name), **types, **program.choices, **where)
+    function = getattr(package, program.signature.name)
+    if paired_ports(program):
+        function = partial(_call_on_pairs, program, function)
+    return partial(function, **types, **program.choices, **where)
+
+
+def paired_ports(program: Program) -> set[str]:
+    """The complex ones. A case holds their parts, as the program does."""
+    signature = program.signature
+    return {port.name for port in (*signature.inputs, *signature.outputs) if port.is_paired}
+
+
+def as_passed(program: Program, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    paired = paired_ports(program)
+    return {name: as_complex(value) if name in paired else value for name, value in arguments.items()}
+
+
+def _call_on_pairs(program: Program, function: Callable[..., Any], /, **arguments: Any) -> tuple[Array, ...]:
+    results = named_outputs(program, function(**as_passed(program, arguments))).values()
+    return tuple(as_pairs(each) if each.dtype.kind == "c" else each for each in results)
 
 
 def omissible_inputs(program: Program) -> list[str]:

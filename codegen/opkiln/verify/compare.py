@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opkiln.ir.program import Program
-from opkiln.reference import Array, Expected, Result
+from opkiln.reference import Array, Expected, Result, as_complex, as_pairs
 from opkiln.reference.values import distance
-from opkiln.verify.calls import named_outputs, updated_inputs
+from opkiln.verify.calls import named_outputs, paired_ports, updated_inputs
 from opkiln.verify.trials import Trial
 
 
@@ -32,7 +32,11 @@ class Checker:
     refusals: int = 0
 
     def check(self, trial: Trial, layout: Callable[[Array], Array]) -> None:
-        inputs = {name: layout(array) for name, array in trial.case.inputs.items()}
+        paired = paired_ports(self.program)
+        inputs = {
+            name: as_pairs(layout(as_complex(array))) if name in paired else layout(array)
+            for name, array in trial.case.inputs.items()
+        }
         try:
             self._check(trial, inputs)
         except Mismatch as mismatch:

@@ -1,14 +1,15 @@
 """The `examples` of a spec, as cases for one variant."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from opkiln.ir.program import Example, Program
-from opkiln.reference import Array, Expected, Result, Scalar, storage_dtype
+from opkiln.reference import Array, Expected, Result, Scalar, as_pairs, storage_dtype
 from opkiln.reference.values import working_dtype
 from opkiln.spec.dtypes import DType
-from opkiln.verify.calls import Case
+from opkiln.verify.calls import Case, paired_ports
 
 # Expected floats are written by hand, to a few digits. These are shares of an output's largest value.
 TOLERANCES = {DType.FLOAT64: 1e-4, DType.FLOAT32: 1e-4, DType.FLOAT16: 4e-3, DType.BFLOAT16: 3e-2}
@@ -24,7 +25,7 @@ def selects(example: Example, program: Program) -> bool:
         return False
     ports = {port.name: port for port in (*program.signature.inputs, *program.signature.outputs)}
     return all(
-        _holds(program.tensors[name].dtype, values)
+        _holds(program.declared_dtypes[name], values)
         for name, values in {**example.inputs, **example.outputs}.items()
         if ports[name].dtype in program.types.keys() - example.types.keys()
     )
@@ -35,7 +36,8 @@ def title(example: Example) -> str:
 
 
 def given_case(example: Example, program: Program) -> Case:
-    inputs = {name: _array(values, program.tensors[name].dtype) for name, values in example.inputs.items()}
+    given = _in_parts(example.inputs, program)
+    inputs = {name: _array(values, program.tensors[name].dtype) for name, values in given.items()}
     return Case(title(example), inputs, run_time_attrs(example, program))
 
 
@@ -48,8 +50,8 @@ def gives_inputs(example: Example) -> bool:
 
 
 def expected_result(example: Example, program: Program) -> Result:
-    dtypes = {name: program.tensors[name].dtype for name in example.outputs}
-    return Result({name: loosely(example.outputs[name], dtype) for name, dtype in dtypes.items()})
+    given = _in_parts(example.outputs, program)
+    return Result({name: loosely(values, program.tensors[name].dtype) for name, values in given.items()})
 
 
 def loosely(values: Any, dtype: DType, share: float | None = None) -> Expected:
@@ -57,6 +59,13 @@ def loosely(values: Any, dtype: DType, share: float | None = None) -> Expected:
     value = np.array(values, working_dtype(dtype))
     scale = np.abs(value[np.isfinite(value)]).max(initial=0) or 1 if dtype.is_float else 0
     return Expected(value, np.full(value.shape, (share or TOLERANCES.get(dtype, 0)) * scale))
+
+
+def _in_parts(given: Mapping[str, Any], program: Program) -> dict[str, Any]:
+    paired = paired_ports(program)
+    return {
+        name: as_pairs(np.array(each, complex)) if name in paired else each for name, each in given.items()
+    }
 
 
 def _array(values: Any, dtype: DType) -> Array:
@@ -67,6 +76,8 @@ def _array(values: Any, dtype: DType) -> Array:
 def _holds(dtype: DType, values: Any) -> bool:
     """Whether whole numbers keep their values in `dtype`, and fractions stay fractions."""
     numbers = np.array(values, object).ravel().tolist()
+    if dtype.is_complex or any(isinstance(number, complex) for number in numbers):
+        return dtype.is_complex
     if not dtype.is_float:
         return all(dtype.lowest <= number <= dtype.highest and number % 1 == 0 for number in numbers)
     stored = _array(numbers, dtype).astype(np.float64)

@@ -32,7 +32,7 @@ static bool read_python_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
 __attribute__((noinline)) static bool read_numpy_attr(PyObject *object, ok_dtype dtype, ok_scalar *value)
 {
     int own = scalar_dtype(object);
-    if (own == OK_NONE) return false;
+    if (own == OK_NONE || is_complex(own)) return false;
     PyObject *number = own == OK_BOOL     ? PyBool_FromLong(PyObject_IsTrue(object))
                        : own < OK_FLOAT16 ? PyNumber_Index(object)
                                           : PyNumber_Float(object);

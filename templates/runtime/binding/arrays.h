@@ -8,6 +8,7 @@ static const uint8_t element_shift[OK_DTYPE_COUNT] = {
     [OK_BOOL] = 0,    [OK_INT8] = 0,     [OK_INT16] = 1,   [OK_INT32] = 2,  [OK_INT64] = 3,
     [OK_UINT8] = 0,   [OK_UINT16] = 1,   [OK_UINT32] = 2,  [OK_UINT64] = 3,
     [OK_FLOAT16] = 1, [OK_BFLOAT16] = 1, [OK_FLOAT32] = 2, [OK_FLOAT64] = 3,
+    [OK_COMPLEX64] = 3, [OK_COMPLEX128] = 4,
 };
 
 static const int numpy_type[OK_DTYPE_COUNT] = {
@@ -15,7 +16,7 @@ static const int numpy_type[OK_DTYPE_COUNT] = {
     [OK_INT32] = NPY_INT32,     [OK_INT64] = NPY_INT64,     [OK_UINT8] = NPY_UINT8,
     [OK_UINT16] = NPY_UINT16,   [OK_UINT32] = NPY_UINT32,   [OK_UINT64] = NPY_UINT64,
     [OK_FLOAT16] = NPY_FLOAT16, [OK_BFLOAT16] = NPY_NOTYPE, [OK_FLOAT32] = NPY_FLOAT32,
-    [OK_FLOAT64] = NPY_FLOAT64,
+    [OK_FLOAT64] = NPY_FLOAT64, [OK_COMPLEX64] = NPY_COMPLEX64, [OK_COMPLEX128] = NPY_COMPLEX128,
 };
 
 static PyArray_Descr *descrs[OK_DTYPE_COUNT];
@@ -64,8 +65,23 @@ static inline int dtype_of_type(int type)
     case NPY_HALF: return OK_FLOAT16;
     case NPY_FLOAT: return OK_FLOAT32;
     case NPY_DOUBLE: return OK_FLOAT64;
+    case NPY_CFLOAT: return OK_COMPLEX64;
+    case NPY_CDOUBLE: return OK_COMPLEX128;
     default: return is_bfloat16(type) ? OK_BFLOAT16 : OK_NONE;
     }
+}
+
+static inline bool is_complex(int dtype)
+{
+    return dtype >= OK_COMPLEX64;
+}
+
+/* NumPy aligns a complex number only as its parts, so an aligned array can step by half an element. */
+__attribute__((noinline)) static bool steps_by_elements(PyArrayObject *array, int dtype)
+{
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+        if (PyArray_STRIDE(array, axis) % (1 << element_shift[dtype])) return false;
+    return true;
 }
 
 /* The dtype of an array that kernels can use as it is; otherwise OK_NONE. */
@@ -74,7 +90,8 @@ static inline int plain_dtype(PyObject *object)
     if (!PyArray_CheckExact(object)) return OK_NONE;
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return OK_NONE;
-    return dtype_of_type(PyArray_TYPE(array));
+    int dtype = dtype_of_type(PyArray_TYPE(array));
+    return is_complex(dtype) && !steps_by_elements(array, dtype) ? OK_NONE : dtype;
 }
 
 /* The dtype of a NumPy scalar; OK_NONE for anything else. */

@@ -19,7 +19,7 @@ typedef struct {
 /* What a call's arrays are. The first two are read without any Python, and the slow path makes the third. */
 typedef enum { NUMPY, TORCH, VIEWS } array_family;
 
-typedef union { float f32; double f64; } scalar_input;
+typedef union { float f32; double f64, parts[2]; } scalar_input;
 
 /* One call. It is large, lives on the stack, and is never cleared: only what is used gets written. */
 typedef struct {

@@ -4,7 +4,7 @@
 static struct {
     PyObject *tensor_type, *parameter_type;
     const dl_exchange *exchange;
-    PyObject *requires_grad, *is_neg, *is_grad_enabled, *increment_version, *empty_like, *empty;
+    PyObject *requires_grad, *is_neg, *is_conj, *is_grad_enabled, *increment_version, *empty_like, *empty;
     PyObject *forward_ad, *current_level; /* a module, and the name of its variable */
 } torch;
 
@@ -12,7 +12,7 @@ static const uint8_t dl_codes[OK_DTYPE_COUNT] = {
     [OK_BOOL] = DL_BOOL,     [OK_INT8] = DL_INT,        [OK_INT16] = DL_INT,     [OK_INT32] = DL_INT,
     [OK_INT64] = DL_INT,     [OK_UINT8] = DL_UINT,      [OK_UINT16] = DL_UINT,   [OK_UINT32] = DL_UINT,
     [OK_UINT64] = DL_UINT,   [OK_FLOAT16] = DL_FLOAT,   [OK_FLOAT32] = DL_FLOAT, [OK_FLOAT64] = DL_FLOAT,
-    [OK_BFLOAT16] = DL_BFLOAT,
+    [OK_BFLOAT16] = DL_BFLOAT, [OK_COMPLEX64] = DL_COMPLEX, [OK_COMPLEX128] = DL_COMPLEX,
 };
 
 /* register_torch(exchange capsule, then the other members of `torch` in order) */
@@ -24,10 +24,10 @@ RARE static PyObject *register_torch(PyObject *module, PyObject *arguments)
     if (!exchange) return NULL;
     if (exchange->major != 1 || !exchange->describe) return Py_NewRef(Py_None);
     torch.exchange = exchange;
-    if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOOOOOO", &capsule, &torch.tensor_type,
-                          &torch.parameter_type, &torch.requires_grad, &torch.is_neg, &torch.is_grad_enabled,
-                          &torch.increment_version, &torch.empty_like, &torch.empty, &torch.forward_ad,
-                          &torch.current_level))
+    if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOOOOOOO", &capsule, &torch.tensor_type,
+                          &torch.parameter_type, &torch.requires_grad, &torch.is_neg, &torch.is_conj,
+                          &torch.is_grad_enabled, &torch.increment_version, &torch.empty_like, &torch.empty,
+                          &torch.forward_ad, &torch.current_level))
         return NULL;
     return Py_NewRef(Py_None);
 }
@@ -90,7 +90,7 @@ __attribute__((cold, noinline)) static int describe_torch_tensor(invocation *sel
     return OK_NONE;
 }
 
-/* DLPack tells neither of gradients nor of a negation that torch has put off. */
+/* DLPack tells neither of gradients nor of a negation or a conjugation that torch has put off. */
 __attribute__((cold, noinline)) static int read_torch_tensor(invocation *self, PyObject *object,
                                                              ok_tensor *tensor)
 {
@@ -99,7 +99,8 @@ __attribute__((cold, noinline)) static int read_torch_tensor(invocation *self, P
         !is_false(PyObject_CallNoArgs(torch.is_grad_enabled)))
         return OK_NONE;
     if (!is_false(PyObject_CallFunctionObjArgs(torch.is_neg, object, NULL))) return OK_NONE;
-    return describe_torch_tensor(self, object, tensor);
+    int dtype = describe_torch_tensor(self, object, tensor);
+    return is_complex(dtype) && !is_false(PyObject_CallFunctionObjArgs(torch.is_conj, object, NULL)) ? OK_NONE : dtype;
 }
 
 __attribute__((cold)) static bool describe_torch_output(invocation *self, PyObject *object, ok_tensor *tensor)

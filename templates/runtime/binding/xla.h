@@ -25,7 +25,7 @@ static const uint8_t xla_dtypes[OK_DTYPE_COUNT] = {
     [OK_BOOL] = XLA_PRED,   [OK_INT8] = XLA_S8,       [OK_INT16] = XLA_S16,   [OK_INT32] = XLA_S32,
     [OK_INT64] = XLA_S64,   [OK_UINT8] = XLA_U8,      [OK_UINT16] = XLA_U16,  [OK_UINT32] = XLA_U32,
     [OK_UINT64] = XLA_U64,  [OK_FLOAT16] = XLA_F16,   [OK_FLOAT32] = XLA_F32, [OK_FLOAT64] = XLA_F64,
-    [OK_BFLOAT16] = XLA_BF16,
+    [OK_BFLOAT16] = XLA_BF16, [OK_COMPLEX64] = XLA_C64, [OK_COMPLEX128] = XLA_C128,
 };
 
 RARE static ok_status xla_fail(invocation *self, ok_status status, const char *message)

@@ -11,7 +11,8 @@ enum {
     XLA_S8, XLA_S16, XLA_S32, XLA_S64,
     XLA_U8, XLA_U16, XLA_U32, XLA_U64,
     XLA_F16, XLA_F32, XLA_F64,
-    XLA_BF16 = 16
+    XLA_C64 = 15, XLA_BF16,
+    XLA_C128 = 18
 };
 
 typedef struct xla_extension {

@@ -203,6 +203,18 @@
 #define OK_STORE_STRIDED_EDGE(V, first, distance, mask, value) \
     (ok_inside ? V##_store_apart(first, distance, value) : V##_store_where(first, distance, mask, value))
 
+/* Two vectors into neighbouring columns, `gap` elements apart. Rows of two are interleaved in registers. */
+#define OK_STORE_PAIRS(V, first, distance, gap, a, b)                        \
+    do {                                                                     \
+        const V ok_a = a, ok_b = b;                                          \
+        if (ok_inside && (distance) == 2 && (gap) == 1) {                    \
+            V##_store_interleaved(first, ok_a, ok_b);                        \
+        } else {                                                             \
+            V##_store_some(first, distance, ok_lanes, ok_a);                 \
+            V##_store_some((first) + (gap), distance, ok_lanes, ok_b);       \
+        }                                                                    \
+    } while (0)
+
 /* Lane by lane; `element` mentions `lane`. */
 
 #define OK_GATHER(V, mask, element)                                                        \

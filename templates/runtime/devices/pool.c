@@ -257,7 +257,8 @@ static ok_status new_constant(device_pool *pool, uint64_t bits, block **made, ok
     ok_status status = new_block(pool, GRAIN, made, error);
     if (status) return status;
     (*made)->bits = bits;
-    status = ok_upload(pool->device, (*made)->address, &bits, sizeof bits, NULL, error);
+    const uint64_t widest[2] = {bits, 0}; /* as a complex128 */
+    status = ok_upload(pool->device, (*made)->address, widest, sizeof widest, NULL, error);
     if (!status) status = ok_device_wait(pool->device, NULL, error);
     if (status) count_kept(pool->device, GRAIN);
     push_block(status ? &pool->kept : &pool->constants, *made);

@@ -13,7 +13,7 @@ from .views import View
 _FRAMEWORKS = {"torch": "torch", "jax": "JAX", "jaxlib": "JAX", "cupy": "CuPy", "dask": "Dask"}
 _SEQUENCES = (list, tuple, range)
 # Python's numbers in the order in which one can stand for the next, by NumPy's dtype for each.
-_WEAK_DTYPES = {bool: "bool", int: "int64", float: "float64"}
+_WEAK_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
 class Dtypes:
@@ -133,13 +133,14 @@ def _leaf_types(value: object) -> set[type]:
 
 
 def _weak_kind(op: str, label: str, value: object) -> type | None:
-    """`bool`, `int` or `float`, if `value` is made of Python's own numbers and nothing else."""
+    """`bool`, `int`, `float` or `complex`, if `value` is made of Python's own numbers and nothing else."""
     types = _leaf_types(value)
     _refuse_foreign(op, label, types, is_nested=isinstance(value, _SEQUENCES))
-    if any(issubclass(kind, numpy.generic) or not issubclass(kind, int | float) for kind in types):
+    if any(issubclass(kind, numpy.generic) or not issubclass(kind, int | float | complex) for kind in types):
         return None
-    if any(issubclass(kind, float) for kind in types):
-        return float
+    for inexact in (complex, float):
+        if any(issubclass(kind, inexact) for kind in types):
+            return inexact
     return int if types - {bool} else bool
 
 
@@ -156,19 +157,23 @@ def _array(op: str, label: str, value: object, dtype: Any = None) -> Array:
 
 
 def _can_hold(dtype: str, kind: type) -> bool:
-    return kind is bool or "float" in dtype or (kind is int and "int" in dtype)
+    if kind is bool or "complex" in dtype:
+        return True
+    return kind is not complex and ("float" in dtype or (kind is int and "int" in dtype))
 
 
 def _weak_array(op: str, port: Port, value: object, kind: type, dtypes: Dtypes) -> Array:
     """Where no array decides, this takes NumPy's dtype for the numbers, or else the nearest of the op's."""
     allowed = dtypes.allowed(port)
     integers = [dtype for dtype in allowed if "int" in dtype]
-    preferred = (_WEAK_DTYPES[kind], "int64", *integers, "float64", *allowed)
+    floats = [dtype for dtype in allowed if "float" in dtype] or ["complex128"]
+    preferred = (_WEAK_DTYPES[kind], "int64", *integers, "float64", *floats, *allowed)
     dtype = next((name for name in preferred if name in allowed and _can_hold(name, kind)), None)
     if dtype is None:
+        numbers = "complex numbers" if kind is complex else f"{kind.__name__}s"
         raise TypeError(
             f"{op}: '{port.name}' must have dtype {either(allowed)}{dtypes.reason(port)}, "
-            f"but holds Python {kind.__name__}s: {brief(value)}"
+            f"but holds Python {numbers}: {brief(value)}"
         )
     dtypes.fix(port, dtype)
     if dtype == "bfloat16":

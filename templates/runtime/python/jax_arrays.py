@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 jax: Any = sys.modules["jax"]
 
-_WEAK_EXAMPLES = {"b": True, "i": 1, "f": 1.0}
+_WEAK_EXAMPLES = {"b": True, "i": 1, "f": 1.0, "c": 1j}
 
 
 def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence[Any]) -> Sequence[Any]:
@@ -80,7 +80,7 @@ def _described(signature: Signature, port: Port, value: Any) -> Any:
         return _WEAK_EXAMPLES[value.dtype.kind]  # jit has made this of a Python number
     allowed = signature.types.get(port.dtype, (port.dtype,))
     name = str(value.dtype)
-    wide = name.replace("32", "64")
+    wide = "complex128" if name == "complex64" else name.replace("32", "64")
     return stand_in(
         wide if name not in allowed and wide in allowed and not jax.config.jax_enable_x64 else name
     )

@@ -13,6 +13,7 @@ from .abstract_calls import AbstractCall, stand_in
 from .jax_arrays import call, jax
 from .jax_sharding import Function, call_sharded, map_sharded, varying_alike
 from .shapes import Axes, folded
+from .signature import is_inexact
 
 if TYPE_CHECKING:
     from .kernels import Kernels
@@ -23,9 +24,7 @@ _MOST_ATTRS = 32  # OK_MAX_ATTRS
 
 def call_in_xla(kernels: "Kernels", abstract: AbstractCall, values: Sequence[Any]) -> list[Any]:
     """`values` are JAX's arrays, NumPy's, and None for each input that is omitted."""
-    is_constant = kernels.package.has_gradients and not any(
-        "float" in each for each in abstract.output_dtypes
-    )
+    is_constant = kernels.package.has_gradients and not any(map(is_inexact, abstract.output_dtypes))
     if is_constant:
         values = jax.lax.stop_gradient(list(values))
     # Zeros of different signs are equal, but make different calls.
@@ -71,11 +70,16 @@ def _with_gradient(kernels: "Kernels", settings: Sequence[Any], function: Functi
 
     def backward(arrays: Sequence[Any], seeds: Sequence[Any]) -> tuple[Any, ...]:
         assert kernels.gradient is not None
-        return tuple(kernels.gradient.of_call(kernels, arrays, seeds, settings, call))
+        return _conjugates(kernels.gradient.of_call(kernels, arrays, _conjugates(seeds), settings, call))
 
     differentiable = jax.custom_vjp(function)
     differentiable.defvjp(lambda *arrays: (once(*arrays), arrays), backward)
     return lambda *arrays: differentiable(*arrays)
+
+
+def _conjugates(gradients: Sequence[Any]) -> tuple[Any, ...]:
+    """A gradient of `<op>_grad` is `d_real + 1j * d_imag`, and one of JAX is its conjugate."""
+    return tuple(each.conj() if each is not None and each.dtype.kind == "c" else each for each in gradients)
 
 
 def _mappable(kernels: "Kernels", settings: Sequence[Any], dtypes: Sequence[str]) -> Function:

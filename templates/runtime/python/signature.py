@@ -13,6 +13,11 @@ INF = float("inf")
 NAN = float("nan")
 
 
+def is_inexact(dtype: str) -> bool:
+    """Whether it is a float or a complex dtype, and so can have a gradient."""
+    return "float" in dtype or "complex" in dtype
+
+
 class Port(NamedTuple):
     """A tensor. `dtype` is a dtype's name or a type variable, and `shape` may start with `"..."`."""
 
@@ -75,6 +80,5 @@ class Signature(NamedTuple):
 
     @property
     def has_float_outputs(self) -> bool:
-        return any(
-            "float" in dtype for port in self.written for dtype in self.types.get(port.dtype, [port.dtype])
-        )
+        dtypes = (dtype for port in self.written for dtype in self.types.get(port.dtype, [port.dtype]))
+        return any(map(is_inexact, dtypes))

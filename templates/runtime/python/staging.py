@@ -110,7 +110,11 @@ class StagedCall:
 
 
 def is_plain(array: Array | None) -> bool:
-    return array is None or (array.flags.aligned and array.dtype.isnative)
+    if array is None:
+        return True
+    # NumPy aligns a complex number only as its parts.
+    has_half_steps = array.dtype.kind == "c" and any(stride % array.itemsize for stride in array.strides)
+    return array.flags.aligned and array.dtype.isnative and not has_half_steps
 
 
 def distinct_part(array: Array) -> Array:

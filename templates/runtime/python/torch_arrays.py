@@ -29,11 +29,11 @@ class Torch(Framework):
                 f"{label} must be a dense tensor with memory of its own, "
                 f"but is a {type(tensor).__name__} without any, in the layout {tensor.layout}"
             )
-        stored = tensor.resolve_neg()
+        stored = tensor.resolve_neg().resolve_conj()
         place = HOST if device.type == "cpu" else Place("cuda", device.index)
         dtype = str(tensor.dtype).removeprefix("torch.")
         view = View(tensor, self, place, stored.data_ptr(), dtype, stored.shape, stored.stride())
-        view.is_writable = not tensor.is_neg()
+        view.is_writable = not (tensor.is_neg() or tensor.is_conj())
         view.refresh = partial(_refresh, label, tensor, _layout(tensor), None if view.is_writable else stored)
         return view
 
@@ -114,6 +114,7 @@ def register(binding: Any) -> None:
             torch.nn.Parameter,
             "requires_grad",
             torch.Tensor.is_neg,
+            torch.Tensor.is_conj,
             torch.is_grad_enabled,
             torch._C._increment_version,
             torch.empty_like,
@@ -150,10 +151,10 @@ def _layout(tensor: Any) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _refresh(label: str, tensor: Any, layout: tuple[object, ...], negated: Any) -> None:
-    """`negated` stands in for a tensor whose negation torch has put off."""
+def _refresh(label: str, tensor: Any, layout: tuple[object, ...], resolved: Any) -> None:
+    """`resolved` stands in for a tensor whose negation or conjugation torch has put off."""
     require_same_layout(label, layout, _layout(tensor))
     if tensor.requires_grad and torch.is_grad_enabled():
         refuse_gradient([(label, tensor)], "autograd records no bound call")
-    if negated is not None:
-        negated.copy_(tensor)
+    if resolved is not None:
+        resolved.copy_(tensor)

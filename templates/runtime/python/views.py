@@ -19,6 +19,8 @@ ITEM_BYTES = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
+    "complex64": 8,
+    "complex128": 16,
 }
 _DTYPE_CODES = {name: code for code, name in enumerate(ITEM_BYTES)}
 
@@ -112,14 +114,14 @@ class View:
         return struct.pack(f"Q{len(words)}q", self.address, *words)
 
     def footprint(self) -> Array:
-        """Unsigned integers at the same addresses. Unless they are on the host, reading one would crash."""
+        """Plain bytes at the same addresses. Unless they are on the host, reading one would crash."""
         size = ITEM_BYTES[self.dtype]
         if 0 in self.shape:
-            return numpy.empty(self.shape, f"u{size}")
+            return numpy.empty(self.shape, f"V{size}")
         interface = {
             "version": 3,
             "data": (self.address, False),
-            "typestr": numpy.dtype(f"u{size}").str,
+            "typestr": f"|V{size}",
             "shape": self.shape,
             "strides": tuple(stride * size for stride in self.strides),
         }

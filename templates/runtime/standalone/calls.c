@@ -9,7 +9,7 @@
 
 #define MOST_OPTIONAL_INPUTS_TRIED 8
 
-static const int element_bytes[OK_DTYPE_COUNT] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+static const int element_bytes[OK_DTYPE_COUNT] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
 static const char *const device_names[OK_DEVICE_KINDS] = {"cpu", "cuda", "opencl"};
 
 /* ---- The process ---- */

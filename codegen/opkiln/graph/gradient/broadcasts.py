@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from opkiln.frontend.complex.parts import in_parts
 from opkiln.ir.construct import whole_axis
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Load, Reduce, Reducer, Var
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Op, Port, Program, Signature, SolvedSize, Tensor
 from opkiln.ir.statements import Define, Source
 from opkiln.spec.diagnostics import Location
@@ -18,7 +20,7 @@ _LOCATION = Location(SUM_AXIS, 0, 0)
 def sum_axis_op(gradients: Sequence[Op]) -> Op | None:
     """`y[...] = sum(x[..., k] for k in range(K))`, if any of the gradients has `...`."""
     used = {
-        program.tensors[port.name].dtype
+        program.declared_dtypes[port.name]
         for op in gradients
         for program in op.programs
         for port in op.signature.outputs
@@ -49,6 +51,7 @@ def sum_axis_op(gradients: Sequence[Op]) -> Op | None:
             "y", (BATCH_INDEX,), total, Source("y[...] = sum(x[..., k] for k in range(K))", _LOCATION)
         )
         tensors = {"x": Tensor("x", dtype, (BATCH_SIZE, size)), "y": Tensor("y", dtype, (BATCH_SIZE,))}
-        return Program(signature, {"T": dtype}, {}, tensors, (), (define,), ())
+        whole = Program(signature, {"T": dtype}, {}, tensors, (), (define,), ())
+        return in_parts(whole, NameSupply(whole.names))
 
     return Op(signature, tuple(map(program, dtypes)), (), is_internal=True)

@@ -11,6 +11,7 @@ from opkiln.graph.gradient.calls import Backward, derived_backward, written_back
 from opkiln.graph.inline import shape_in_graph, whole_program
 from opkiln.graph.model import Graph, GraphOp, Node, Value
 from opkiln.ir.expressions import ONE
+from opkiln.ir.pairs import paired_signature
 from opkiln.ir.program import Op, Requirement, Signature
 from opkiln.ir.traverse import substitute
 from opkiln.spec.limits import MAX_GRAPH_PORTS
@@ -22,7 +23,9 @@ def graph_gradient(op: GraphOp) -> GraphOp:
     variants = [
         g for g, program in zip(op.graphs, op.programs, strict=True) if is_variant_of(program, signature)
     ]
-    graphs = tuple(_Reversal(graph, signature, op.ops).graph() for graph in variants)
+    graphs = tuple(
+        _Reversal(graph, paired_signature(signature, graph.types), op.ops).graph() for graph in variants
+    )
     return GraphOp(
         signature, tuple(map(whole_program, graphs)), (), graphs=graphs, ops=op.ops, files=op.files
     )

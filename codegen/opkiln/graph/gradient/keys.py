@@ -11,6 +11,7 @@ from opkiln.ir.construct import canonical, constant, floor_divide, minus
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.guards import counted_sizes
+from opkiln.ir.pairs import unpaired_signature
 from opkiln.ir.program import Attr, DerivedSize, Op, Port, Program, Signature, SolvedSize
 from opkiln.ir.traverse import substitute
 from opkiln.spec.diagnostics import Diagnostic, Location, SpecError
@@ -120,7 +121,7 @@ def _attr_mistakes(forward: Signature, written: Signature) -> Iterator[Diagnosti
 
 
 def _shape_mistakes(program: Program, own: Program) -> Iterator[Diagnostic]:
-    inputs, outputs = counterparts(program.signature)
+    inputs, outputs = counterparts(unpaired_signature(program.signature))
     arguments, derived = _arguments(program, own), _derived_sizes(program)
 
     def spelt_out(shape: Sequence[Expr], values: Mapping[Var, Expr]) -> list[Expr]:
@@ -141,11 +142,11 @@ def _misshapen(port: Port, like: Port, forward: Signature) -> Diagnostic:
 
 def _variants_for(program: Program, written: Op) -> Iterator[Program]:
     inputs, outputs = counterparts(program.signature)
-    dtypes = {name: program.tensors[port.name].dtype for name, port in (inputs | outputs).items()}
+    dtypes = {name: program.declared_dtypes[port.name] for name, port in (inputs | outputs).items()}
     ports = [port.name for port in (*written.signature.inputs, *written.signature.outputs)]
     for own in written.programs:
         has_choices = all(program.choices.get(name, choice) == choice for name, choice in own.choices.items())
-        if has_choices and all(own.tensors[name].dtype is dtypes[name] for name in ports if name in dtypes):
+        if has_choices and all(own.declared_dtypes[name] is dtypes[name] for name in ports if name in dtypes):
             yield own
 
 

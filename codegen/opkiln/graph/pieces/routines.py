@@ -106,9 +106,11 @@ def op_of(name: str, label: str, program: Program) -> tuple[Op, Routine]:
 
 
 def _concrete(port: Port, program: Program) -> Port:
-    dtype = program.declared_dtypes[port.name]
+    dtype = program.declared_dtypes[port.name].part
     shape = program.tensors[port.name].shape[port.batched :]
-    return replace(port, dtype=dtype, shape=shape, format="ND", logical_shape=None, logical_text=())
+    return replace(
+        port, dtype=dtype, shape=shape, format="ND", logical_shape=None, logical_text=(), is_paired=False
+    )
 
 
 def _solved(size: str, inputs: Sequence[Port]) -> SolvedSize | None:

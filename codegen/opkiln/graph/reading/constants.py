@@ -13,7 +13,7 @@ import numpy as np
 from opkiln.frontend.declarations import Declarations, lower_size
 from opkiln.frontend.lowering import Lowerer
 from opkiln.frontend.mistakes import Abandoned, Mistake, Reporter, attempt, counted, each
-from opkiln.frontend.ports import parse_type, resolve_dtype
+from opkiln.frontend.ports import NO_FORMAT, parse_type, resolve_dtype
 from opkiln.graph.formats import BLOCKED_FORMATS
 from opkiln.graph.model import Constant
 from opkiln.graph.reading.draft import Draft, Shape, new_value
@@ -22,7 +22,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.conversion import fits
 from opkiln.ir.expressions import Const
 from opkiln.ir.text import spell
-from opkiln.reference import Array, storage_dtype
+from opkiln.reference import Array, as_pairs, storage_dtype
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec
@@ -64,6 +64,8 @@ class Constants:
                 message = f"the shape of `{spec.name}` must be known at build time, but holds `{spell(size)}`"
                 fix = "write the number; a `broadcast` node repeats a constant along a size"
                 draft.reporter.fail(spec.type.location, message, fix)
+        if spec.format and format != "ND" and dtype.is_complex:
+            draft.reporter.fail(spec.format.location, *NO_FORMAT)
         if spec.format and format != "ND" and len(shape) != 4:
             message = f"`{format}` has 4 axes, but `{spec.name}` has {counted(len(shape), 'axis', 'axes')}"
             draft.reporter.fail(spec.format.location, message, "correct the shape, or leave `format` out")
@@ -79,7 +81,9 @@ class Constants:
                 )
             else:
                 made = _from_value(spec, dtype, stored, draft.reporter)
-            self._made[name, dtype, stored] = made
+            self._made[name, dtype, stored] = (
+                replace(made, array=as_pairs(made.array)) if dtype.is_complex else made
+            )
         draft.constants[name] = self._made[name, dtype, stored]
         draft.by_key[spec.name.value] = draft.add_value(value).tensor.name
 
@@ -138,9 +142,7 @@ class Constants:
             key = _key_in(file, spec)
             array = file.read(key or "")
         own = next((each for each in DType if storage_dtype(each) == array.dtype), None)
-        is_convertible = (
-            casts and own is not None and (own.is_float, own.is_integer) == (dtype.is_float, dtype.is_integer)
-        )
+        is_convertible = casts and own is not None and _family(own) == _family(dtype)
         assert spec.type is not None
         if array.shape != shape or (own != dtype and not is_convertible):
             held = f"{own or array.dtype.name}{list(array.shape)}"
@@ -159,6 +161,10 @@ def _reported_at(location: Location, reporter: Reporter) -> Iterator[None]:
         yield
     except Mistake as mistake:
         reporter.fail(location, mistake.message, mistake.fix)
+
+
+def _family(dtype: DType) -> tuple[bool, ...]:
+    return dtype.is_complex, dtype.is_float, dtype.is_integer
 
 
 def _key_in(file: WeightsFile, spec: ConstantSpec) -> str | None:
@@ -201,10 +207,14 @@ def _from_value(spec: ConstantSpec, dtype: DType, shape: tuple[int, ...], report
     return Constant(np.full(shape, array) if is_filled else array.reshape(shape))
 
 
+def _holds_complex(array: Array) -> bool:
+    return array.dtype == object and any(isinstance(each, complex) for each in array.flat)
+
+
 def _converted(array: Array, dtype: DType, name: Text) -> Array:
     misfit: Any
-    if dtype.is_float:
-        wide = array.astype(np.float64)
+    if dtype.is_complex or (dtype.is_float and not _holds_complex(array)):
+        wide = array.astype(np.complex128 if dtype.is_complex else np.float64)
         with np.errstate(over="ignore"):
             result = wide.astype(storage_dtype(dtype))
         misfit = next(iter(array[np.isfinite(wide) & ~np.isfinite(result)]), None)

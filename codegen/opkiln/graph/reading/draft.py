@@ -163,7 +163,11 @@ class Draft:
     def in_format(self, operand: Operand, format: str, site: Site, port: str) -> Operand:
         """`ND` matches any plain format. Where it meets a blocked one, it stands for NCHW."""
         own = operand.value.format
-        if own == format or ("ND" in (own, format) and not {own, format} & set(BLOCKED_FORMATS)):
+        if (
+            operand.dtype.is_complex
+            or own == format
+            or ("ND" in (own, format) and not {own, format} & set(BLOCKED_FORMATS))
+        ):
             return operand
         format = "NCHW" if format == "ND" else format
         helper = site.beside(f"{port}_to_{format}")

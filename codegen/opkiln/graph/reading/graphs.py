@@ -8,6 +8,7 @@ from pathlib import Path
 from opkiln.frontend.examples import lower_example
 from opkiln.frontend.hints import with_hints
 from opkiln.frontend.mistakes import Abandoned, Reporter, TooLarge, attempt
+from opkiln.frontend.ports import NO_FORMAT
 from opkiln.frontend.syntax import SPLIT_IT
 from opkiln.frontend.variants import Variant, variants
 from opkiln.graph.inline import whole_program
@@ -27,6 +28,7 @@ from opkiln.graph.reading.views import add_view
 from opkiln.graph.reading.wiring import WiredNode, wire
 from opkiln.graph.simplify.dead import remove_dead
 from opkiln.ir.expressions import Var
+from opkiln.ir.pairs import paired_signature, paired_tensor
 from opkiln.ir.program import Op, Requirement
 from opkiln.spec.diagnostics import SpecError
 from opkiln.spec.graph_model import GraphSpec
@@ -76,7 +78,12 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
     examples = tuple(lower_example(each, replace(declared, signature=listed)) for each in spec.examples)
     signature = with_hints(signature, examples)
     graphs = [
-        replace(graph, signature=signature, outputs=outcome.outputs(signature), requirements=requirements)
+        replace(
+            graph,
+            signature=paired_signature(signature, graph.types),
+            outputs=outcome.outputs(signature),
+            requirements=requirements,
+        )
         for graph, outcome, requirements in zip(graphs, finished, conditions, strict=True)
     ]
     ops = _ops_used(versions.nodes, library)
@@ -152,6 +159,8 @@ def _result(output: TensorSpec, versions: Versions, draft: Draft) -> Value:
     operand = draft.operand(versions.results[output.name.value])
     if output.format is None or output.format.value == "ND":
         return operand.value
+    if operand.dtype.is_complex:
+        draft.reporter.fail(output.format.location, *NO_FORMAT)
     rank = named_axes(operand.shape)
     if rank > 4 or (rank < 4 and not is_batched(operand.shape)):
         message = f"`{output.format}` has 4 axes, but {operand.described} has {rank}"
@@ -162,8 +171,11 @@ def _result(output: TensorSpec, versions: Versions, draft: Draft) -> Value:
 
 def _graph(draft: Draft) -> Graph:
     """Without its outputs, which is enough to check single nodes."""
-    signature = draft.sizes.signature
-    return Graph(signature, draft.types, draft.choices, draft.values, draft.constants, tuple(draft.nodes), {})
+    signature = paired_signature(draft.sizes.signature, draft.types)
+    values = {
+        name: replace(value, tensor=paired_tensor(value.tensor)) for name, value in draft.values.items()
+    }
+    return Graph(signature, draft.types, draft.choices, values, draft.constants, tuple(draft.nodes), {})
 
 
 def _check_annotations(graph: Graph, reporter: Reporter) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opkiln.frontend.blocked import size_requirements
+from opkiln.frontend.complex.parts import in_parts
 from opkiln.frontend.declarations import Declarations, declare
 from opkiln.frontend.lowering import Session
 from opkiln.frontend.mistakes import Reporter, attempt
@@ -42,7 +43,8 @@ class Interface:
         lowered = (attempt(kernel_requirement, condition, variant, session) for condition in self.on_values)
         signature, requirements = self.declared.signature, tuple(filter(None, lowered))
         program = Program(signature, variant.types, variant.choices, variant.tensors, requirements, (), ())
-        return in_stored_layouts(program, variant.constants, session.name_supply).requirements
+        stored = in_stored_layouts(program, variant.constants, session.name_supply)
+        return in_parts(stored, session.name_supply).requirements
 
 
 def declare_graph(spec: GraphSpec, reporter: Reporter) -> Interface:

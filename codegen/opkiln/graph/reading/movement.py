@@ -131,10 +131,8 @@ class Mover:
     ) -> Value:
         draft, location, signature = self.draft, self.site.location, self.draft.sizes.signature
         for each in (shape, *(own for _, own in ports.values())):
-            if named_axes(each) > MAX_CORE_RANK:
-                message = (
-                    f"`{op}` takes at most {MAX_CORE_RANK} axes, but the shape here is {spell_shape(each)}"
-                )
+            if named_axes(each) > (most := MAX_CORE_RANK - dtype.is_complex):
+                message = f"`{op}` takes at most {most} axes, but the shape here is {spell_shape(each)}"
                 draft.reporter.fail(location, message, "merge some axes that stay together")
         namer = NameSupply([*signature.sizes, *(attr.var.name for attr in signature.attrs), *ports, "y"])
         letters = iter("ijklmnpq")

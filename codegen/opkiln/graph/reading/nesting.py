@@ -13,6 +13,7 @@ from opkiln.graph.reading.solving import Solution
 from opkiln.graph.reading.wiring import WiredNode, output_key
 from opkiln.graph.synthetic import requiring_call
 from opkiln.ir.expressions import BATCH_SIZE, ONE, Const, Expr
+from opkiln.ir.pairs import unpaired_tensor
 from opkiln.ir.program import Port, Program
 from opkiln.ir.traverse import loads, substitute
 
@@ -85,11 +86,11 @@ class _Flattener:
 
     def _input(self, port: Port, operand: Operand | None) -> Value:
         """A graph's inputs are whole tensors: omitted ones are filled, and smaller ones broadcast."""
-        own = self.inner.values[port.name]
-        shape = self._shape(own.tensor.shape)
+        own = unpaired_tensor(self.inner.values[port.name].tensor, port)
+        shape = self._shape(own.shape)
         mover = Mover(self.draft, self.site.beside(f"{port.name}_whole"))
         if operand is None:
-            program = Program(self.inner.signature, {}, {}, {port.name: own.tensor}, (), (), ())
+            program = Program(self.inner.signature, {}, {}, {port.name: own}, (), (), ())
             return mover.fill(default_of(program, port.name), shape)
         given = operand.value.tensor.shape
         if len(given) < len(shape) or any(a == ONE != b for a, b in zip(given, shape, strict=True)):
@@ -102,6 +103,8 @@ class _Flattener:
         for port in sorted(self.inner.signature.outputs, key=lambda port: not port.updates):
             source = self.inner.outputs[port.name]
             value = self.draft.values[self.names[source]]
+            if port.is_paired and not value.tensor.dtype.is_complex:
+                value = self.draft.add_value(Value(unpaired_tensor(value.tensor, port)))
             if source not in made:
                 value = Mover(self.draft, self.site.beside(f"{port.name}_copy"), after).copy(value)
             made.discard(source)

@@ -52,7 +52,7 @@ class _OpNode:
     ) -> dict[str, Value]:
         node, draft, results = self.node, self.draft, {}
         for port in program.signature.outputs:
-            name, dtype = output_key(node.name, port.name), program.tensors[port.name].dtype
+            name, dtype = output_key(node.name, port.name), program.declared_dtypes[port.name]
             if port.updates:
                 old = draft.values[operands[port.updates].name]
                 value = replace(old, tensor=replace(old.tensor, name=name))
@@ -157,7 +157,7 @@ class _OpNode:
         self, value: Value, port: Port, given: Mapping[str, Operand], formatted: Mapping[str, Operand]
     ) -> Value:
         """An `ND` output takes the format of an input whose shape it has."""
-        if value.format != "ND":
+        if value.format != "ND" or value.tensor.dtype.is_complex:
             return value
         for source in self.ports:
             operand = formatted[source.name]

@@ -88,8 +88,8 @@ class _Merger:
         if len(forms) > 1:
             message = f"the rank or the format of `{name}` depends on the graph's types and choices"
             self._fail(spec.location, message, "give it one shape with `reshape`, and one `format`")
-        if named_axes(shapes[0]) > MAX_CORE_RANK:
-            message = f"`{name}` is {spell_shape(shapes[0])}, and the limit is {MAX_CORE_RANK} axes"
+        if named_axes(shapes[0]) > (most := MAX_CORE_RANK - any(v.tensor.dtype.is_complex for v in values)):
+            message = f"`{name}` is {spell_shape(shapes[0])}, and the limit is {most} axes"
             self._fail(spec.location, message, "let `...` stand for the leading ones")
         batched = is_batched(shapes[0])
         shape = tuple(self._by_choice(axis) for axis in zip(*shapes, strict=True))[batched:]

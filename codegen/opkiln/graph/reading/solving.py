@@ -12,6 +12,7 @@ from opkiln.graph.reading.settings import Settings
 from opkiln.graph.reading.shapes import broadcast, how_to_match, is_batched, named_axes
 from opkiln.ir.construct import call
 from opkiln.ir.expressions import ONE, ZERO, Const, Expr, Var
+from opkiln.ir.pairs import unpaired_signature
 from opkiln.ir.program import Attr, DerivedSize, Port, Program, Requirement, SolvedSize
 from opkiln.ir.text import spell, spell_shape
 from opkiln.ir.traverse import free_vars, substitute
@@ -38,7 +39,7 @@ class _Solver:
         self, site: Site, program: Program, settings: Settings, operands: Mapping[str, Operand], draft: Draft
     ) -> None:
         self.node, self.location = site.name, site.location
-        self.signature = declared_signature(program.signature, settings.scalars)
+        self.signature = declared_signature(unpaired_signature(program.signature), settings.scalars)
         self.settings, self.operands, self.draft, self.sizes = settings, operands, draft, draft.sizes
         self.inputs = {port.name: port for port in self.signature.inputs if port.name in operands}
         choices = (ChoiceName(attr) for attr in self.signature.choices)

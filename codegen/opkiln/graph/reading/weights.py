@@ -19,6 +19,7 @@ from opkiln.spec.suggest import did_you_mean
 _SAFETENSORS_DTYPES = {
     "BOOL": DType.BOOL,
     "BF16": DType.BFLOAT16,
+    "C64": DType.COMPLEX64,
     **{f"{dtype[0].upper()}{dtype.bits}": dtype for dtype in DType if dtype[0] in "iuf"},
 }
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit

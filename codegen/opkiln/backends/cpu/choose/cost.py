@@ -7,6 +7,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
 from opkiln.ir.expressions import ENDLESS, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
 from opkiln.ir.traverse import children, free_vars, loads
+from opkiln.loops.buffers import Buffer, Buffers
 from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.steps import (
     Block,
@@ -107,25 +108,30 @@ def _weight(node: Expr) -> float:
     return 1 if isinstance(node, Load | Cast | Select) else 0
 
 
-def vector_cost(step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float]) -> float:
+def vector_cost(
+    step: Step, lanes: Lanes, width: int, amortised: Mapping[Load, float], buffers: Buffers
+) -> float:
     """Of the step's own expressions, for one vector. `amortised` loads are gathered once for many uses."""
     if isinstance(step, If) and all(map(lanes.compares_indices, conjuncts(step.condition))):
         return 1
     total = scalar_cost(step) + (3 if isinstance(step, If) and lanes.varies(step.condition) else 0)
     if isinstance(step, Store):
-        total += _access_cost(lanes.access(step.buffer, step.indices), width)
+        total += _access_cost(lanes.access(step.buffer, step.indices), width, buffers[step.buffer])
     for node in (node for expr in own_expressions(step) for node in _computed(expr)):
         if isinstance(node, Load):
-            total += _access_cost(lanes.access(node.tensor, node.indices), width) / amortised.get(node, 1)
+            access = lanes.access(node.tensor, node.indices)
+            total += _access_cost(access, width, buffers[node.tensor]) / amortised.get(node, 1)
         elif isinstance(node, Apply) and node.function in _DIVISIONS and lanes.varies(node):
             total += _weight(node) * width
     return total
 
 
-def _access_cost(access: Access, width: int) -> float:
+def _access_cost(access: Access, width: int, buffer: Buffer) -> float:
     by_lane = width * (3.0 if width <= 8 else 4.0)  # more lanes take more shuffles to reach
     if access.pattern is not Pattern.STRIDED:
         return by_lane + width + 4 if access.pattern is Pattern.SCATTERED else 0
+    if access.steps_by_pairs(buffer):
+        return 3
     # A step that an attr decides, such as a convolution's stride, is mostly 1 or 2.
     is_along_row = not any(step.terms for step in access.steps[:-1])
     return 3 if is_along_row and access.steps[-1].constant in (None, 2) else by_lane

@@ -9,6 +9,7 @@ from opkiln.backends.cpu.schedule.packing import reused_loads
 from opkiln.backends.cpu.schedule.vectorise import can_interchange, why_scalar
 from opkiln.ir.construct import conjuncts
 from opkiln.ir.expressions import Load, Var
+from opkiln.loops.buffers import Buffers
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import (
     Block,
@@ -33,6 +34,7 @@ _GAMBLE = 3  # on a loop that may turn out to have one iteration, around loops t
 class _Chooser:
     vector_bytes: int
     known_trips: Mapping[Var, float]
+    buffers: Buffers
     chosen: set[Var]
 
     def block(self, block: Block, around: tuple[Loop, ...] = ()) -> tuple[float, Block]:
@@ -77,7 +79,7 @@ class _Chooser:
     def _vector_block(self, block: Block, lanes: Lanes, width: int, reuse: Mapping[Load, float]) -> float:
         total = 0.0
         for step in block:
-            total += cost.vector_cost(step, lanes, width, reuse)
+            total += cost.vector_cost(step, lanes, width, reuse, self.buffers)
             if isinstance(step, If):
                 # The other side of a test on indices is an edge.
                 share = _EDGE_SHARE if all(map(lanes.compares_indices, conjuncts(step.condition))) else 1
@@ -96,9 +98,11 @@ class _Chooser:
         return total
 
 
-def worth_vectorising(block: Block, vector_bytes: int, known_trips: Mapping[Var, float]) -> set[Var]:
+def worth_vectorising(
+    block: Block, vector_bytes: int, known_trips: Mapping[Var, float], buffers: Buffers
+) -> set[Var]:
     """The loops that are cheaper vectorised than with the best choice inside them."""
-    chooser = _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}, set())
+    chooser = _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}, buffers, set())
     chooser.block(block)
     return chooser.chosen
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from opkiln.backends.cpu.choose import cost
 from opkiln.backends.cpu.emit.body import Body, Pending
 from opkiln.backends.cpu.emit.vectors import Mask, VectorPrinter
+from opkiln.backends.cpu.schedule.pairs import are_pair
 from opkiln.emit import lines as c
 from opkiln.emit.messages import failure_arguments
 from opkiln.emit.printer import OPERATORS, C, infix, prefix
@@ -59,6 +61,10 @@ class MaskedBody(Body):
                     self.printer.any(self.printer.active()),
                 )
                 return [*before, c.Branch(remain, self.block(steps[position:], pending))]
+        for at, pair in enumerate(pairwise(steps)):
+            if are_pair(*pair) and self.printer.can_store_pair(steps[at]):
+                before = super().run(steps[:at], pending)
+                return [*before, c.Call(self.printer.store_pair(*pair)), *self.run(steps[at + 2 :], pending)]
         return super().run(steps, pending)
 
     def step(self, step: Step, pending: Pending) -> list[c.Line]:

@@ -28,6 +28,7 @@ from opkiln.ir.expressions import (
     Select,
     Var,
 )
+from opkiln.loops.steps import Step, Store
 from opkiln.spec.dtypes import DType
 
 _MATH_LIBRARY = TRANSCENDENTAL | {"pow", "floordiv", "mod", "fmod"}
@@ -158,6 +159,20 @@ class VectorPrinter(ScalarPrinter):
         if streams:
             return function_call("OK_STREAM", vector, *self._place(buffer, indices, access), streams, stored)
         return self._move("STORE", dtype, buffer, indices, access, stored)
+
+    def can_store_pair(self, first: Step) -> bool:
+        assert isinstance(first, Store)
+        is_whole = not self.mask.names and first.value.dtype.is_float and not self.is_wide(first.value.dtype)
+        access = self.lanes.access(first.buffer, first.indices)
+        return is_whole and access.steps_by_pairs(self.buffers[first.buffer])
+
+    def store_pair(self, first: Step, second: Step) -> C:
+        assert isinstance(first, Store) and isinstance(second, Store)
+        buffer, indices = first.buffer, first.indices
+        place = self._place(buffer, indices, self.lanes.access(buffer, indices))
+        gap = self.scalar(self.buffers[buffer].stride(len(indices) - 1))
+        values = (self.vector(first.value), self.vector(second.value))
+        return function_call("OK_STORE_PAIRS", self.type(first.value.dtype), *place, gap, *values)
 
     def _load(self, load: Load) -> C:
         dtype = DType.UINT8 if load.dtype is DType.BOOL else load.dtype

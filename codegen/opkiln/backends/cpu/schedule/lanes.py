@@ -5,7 +5,9 @@ from enum import Enum, auto
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Expr, Load, Select, Var
+from opkiln.ir.pairs import PARTS
 from opkiln.ir.traverse import children, free_vars, loads
+from opkiln.loops.buffers import Buffer
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import (
     Accumulate,
@@ -39,6 +41,11 @@ class Access:
 
     pattern: Pattern
     steps: tuple[Polynomial, ...] = ()
+
+    def steps_by_pairs(self, buffer: Buffer) -> bool:
+        """Whether the lanes are on neighbouring rows of two elements, as on complex numbers."""
+        is_by_row = [step.constant for step in self.steps] == [0] * (len(self.steps) - 2) + [1, 0]
+        return is_by_row and buffer.shape[-1:] == (PARTS,)
 
 
 class Lanes:

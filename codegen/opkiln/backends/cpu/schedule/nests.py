@@ -13,6 +13,7 @@ from opkiln.backends.cpu.schedule.collapse import collapse_channels
 from opkiln.backends.cpu.schedule.grid import carve_grid, fit_grid, footprints
 from opkiln.backends.cpu.schedule.interior import find_interiors
 from opkiln.backends.cpu.schedule.narrow import for_small_attrs, narrow_integers
+from opkiln.backends.cpu.schedule.pairs import unroll_pairs
 from opkiln.backends.cpu.schedule.partials import add_partials
 from opkiln.backends.cpu.schedule.plan import Nest
 from opkiln.backends.cpu.schedule.recurrences import forward_previous, interleave_chains
@@ -49,7 +50,7 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     trips = {**cost.hinted_trips(whole, context), **_grid_trips(axes, context)}
 
     def vectorised(block: Block, more: Mapping[Var, float]) -> Block:
-        wanted = worth_vectorising(block, isa.vector_bytes, {**trips, **more})
+        wanted = worth_vectorising(block, isa.vector_bytes, {**trips, **more}, context.buffers)
         return vectorise(block, isa.vector_bytes, wanted, context)
 
     def finished(block: Block) -> Block:
@@ -59,6 +60,7 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     observe("forward_previous", general := forward_previous(plain, context))
     observe("split_phases", general := split_phases(general, context))
     observe("collapse_channels", general := collapse_channels(general, context))
+    observe("unroll_pairs", general := unroll_pairs(general, context))
     small = None if effects(general).private else for_small_attrs(general, context.facts.attrs)
     scalar = small.block if small else general
     observe("vectorise", chosen := vectorised(scalar, {}))

@@ -1,0 +1,3 @@
+"""Complex numbers on a device."""
+
+from language.test_complex import *  # noqa: F403
