@@ -53,6 +53,25 @@ compute: |
   z[..., i, j] = back[..., i, j] * e[..., i, j]
   y[..., i, j] = e[..., i, j] - (back[..., i - 1, j] if i > 0 else 0)
 ---
+op: pooled
+inputs: {x: "int32[C, 2 * H + 2, 2 * W]"}
+workspaces: {t: "int32[4, 2 * H, 2 * W]", p: "int32[4, H, W]"}
+outputs: {y: "int32[2, H, W]"}
+compute: |
+  t[m, i, j] = sum(x[c, i + u, j] ^ m for c in range(C) for u in range(3))
+  p[m, i, j] = max(t[m, 2 * i + u, min(2 * j + v, 2 * W - 1)] for u in range(2) for v in range(3))
+  y[k, i, j] = sum(p[m, max(i - u, 0), j] ^ k for m in range(4) for u in range(2))
+---
+op: reused
+inputs: {x: "float32[H + 2, W]"}
+workspaces: {t: "float32[H + 2, W]", s: "float32[H, W]"}
+outputs: {y: "float32[H, W]", z: "float32[H, W]"}
+compute: |
+  t[i, j] = exp(x[i, j])
+  s[i, j] = tanh(t[i, j] + t[i + 2, j])
+  z[i, j] = s[i, j] + t[i + 1, j]
+  y[i, j] = s[i, j] * s[i, j] - t[i + 1, j]
+---
 op: smooth
 attrs: {radius: 2}
 inputs: {x: "float32[N]"}
@@ -248,3 +267,21 @@ def test_no_workspace_is_stored_in_full(write_spec, name):
     memory = explain(op, AVX2)["kernels"][0]["plans"][0]["memory"]
     stored = {entry["name"] for entry in memory if entry["storage"] == "full"}
     assert stored.isdisjoint(port.name for port in (*op.signature.workspaces, *op.signature.outputs))
+
+
+def test_rows_that_live_within_one_channel_stay_in_their_buffer(kernels):
+    x = np.random.default_rng(0).integers(1000, size=(3, 2 * 300 + 2, 2 * 20), dtype=np.int32)
+    t = np.stack([sliding_window_view(x ^ m, 3, axis=1).sum((0, 3)) for m in range(4)])
+    windows = sliding_window_view(np.pad(t, [(0, 0), (0, 0), (0, 1)], "edge"), (2, 3), axis=(1, 2))
+    p = np.pad(windows[:, ::2, ::2].max((3, 4)), [(0, 0), (1, 0), (0, 0)], "edge")
+    expected = [(p[:, 1:] ^ k).sum(0) + (p[:, :-1] ^ k).sum(0) for k in range(2)]
+    np.testing.assert_array_equal(kernels.pooled(x), expected)
+
+
+def test_a_row_that_lives_within_one_step_stays_in_its_buffer(kernels):
+    (x,) = normal((3002, 70))
+    t = np.exp(x.astype(float))
+    s = np.tanh(t[:-2] + t[2:])
+    y, z = kernels.reused(x)
+    assert_close(y, s * s - t[1:-1])
+    assert_close(z, s + t[1:-1])

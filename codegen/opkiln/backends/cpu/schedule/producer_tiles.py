@@ -189,13 +189,28 @@ class GroupTiler:
         names = []
         for member in private:
             body = self._reindexed(body, member)
-            if contracted := None if member.product else contract(body, member.name, context):
+            row = member.row - sum(axis < member.row for axis in member.shared)
+            if contracted := None if member.product else self._without_rows(body, member.name, row):
                 body = contracted
                 continue
-            row = member.row - sum(axis < member.row for axis in member.shared)
             body = reindex(body, member.name, partial(_with_slot, row, partial(slot, member)))
-            names.append(member.name)
+            is_for_one_step = member.row_index in fixed and not member.product
+            if contracted := contract(body, member.name, context) if is_for_one_step else None:
+                body = contracted
+            else:
+                names.append(member.name)
         return body, tuple(names)
+
+    def _without_rows(self, body: Block, name: str, row: int) -> Block | None:
+        """Contracts a buffer only if its rows go. Those that stay need slots, and may outlive a step."""
+        buffers, rows = self.context.buffers, self.context.fresh.var("rows")
+        whole = buffers[name]
+        buffers[name] = replace(whole, shape=(*whole.shape[:row], rows, *whole.shape[row + 1 :]))
+        contracted = contract(body, name, self.context)
+        if name in buffers and rows in buffers[name].shape:
+            buffers[name] = whole
+            return None
+        return contracted
 
     def _steps(self, stages: Mapping[str, Stage]) -> Block:
         return tuple(step for stage in fuse_stages([*stages.values()], self.context) for step in stage.block)
