@@ -22,9 +22,10 @@ def first_variant(op):
     types = {name: dtypes[:1] for name, dtypes in op.signature.types.items()}
     signature = replace(op.signature, types=types)
     kept = [n for n, p in enumerate(op.programs) if all(p.types[name] in types[name] for name in types)]
-    op = replace(
-        op, signature=signature, programs=tuple(replace(op.programs[n], signature=signature) for n in kept)
+    programs = (
+        replace(op.programs[n], signature=replace(op.programs[n].signature, types=types)) for n in kept
     )
+    op = replace(op, signature=signature, programs=tuple(programs))
     if isinstance(op, GraphOp):
         op = replace(op, graphs=tuple(replace(op.graphs[n], signature=signature) for n in kept))
     return op

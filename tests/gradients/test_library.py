@@ -13,6 +13,7 @@ from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.names import spelling
 from opkiln.loops.buffers import Home
 from opkiln.target.isa import AVX2
+from opkiln.verify.calls import variant_function
 from support import SPECS
 
 pytestmark = pytest.mark.usefixtures("quick_cc")
@@ -107,7 +108,7 @@ def test_compiled(family, check):
     gradients = list(derived(family)[0].values())
     package = built(gradients)
     for gradient in gradients:
-        check(gradient, getattr(package, gradient.signature.name))
+        check(gradient, variant_function(gradient.programs[0], package))
 
 
 def test_on_opencl(check, opencl):

@@ -40,6 +40,11 @@ def binary(op, function, make=normal):
     return Case(op, {"a": make(2, 19), "b": make(19)}, function)
 
 
+def on_pairs(function):
+    """A case holds a complex tensor as a program does."""
+    return lambda x: torch.view_as_real(function(torch.view_as_complex(x)))
+
+
 def with_zeros(*shape):
     return np.where(_random.random(shape) < 0.3, 0, normal(*shape))
 
@@ -331,6 +336,8 @@ CASES = [
         lambda q, scale, zero_point: (q.int() - zero_point) * scale,
     ),
     Case("gravity", {"position": normal(5, 3), "mass": positive(5)}, gravity, {"softening": 0.1}),
+    Case("fft", {"x": normal(2, 8, 2)}, on_pairs(torch.fft.fft)),
+    Case("fft", {"x": normal(2, 5, 2)}, on_pairs(torch.fft.ifft), {"inverse": True}),
     Case("heat_step", {"u": normal(5, 19)}, heat_step),
     Case(
         "fed_avg",

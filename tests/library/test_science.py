@@ -43,3 +43,20 @@ def test_escape_time(library, limit):
         x, y = np.where(alive, [x * x - y * y + re, 2 * x * y + im], 0)
         expected += alive
     np.testing.assert_array_equal(library.escape_time(re, im, limit=limit), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("rows", [(), (3,), (10, 13)])
+def test_fft(library, dtype, rows):
+    for length in (*range(1, 20), 32, 64, 97, 1000, 2048):
+        x = np.random.default_rng(length).standard_normal((*rows, length, 2)) @ [1, 1j]
+        for inverse, transform in ((False, np.fft.fft), (True, np.fft.ifft)):
+            y, expected = library.fft(x.astype(dtype), inverse=inverse), transform(x)
+            assert (y.dtype, y.shape) == (dtype, x.shape)
+            assert np.linalg.norm(y - expected) <= 6 * np.finfo(dtype).eps * np.linalg.norm(expected)
+
+
+def test_fft_of_columns_and_of_nothing(library):
+    x = np.random.default_rng(0).standard_normal((12, 8, 2)) @ [1, 1j]
+    np.testing.assert_allclose(library.fft(library.fft(x), axis=0), np.fft.fft2(x), atol=1e-13)
+    assert library.fft(x[:, :0]).shape == (12, 0)
