@@ -37,6 +37,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "onnx-coverage.md"
 QUICK_CC = Path(__file__).resolve().with_name("quick-cc")
 PASSED, REFUSED, WRONG, FAILED = KINDS = ("passed", "refused", "wrong", "failed")
 NODES_PER_PACKAGE = 300
+# These expect a float32 FFT's rounding error of 2e-7 where the exact result is 0, and allow only 1e-7.
+NOISY_TESTS, NOISY_ATOL = ("test_dft_inverse", "test_dft_inverse_opset19"), 1e-6
 
 # A kind, and what was said.
 Verdict = tuple[str, str]
@@ -54,8 +56,12 @@ class Trial:
     graph: str
 
     def judge(self, results: Sequence[np.ndarray]) -> Verdict:
+        expected: Sequence[np.ndarray] = self.expected
+        if self.draft.random_streams:
+            expected, results = ([np.zeros_like(y) for y in each] for each in (expected, results))
+        atol = NOISY_ATOL if self.test.name in NOISY_TESTS else self.test.atol
         try:
-            Runner.assert_similar_outputs(self.expected, results, self.test.rtol, self.test.atol)
+            Runner.assert_similar_outputs(expected, results, self.test.rtol, atol)
         except AssertionError as error:
             return WRONG, _one_line(error)
         return PASSED, ""
@@ -217,6 +223,9 @@ def page(tests: Sequence[TestCase], verdicts: dict[str, Verdict], is_quick: bool
         "",
         "`python tools/onnx_coverage.py` writes this page. It compiles the node tests of the onnx package",
         "for the CPU through [the backend](onnx.md#the-backend), and judges them with onnx's own tolerances.",
+        "There are two exceptions. Of random numbers, only the shapes and dtypes are judged.",
+        f"`{'` and `'.join(NOISY_TESTS)}` expect a rounding error of 2e-7 where the exact result is 0,",
+        f"so their absolute tolerance is {NOISY_ATOL} and not 1e-07.",
         *["This run used `--quick`, which compiles the same C with `-O0`."] * is_quick,
         "",
         f"Of the {len(tests):,} tests of onnx {onnx.__version__}, **{total[PASSED]:,} pass "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opkiln.onnx.draft import Array, Document, Draft, Node, Tensor
+from opkiln.onnx.draft import SEED, Array, Document, Draft, Node, Tensor
 from opkiln.onnx.names import Namespace, is_descriptive, snake_case
 from opkiln.onnx.sizes import Size
 
@@ -41,7 +41,8 @@ class _Naming:
 
     def specs(self) -> Specs:
         draft = self._draft
-        for size in draft.sizes:
+        attrs = {SEED: {"type": "int", "default": 0}} if draft.random_streams else {}
+        for size in (*attrs, *draft.sizes):
             self._names.fresh(size)
         inputs = {}
         for name, tensor in draft.inputs.items():
@@ -60,7 +61,7 @@ class _Naming:
             nodes[self._named[node]] = self._node(node)
         results = {name: self._value(x, name) for name, (_, x) in zip(outputs, draft.outputs, strict=True)}
 
-        graph = {"graph": self._name, "doc": draft.doc, "inputs": inputs}
+        graph = {"graph": self._name, "doc": draft.doc, "attrs": attrs, "inputs": inputs}
         graph |= {"dims": {name: str(size) for size, name in draft.dims.items()}, "requires": draft.requires}
         graph |= {"constants": self._constants, "nodes": nodes, "outputs": results}
         kept = {key: value for key, value in graph.items() if value or key == "nodes"}

@@ -17,6 +17,8 @@ Document: TypeAlias = dict[str, Any]
 
 # Tensors of up to this many elements may be shapes, so what is done to them is worked out at import.
 SHAPE_ELEMENTS = 64
+# The attr of a graph that draws random numbers.
+SEED = "seed"
 
 _ONNX_NAMES = {DType.FLOAT32: "FLOAT", DType.FLOAT64: "DOUBLE"}
 ELEMENT_TYPES = {
@@ -136,6 +138,7 @@ class Draft:
     requires: list[str] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
+    random_streams: int = 0
     # For each value that is `sum(exp(x))`: `x`, and the axes of the sum.
     sums_of_exponentials: dict[Tensor, tuple[Tensor, list[int]]] = field(default_factory=dict)
 

@@ -93,7 +93,10 @@ def _in_lockstep(
 
     # A first pass only finds out when the loop ends.
     required = list(g.draft.requires)
+    streams = g.draft.random_streams
     continues, *_ = converted(Size.named("Steps"))
+    if g.draft.random_streams > streams:
+        raise Unsupported("each step draws its own random numbers")
     g.draft.requires[:] = required
     steps = _step_count(g, trips, condition, continues)
     earlier = len(g.draft.nodes)
