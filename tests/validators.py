@@ -146,7 +146,7 @@ class Checker:
                 self.element(expr.tensor, expr.indices, expr.dtype, scope)
             case Apply(function):
                 (dtype,) = {self.expr(operand, scope) for operand in expr.operands}
-                assert dtype != DType.BOOL or function in BITWISE | {"eq", "ne"}
+                assert dtype != DType.BOOL or function in BITWISE | {"eq", "ne", "asserted"}
                 assert dtype.is_float or function not in FLOAT_ARITHMETIC | FLOAT_TESTS | TRANSCENDENTAL
                 assert not dtype.is_float or function not in BITWISE | SHIFTS
             case Cast():

@@ -99,3 +99,31 @@ def test_a_program_runs_on_a_device(tmp_path, opencl):
     (tmp_path / "out/program.c").write_text(ON_A_DEVICE)
     make(tmp_path / "out", "program")
     assert run(tmp_path / "out/program") == "2 4 6"
+
+
+COMPLEX_SPEC = """
+op: turn
+inputs: {z: "complex128[N]", offset: {type: "complex128[]", default: 0}}
+outputs: {y: "complex128[N]"}
+compute: |
+  y[i] = 1j * z[i] + offset
+"""
+ON_COMPLEX = r"""
+#include <stdio.h>
+#include "kernels.h"
+int main(void)
+{
+    opkiln_complex128 z[2] = {{1, 2}, {3, 4}}, y[2];
+    if (turn_run(&(turn_params){.N = 2}, z, NULL, y, NULL, 0)) return puts(opkiln_error());
+    printf("%g %g %g %g", y[0].real, y[0].imag, y[1].real, y[1].imag);
+    return 0;
+}
+"""
+
+
+def test_a_program_passes_complex_arrays(tmp_path):
+    (tmp_path / "turn.yaml").write_text(COMPLEX_SPEC)
+    opkiln.build(tmp_path / "turn.yaml", tmp_path / "out", emit="c")
+    (tmp_path / "out/program.c").write_text(ON_COMPLEX)
+    make(tmp_path / "out", "program")
+    assert run(tmp_path / "out/program") == "-2 1 -4 3"

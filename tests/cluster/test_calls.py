@@ -135,3 +135,25 @@ def test_a_loaded_graph_is_distributed_after_its_files_were_deleted(client, buil
     shutil.rmtree(Path(kernels.__file__).parent)
     with opkiln.distribute(kernels.Ranker(), client) as remote:
         assert_close(remote(IDS, LENGTHS), 2 * SCORES)
+
+
+COMPLEX = """
+op: square
+inputs: {z: "complex64[..., N]"}
+outputs: {y: "complex64[..., N]"}
+compute: |
+  y[..., n] = z[..., n] * z[..., n]
+---
+graph: fourth_power
+inputs: {z: "complex64[R, N]"}
+nodes:
+  once: {op: square, inputs: {z: z}, parallel: {scheme: split_by_batch, parts: 2}}
+  twice: {op: square, inputs: {z: once}}
+outputs: {y: twice}
+"""
+
+
+def test_complex_values_cross_between_workers(client, load_spec, quick_cc):
+    graph, z = load_spec(COMPLEX).fourth_power, floats(5, 6).view(np.complex64)
+    assert_close(graph(z), z**4)
+    assert_close(opkiln.distribute(graph, client)(z), z**4)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opkiln.graph.gradient import gradient_ops
 from opkiln.graph.model import GraphOp
-from opkiln.reference import evaluate
+from opkiln.reference import as_pairs, evaluate
 from opkiln.verify.gradients import verify_gradient
 
 
@@ -32,11 +32,14 @@ def first_variant(op):
 
 
 def function_of(op):
-    """Called by keywords, as the generated function is."""
+    """Called by keywords, as the generated function is. Complex results stay pairs."""
 
     def function(**arguments):
         inputs = {
             port.name: arguments.pop(port.name) for port in op.signature.inputs if port.name in arguments
+        }
+        inputs = {
+            name: as_pairs(array) if array.dtype.kind == "c" else array for name, array in inputs.items()
         }
         program = next(
             program

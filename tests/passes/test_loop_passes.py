@@ -263,3 +263,12 @@ def test_tests_on_indices_need_no_mask_in_the_interior(after):
             y[j] = chosen
     """
     assert after("find_interiors", "x[W] -> y[W]", body) == expected
+
+
+def test_the_parts_of_a_complex_number_are_stored_side_by_side(after):
+    expected = """
+        for i in range(begin, end):
+            y[i, 0] = -z[i, 1]
+            y[i, 1] = z[i, 0]
+    """
+    assert after("unroll_pairs", "z: complex64[N] -> y: complex64[N]", "y[i] = 1j * z[i]") == expected
