@@ -122,3 +122,18 @@ class EachCopy(Line):
 class Matrix(Line):
     side: str
     fields: Sequence[Text]
+
+
+@dataclass(frozen=True)
+class Argument(Line):
+    """`axes` has the length and then the stride of each."""
+
+    port: int
+    start: C
+    axes: Sequence[C]
+
+
+@dataclass(frozen=True)
+class Invocation(Line):
+    callee: int
+    indices: Sequence[C]

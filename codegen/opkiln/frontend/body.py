@@ -5,25 +5,32 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from opkiln.frontend.choices import decide
-from opkiln.frontend.definitions import as_definition, lower_definition
+from opkiln.frontend.definitions import (
+    BATCH_FIX,
+    as_definition,
+    lower_definition,
+    refuse_taken_indices,
+    targets_with_steps,
+)
 from opkiln.frontend.helpers import check_unused, define_helper
 from opkiln.frontend.lifting import lifted
 from opkiln.frontend.limits import MAX_TYPING_ROUNDS
 from opkiln.frontend.locals import LocalTypes
 from opkiln.frontend.lowering import Session
 from opkiln.frontend.mistakes import Abandoned, TooLarge, attempt
-from opkiln.frontend.nests import Nest, as_nest, check_nest, loops_of
 from opkiln.frontend.procedures import with_steps
 from opkiln.frontend.scope import BROKEN, Helper
 from opkiln.frontend.state import BodyState
 from opkiln.frontend.steps import StepLowerer
 from opkiln.frontend.syntax import Body, Unparsed, value_names
-from opkiln.frontend.targets import assigned_names, plain_subscripts, written_names
+from opkiln.frontend.targets import Target, assigned_names, plain_subscripts, written_names
 from opkiln.frontend.uses import uses_of_locals
 from opkiln.frontend.variants import Variant
 from opkiln.ir.checks import has_assertions
-from opkiln.ir.expressions import TRUE
+from opkiln.ir.dependence import all_reads, writes
+from opkiln.ir.expressions import BATCH_INDEX, TRUE
 from opkiln.ir.names import NameSupply
+from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Assign, Carried, Define, Loop
 from opkiln.spec.dtypes import DType
 
@@ -32,8 +39,11 @@ Draft = Define | Loop
 
 def lower_body(
     body: Body, variant: Variant, new_session: Callable[[], Session]
-) -> tuple[list[Draft], Session]:
-    """The drafts, and the session of the pass that settled the locals' types. Only its mistakes count."""
+) -> tuple[list[Draft], dict[str, Tensor], Session]:
+    """The drafts, the tensors that they add, and the session that settled the locals' types.
+
+    Only the mistakes of that session count.
+    """
     parsed = [statement for statement in body.statements if not isinstance(statement, Unparsed)]
     types = LocalTypes(name for statement in parsed for name in assigned_names(statement))
     for _ in range(MAX_TYPING_ROUNDS):
@@ -45,7 +55,7 @@ def lower_body(
         types.learn({name: uses[spelt] for name, spelt in state.local_names.items()})
         if not types.changed:
             _check_complete(state)
-            return drafts, session
+            return drafts, state.temporaries, session
     location = body.snippet.text.locate(1, 0)
     raise TooLarge(location, "the types of the locals do not settle", "cast first values: `x = float32(0)`")
 
@@ -65,13 +75,13 @@ def _drafts(state: BodyState, statements: Sequence[ast.stmt | Unparsed]) -> Iter
         ):
             yield from _drafts(state, statement.body if taken else statement.orelse)
         elif isinstance(statement, ast.If) and _is_failed_choice_test(state, statement.test):
-            # Either branch may hold definitions, which would look wrong inside any other `if`.
+            # Each branch may be right only for its own choice.
             yield from _drafts(state, [Unparsed(frozenset(assigned_names(statement)))])
-        elif nest := as_nest(state, statement):
+        elif targets := targets_with_steps(state, statement):
             try:
-                yield from _nest(state, nest)
+                yield from _definition_with_steps(state, statement, targets)
             except Abandoned:
-                state.give_up_on(nest.targets)
+                state.give_up_on(targets)
         elif isinstance(statement, ast.Assign | ast.AugAssign) and (form := as_definition(state, statement)):
             try:
                 yield lower_definition(state, statement, *form)
@@ -90,23 +100,29 @@ def _is_failed_choice_test(state: BodyState, test: ast.expr) -> bool:
     return attempt(replace(state.lowerer, session=session).condition, test) is None
 
 
-def _nest(state: BodyState, nest: Nest) -> Iterator[Loop]:
-    defined_before, in_subscripts = set(state.written), set(state.in_subscripts)
-    for loop in list(_loops(state, loops_of(state, nest))):
-        state.in_subscripts = in_subscripts
-        check_nest(state, nest, loop.body, defined_before)
-        yield loop
+def _definition_with_steps(state: BodyState, statement: ast.stmt, targets: dict[str, Target]) -> list[Loop]:
+    for target in targets.values():
+        refuse_taken_indices(state, target)
+    loops = list(_loops(state, statement, is_definition=True))
+    for name, target in targets.items():
+        if not state.variant.writable[name].tensor.batched and any(
+            BATCH_INDEX in all_reads(each.body) for each in loops
+        ):
+            state.lowerer.fail(target, f"`{name}` has no `...`, so its definition cannot use one", BATCH_FIX)
+    return loops
 
 
-def _loops(state: BodyState, statement: ast.stmt) -> Iterator[Loop]:
+def _loops(state: BodyState, statement: ast.stmt, is_definition: bool = False) -> Iterator[Loop]:
     variant = state.variant
     stored = [
         name for name in dict.fromkeys(written_names(state.lowerer, [statement])) if name in variant.writable
     ]
+    state.unset = set(stored) - state.written - (set() if is_definition else variant.updates.keys())
     state.mark_written(stored)
     steps = lifted(StepLowerer(state, state.lowerer).block([statement]), state.lowerer.session.name_supply)
     state.in_subscripts.update(plain_subscripts(statement) if isinstance(statement, ast.For) else ())
     source = state.lowerer.snippet.source(statement)
+    stored += (name for name in state.temporaries if name in writes(steps))
     if not stored and all(isinstance(step, Assign) for step in steps):
         yield from (Loop((), (step,), source) for step in steps)
     elif not stored and has_assertions(steps):

@@ -1,12 +1,14 @@
 """Definitions: `y[i, j] = ...`, where each index runs over its axis."""
 
 import ast
+from collections.abc import Iterable
 from dataclasses import replace
 
 from opkiln.frontend.elements import check_axes
 from opkiln.frontend.functions import CONSTANTS
+from opkiln.frontend.helpers import called_procedure
 from opkiln.frontend.lowering import Lowerer
-from opkiln.frontend.mistakes import Abandoned, attempt
+from opkiln.frontend.mistakes import Abandoned, Reporter, attempt
 from opkiln.frontend.promotion import Value
 from opkiln.frontend.scope import BATCH, ChoiceName, Refused, TensorName
 from opkiln.frontend.state import BodyState
@@ -16,7 +18,8 @@ from opkiln.frontend.targets import Target
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.conversion import cast_number, convert, widened
 from opkiln.ir.expressions import BATCH_INDEX, Apply, Const, Expr, Load, Select, Var
-from opkiln.ir.statements import Define
+from opkiln.ir.names import spelling
+from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import loads
 from opkiln.spec.dtypes import DType
 
@@ -37,6 +40,20 @@ def as_definition(state: BodyState, statement: ast.stmt) -> tuple[Target, ast.Na
             if len(set(indices)) == len(nodes) and not _sets_one_element(state, statement.value, indices):
                 return target, name, indices
     return None
+
+
+def targets_with_steps(state: BodyState, statement: ast.stmt) -> dict[str, Target]:
+    """Of a definition that calls a procedure or has several targets, and so is lowered as loops."""
+    if not isinstance(statement, ast.Assign | ast.AugAssign):
+        return {}
+    first, *others = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    has_call = any(called_procedure(state.lowerer, node) for node in ast.walk(statement.value))
+    nodes = first.elts if isinstance(first, ast.Tuple) else [first] * has_call
+    found = [as_definition(state, ast.Assign([node], statement.value)) for node in nodes]
+    forms = [form for form in found if form and form[1].id in state.variant.writable]
+    if others or not forms or len(forms) < len(found) or not (forms[0][2] or len(nodes) == 1):
+        return {}
+    return {name.id: target for target, name, _ in forms}
 
 
 def lower_definition(
@@ -61,7 +78,8 @@ def lower_definition(
     if tensor is None:
         raise Abandoned
     lowerer.bounded(value.expr, statement.value)
-    _check_self_reads(lowerer, value.expr, name.id, indices, is_first=is_first)
+    if is_first:
+        _check_recurrence(lowerer, value.expr, name.id, indices)
 
     with lowerer.blaming(statement):
         if isinstance(statement, ast.AugAssign):
@@ -72,6 +90,19 @@ def lower_definition(
     expr = _within_final_sizes(state, lowerer, target, tensor, indices, expr)
     state.mark_written([name.id])
     return Define(name.id, indices, convert(expr, tensor.tensor.dtype), lowerer.snippet.source(statement))
+
+
+def check_positions(statements: Iterable[Define | Loop], reporter: Reporter) -> None:
+    """Of statements that read locals from tensors: a target without `...` cannot read one that has it."""
+    for define in (
+        each for each in statements if isinstance(each, Define) and BATCH_INDEX not in each.indices
+    ):
+        for name in sorted(
+            {spelling(read.tensor) for read in loads(define.value) if BATCH_INDEX in read.indices}
+        ):
+            target = spelling(define.target)
+            message = f"`{target}` has no `...`, but `{name}` differs from one position to the next"
+            reporter.report(define.source.location, message, BATCH_FIX)
 
 
 def _is_fresh(state: BodyState, name: str) -> bool:
@@ -134,9 +165,7 @@ def _old_value(
     return Value(Load(source, indices, tensor.tensor.dtype, lowerer.snippet.locate(target)), tensor.weak)
 
 
-def _check_self_reads(
-    lowerer: Lowerer, value: Expr, name: str, indices: tuple[Var, ...], *, is_first: bool
-) -> None:
+def _check_recurrence(lowerer: Lowerer, value: Expr, name: str, indices: tuple[Var, ...]) -> None:
     for load in loads(value):
         if load.tensor != name or load.location is None:
             continue
@@ -145,13 +174,7 @@ def _check_self_reads(
         ]
         # The first axis that differs decides the row-major order. None is an offset known only at run time.
         lead = next((offset for offset in offsets if offset != 0), 0)
-        if not is_first and lead != 0:
-            lowerer.session.reporter.report(
-                load.location,
-                f"a second definition of `{name}` can read only the element that it replaces",
-                "put the earlier values in a workspace of their own, or write a loop",
-            )
-        elif is_first and lead is not None and lead >= 0:
+        if lead is not None and lead >= 0:
             which = "the element that is being defined" if lead == 0 else "an element that is defined later"
             lowerer.session.reporter.report(
                 load.location,

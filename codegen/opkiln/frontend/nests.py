@@ -1,84 +1,149 @@
-"""Definitions that need steps for each element, as the loop nests that they stand for.
+"""Definitions in sequential code, as the loop nests that they stand for.
 
-    low[i], high[i] = bracket(x, key[i])
-becomes
-    for i in range(low.shape[-1]):
-        low[i], high[i] = bracket(x, key[i])
+    u[i] = u[(i + 1) % N]
+becomes, where `u` has values already,
+    for i in range(N): u2[i] = u[(i + 1) % N]
+    for i in range(N): u[i] = u2[i]
+
+A back end that runs such a nest as a definition again swaps the two buffers, and copies nothing.
 """
 
 import ast
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 
 from opkiln.frontend.control import placed
-from opkiln.frontend.definitions import BATCH_FIX, as_definition, refuse_taken_indices
 from opkiln.frontend.elements import check_axes
-from opkiln.frontend.helpers import called_procedure
+from opkiln.frontend.lowering import Lowerer
 from opkiln.frontend.state import BodyState
-from opkiln.frontend.targets import Target
+from opkiln.frontend.syntax import subscripts, value_names
+from opkiln.frontend.targets import plain_subscripts
+from opkiln.ir import dependence
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.dependence import all_loads, all_reads
-from opkiln.ir.expressions import BATCH_INDEX
-from opkiln.ir.statements import Step, Store
-from opkiln.ir.traverse import walk_steps
+from opkiln.ir.expressions import BATCH_INDEX, Expr, Load, Range, Var
+from opkiln.ir.program import Tensor
+from opkiln.ir.renaming import Copy
+from opkiln.ir.statements import Assign, For, Step, Store
+from opkiln.ir.traverse import substitute
+from opkiln.spec.suggest import did_you_mean
 
 
 @dataclass(frozen=True)
 class Nest:
+    """`axes` has each index that runs by itself, with its axis in the first target, counted from the end."""
+
     statement: ast.Assign | ast.AugAssign
-    targets: dict[str, Target]
-    indices: list[str]
+    targets: dict[str, ast.Subscript]
+    axes: dict[str, int]
+
+    @property
+    def loops(self) -> ast.For:
+        loop: ast.stmt = self.statement
+        for index, axis in reversed(self.axes.items()):
+            shape = ast.Attribute(ast.Name(next(iter(self.targets))), "shape")
+            whole = ast.Call(ast.Name("range"), [ast.Subscript(shape, ast.Constant(axis))], [])
+            loop = placed(ast.For(ast.Name(index), whole, [loop], []), loop)
+        assert isinstance(loop, ast.For)
+        return loop
 
 
-def as_nest(state: BodyState, statement: ast.stmt) -> Nest | None:
-    """If it defines several tensors at once, or calls a procedure."""
+def as_nest(state: BodyState, lowerer: Lowerer, statement: ast.stmt, around: Range | None) -> Nest | None:
+    """If all its targets have the same new names as subscripts. `around` is the innermost loop's range."""
     if not isinstance(statement, ast.Assign | ast.AugAssign):
         return None
-    first, *others = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-    has_call = any(called_procedure(state.lowerer, node) for node in ast.walk(statement.value))
-    nodes = first.elts if isinstance(first, ast.Tuple) else [first] * has_call
-    found = [as_definition(state, ast.Assign([node], statement.value)) for node in nodes]
-    forms = list(filter(None, found))
-    if others or not forms or len(forms) < len(found) or any(form[2] != forms[0][2] for form in forms):
+    sides = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    nodes = [node for side in sides for node in (side.elts if isinstance(side, ast.Tuple) else [side])]
+    targets = {n.value.id: n for n in nodes if isinstance(n, ast.Subscript) and isinstance(n.value, ast.Name)}
+    if len(targets) < len(nodes) or not targets.keys() <= state.variant.writable.keys():
         return None
-    targets = {name.id: target for target, name, _ in forms}
-    is_known = targets.keys() <= state.variant.writable.keys()
-    return Nest(statement, targets, forms[0][2]) if is_known and (forms[0][2] or len(nodes) == 1) else None
+    found = [_free_axes(state, lowerer, target) for target in targets.values()]
+    if not found[0] or any(axes.keys() != found[0].keys() for axes in found):
+        return None
+
+    sizes: dict[str, Expr] = {}
+    for (name, target), axes in zip(targets.items(), found, strict=True):
+        check_axes(lowerer, target, tensor := state.variant.writable[name])
+        for index, axis in axes.items():
+            if sizes.setdefault(index, tensor.tensor.shape[axis]) != tensor.tensor.shape[axis]:
+                message = f"`{next(iter(targets))}` and `{name}` have different shapes"
+                lowerer.fail(target, f"{message}, so one statement cannot define both", "write a loop")
+    is_misspelt = around and any(_is_slip(lowerer, statement, *each, around) for each in sizes.items())
+    return None if is_misspelt else Nest(statement, targets, found[0])
 
 
-def loops_of(state: BodyState, nest: Nest) -> ast.stmt:
-    tensors, lowerer = state.variant.writable, state.lowerer
-    first = next(iter(nest.targets))
-    for name, target in nest.targets.items():
-        refuse_taken_indices(state, target)
-        if isinstance(target, ast.Subscript):
-            check_axes(lowerer, target, tensors[name])
-        if tensors[name].tensor.shape != tensors[first].tensor.shape:
-            message = f"`{first}` and `{name}` have different shapes, so one statement cannot define both"
-            lowerer.fail(target, message, "write a loop")
-    loop: ast.stmt = nest.statement
-    for axis, index in enumerate(reversed(nest.indices), 1):
-        size = ast.Subscript(ast.Attribute(ast.Name(first), "shape"), ast.Constant(-axis))
-        loop = placed(ast.For(ast.Name(index), ast.Call(ast.Name("range"), [size], []), [loop], []), loop)
-    return loop
+def _free_axes(state: BodyState, lowerer: Lowerer, target: ast.Subscript) -> dict[str, int]:
+    nodes = subscripts(target)
+    free = [name.id for name in value_names(target.slice) if state.is_free(lowerer, name.id)]
+    axes = {
+        n.id: axis - len(nodes) for axis, n in enumerate(nodes) if isinstance(n, ast.Name) and n.id in free
+    }
+    return axes if len(axes) == len(free) else {}
 
 
-def check_nest(state: BodyState, nest: Nest, steps: Sequence[Step], defined_before: Set[str]) -> None:
-    """Refuses what the loops would allow, and a definition does not mean."""
-    for store in (step for step in walk_steps(steps) if isinstance(step, Store)):
-        name, target = store.tensor, nest.targets[store.tensor]
-        if BATCH_INDEX not in store.indices and BATCH_INDEX in all_reads(steps):
-            state.lowerer.fail(target, f"`{name}` has no `...`, so its definition cannot use one", BATCH_FIX)
-        for load in (load for load in all_loads(steps) if load.tensor == name):
-            offsets = (
-                (Polynomial.of(a) - b).constant for a, b in zip(load.indices, store.indices, strict=True)
+def _is_slip(
+    lowerer: Lowerer, statement: ast.Assign | ast.AugAssign, index: str, size: Expr, around: Range
+) -> bool:
+    """As in `for i in range(N): y[j] = x[i]`, where `j` was surely meant to be `i`."""
+    if any(name.id == index for name in value_names(statement.value)):
+        return False
+    own = (name for name, value in lowerer.inner.items() if getattr(value, "expr", None) == around.var)
+    only_read = Counter(plain_subscripts(statement.value))
+    is_unused = any(0 < only_read[name] == Counter(plain_subscripts(statement))[name] for name in own)
+    return (is_unused and size == around.stop) or bool(len(index) > 1 and did_you_mean(index, lowerer.inner))
+
+
+def with_old_values(state: BodyState, nest: Nest, loop: For, unset: Set[str]) -> Iterator[Step]:
+    """`loop` is the lowered nest. Targets that are `unset` have no old values, and so are recurrences."""
+    loops = [loop]
+    while len(loops) < len(nest.axes):
+        loops += (step for step in loops[-1].body if isinstance(step, For))
+    free, body, copies = [each.range.var for each in loops], list(loops[-1].body), list[Step]()
+    held = {step.var: step.value for step in body if isinstance(step, Assign)}
+    for position, store in enumerate(body):
+        if not isinstance(store, Store):
+            continue
+        target = nest.targets[store.tensor]
+        own = replace(store, indices=tuple(substitute(index, held) for index in store.indices))
+        reads = [read for read in dependence.all_loads([loop]) if read.tensor == store.tensor]
+        leads = [_lead(read, own, free) for read in reads if read.indices != store.indices]
+        if store.tensor in unset and any(lead is None or lead > 0 for lead in leads):
+            message = (
+                f"this is the first definition of `{store.tensor}`, so it can read only earlier elements"
             )
-            lead = next((offset for offset in offsets if offset != 0), 0)
-            is_old = lead == 0 and (name in defined_before or name in state.variant.updates)
-            if not is_old and (lead is None or lead >= 0 or name in defined_before):
-                message = (
-                    f"this statement reads `{name}` at an element that it may or may not have defined yet"
-                )
-                state.lowerer.fail(
-                    target, message, "keep the values that it reads in another tensor, or write a loop"
-                )
+            state.lowerer.fail(target, message, "give it values first, or write a loop")
+        if store.tensor in unset or all(lead == 0 for lead in leads):
+            continue
+        if dependence.reads(*own.indices) & dependence.writes([loop]):
+            state.lowerer.fail(
+                target, "this subscript changes as the statement runs", "put it in a local first"
+            )
+        new = _new_values(state, own, free)
+        body[position] = replace(store, tensor=new.tensor, indices=new.indices)
+        copies.append(replace(own, value=new))
+    yield _around(loops, body)
+    if copies:
+        yield from Copy(fresh=state.lowerer.session.name_supply).step(_around(loops, copies))
+
+
+def _lead(read: Load, store: Store, free: Sequence[Var]) -> int | None:
+    """How far ahead of the store the read is, in row-major order; 0 if no other store can touch it."""
+    offsets = [(Polynomial.of(a) - b).constant for a, b in zip(read.indices, store.indices, strict=True)]
+    if any(offset and index not in free for offset, index in zip(offsets, store.indices, strict=True)):
+        return 0
+    return next((offset for offset in offsets if offset != 0), 0)
+
+
+def _new_values(state: BodyState, store: Store, free: Sequence[Var]) -> Load:
+    target = state.variant.writable[store.tensor].tensor
+    sizes = dict(zip(store.indices, target.shape, strict=True))
+    indices = (*[BATCH_INDEX] * target.batched, *free)
+    name = state.lowerer.session.name_supply.version(target.name)
+    state.temporaries[name] = Tensor(name, target.dtype, tuple(sizes[index] for index in indices))
+    return Load(name, indices, target.dtype)
+
+
+def _around(loops: Sequence[For], body: Sequence[Step]) -> Step:
+    for loop in reversed(loops):
+        body = [replace(loop, body=tuple(body))]
+    return body[0]

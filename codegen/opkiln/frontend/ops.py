@@ -9,6 +9,7 @@ from opkiln.frontend.blocked import size_requirements
 from opkiln.frontend.body import lower_body
 from opkiln.frontend.complex.parts import in_parts
 from opkiln.frontend.declarations import Declarations, declare
+from opkiln.frontend.definitions import check_positions
 from opkiln.frontend.examples import lower_example
 from opkiln.frontend.hints import with_hints
 from opkiln.frontend.lowering import Session
@@ -19,10 +20,10 @@ from opkiln.frontend.scope import BROKEN
 from opkiln.frontend.stored import in_stored_layouts
 from opkiln.frontend.syntax import SPLIT_IT, Body, Expression, parse_body, parse_expression
 from opkiln.frontend.variants import Variant, variants
-from opkiln.frontend.versions import single_assignment
 from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Opaque
+from opkiln.ir.versions import single_assignment
 from opkiln.spec.model import OpSpec
 
 
@@ -74,8 +75,10 @@ def _program(
     def new_session() -> Session:
         return Session(Reporter(), NameSupply(variant.names), set(declared.session.doubtful))
 
-    drafts, session = lower_body(body, variant, new_session) if body else ([], new_session())
-    statements, tensors = single_assignment(drafts if session.is_sound else [], variant.tensors, session)
+    drafts, added, session = lower_body(body, variant, new_session) if body else ([], {}, new_session())
+    drafts = drafts if session.is_sound else []
+    statements, tensors = single_assignment(drafts, {**variant.tensors, **added}, session.name_supply)
+    check_positions(statements, session.reporter)
     requirements = (attempt(kernel_requirement, condition, variant, session) for condition in conditions)
     program = Program(
         declared.signature,

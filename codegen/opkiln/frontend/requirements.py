@@ -9,11 +9,11 @@ from opkiln.frontend.lowering import Lowerer, Session
 from opkiln.frontend.scope import Refused, TypeName
 from opkiln.frontend.syntax import Expression, is_ellipsis, value_names
 from opkiln.frontend.variants import Variant
-from opkiln.frontend.versions import EVERY_POSITION
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Reduce, Reducer
 from opkiln.ir.program import Requirement
 from opkiln.ir.statements import Source
 from opkiln.ir.traverse import free_vars
+from opkiln.ir.versions import EVERY_POSITION
 
 
 def needs_kernel(expression: Expression, declared: Declarations) -> bool:

@@ -18,6 +18,7 @@ from opkiln.frontend.targets import Target
 from opkiln.frontend.variants import Variant
 from opkiln.ir.expressions import ZERO, Var
 from opkiln.ir.intervals import Interval
+from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Assign
 from opkiln.spec.suggest import spelling_fix
 
@@ -31,6 +32,9 @@ class BodyState:
         self.locals: Locals = {}
         self.helpers: dict[str, Helper | Broken] = {}
         self.written: set[str] = set()
+        self.unset: set[str] = set()  # those of `written` that the current statement has yet to store into
+        self.temporaries: dict[str, Tensor] = {}  # the new values of tensors that read their old ones
+        self.searching: set[str] = set()  # of loops with `break`, whose last value Python would keep
         self.in_subscripts: set[str] = set()  # the names that stand alone as a subscript in some loop
         self._types = types
         self._prefix = ""  # sets the locals of one call of a procedure apart from all others
@@ -60,6 +64,13 @@ class BodyState:
         return lowerer.writing(
             tensor.tensor.dtype if tensor else self._types.target_float(self._prefix + name)
         )
+
+    def is_free(self, lowerer: Lowerer, name: str) -> bool:
+        """Whether it can run over an axis in sequential code. A local never does, even where it is unset."""
+        binding = lowerer.find(name)
+        is_unbound = binding is None or (isinstance(binding, Refused) and name in self.locals)
+        is_taken = name in CONSTANTS or name in lowerer.session.doubtful or self._types.assignments[name]
+        return is_unbound and not is_taken and name not in self.searching
 
     def restore(self, locals_: Locals) -> None:
         self.locals.clear()

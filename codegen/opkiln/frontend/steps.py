@@ -9,10 +9,12 @@ from opkiln.frontend.control import Endless
 from opkiln.frontend.elements import lower_indices, tensor_name
 from opkiln.frontend.functions import CONSTANTS
 from opkiln.frontend.helpers import arguments_of, called_procedure
+from opkiln.frontend.lifting import lifted
 from opkiln.frontend.limits import MAX_MESSAGE
 from opkiln.frontend.locals import Locals, loop_variable_outside, merged
 from opkiln.frontend.lowering import Lowerer, is_repeatable
 from opkiln.frontend.mistakes import Abandoned, Mistake, attempt, each
+from opkiln.frontend.nests import Nest, as_nest, with_old_values
 from opkiln.frontend.promotion import TAKE_A_PART, Value, converted
 from opkiln.frontend.reductions import bound_names, loop_variable, lower_range
 from opkiln.frontend.scope import BROKEN, Binding, Procedure, TensorName
@@ -23,7 +25,8 @@ from opkiln.frontend.unsupported import unsupported_statement
 from opkiln.ir.checks import asserted
 from opkiln.ir.construct import constant
 from opkiln.ir.conversion import widened
-from opkiln.ir.expressions import Const, Expr, Load, Var
+from opkiln.ir.dependence import breaks_out
+from opkiln.ir.expressions import Const, Expr, Load, Range, Var
 from opkiln.ir.statements import Assign, Break, For, If, Step, Store
 from opkiln.spec.dtypes import DType
 from opkiln.spec.suggest import did_you_mean
@@ -61,6 +64,7 @@ class StepLowerer:
     state: BodyState
     lowerer: Lowerer
     exits: list[Locals] | None = None  # in a loop, the locals at each `break`
+    span: Range | None = None  # of the innermost loop
 
     def block(self, statements: Sequence[ast.stmt]) -> tuple[Step, ...]:
         steps: list[Step] = []
@@ -77,6 +81,8 @@ class StepLowerer:
         return tuple(steps)
 
     def _statement(self, statement: ast.stmt) -> Sequence[Step]:
+        if nest := as_nest(self.state, self.lowerer, statement, self.span):
+            return self._definition(nest)
         match statement:
             case ast.Assign([ast.Tuple(targets)], ast.Call() as call) if procedure := called_procedure(
                 self.lowerer, call
@@ -99,6 +105,13 @@ class StepLowerer:
             return []
         raise unsupported_statement(statement)
 
+    def _definition(self, nest: Nest) -> list[Step]:
+        unset = set(self.state.unset)
+        match lifted(self._loop(nest.loops), self.lowerer.session.name_supply):
+            case (For() as loop,):
+                return list(with_old_values(self.state, nest, loop, unset))
+        raise Abandoned
+
     def _loop(self, node: ast.For) -> list[Step]:
         state, lowerer = self.state, self.lowerer
         name = attempt(self._new_loop_variable, node.target)
@@ -114,7 +127,8 @@ class StepLowerer:
                     state.locals[bound] = loop_variable_outside(bound)
         before = dict(state.locals)
         exits: list[Locals] = [] if isinstance(node, Endless) else [before]
-        body = replace(self, lowerer=lowerer.within(variables), exits=exits).block(node.body)
+        body = replace(self, lowerer=lowerer.within(variables), exits=exits, span=span).block(node.body)
+        state.searching.update(variables if breaks_out(body) else ())
         state.restore(merged([*((each, True) for each in exits), (dict(state.locals), not exits)]))
 
         if not exits and lowerer.session.is_sound:
@@ -248,7 +262,7 @@ class StepLowerer:
         return Value(var, value.weak, value.origin, real)
 
     def _refuse_free_indices(self, targets: list[Target]) -> None:
-        """Explains a definition's form used where it does not apply, once instead of at every use."""
+        """Of a statement that is no definition: once, instead of at every use."""
         lowerer = self.lowerer
         assigned = {target.id for target in targets if isinstance(target, ast.Name)}
         known = {*assigned, *lowerer.session.doubtful, *CONSTANTS}
@@ -256,10 +270,7 @@ class StepLowerer:
             for index in subscripts(target) if isinstance(target, ast.Subscript) else ():
                 if isinstance(index, ast.Name) and not lowerer.find(index.id) and index.id not in known:
                     close = did_you_mean(index.id, {*lowerer.inner, *lowerer.outer})
-                    fix = (
-                        f"add `for {index.id} in range(...):`; an index runs over its axis by itself "
-                        "only at the top level, where every subscript is a new name"
-                    )
+                    fix = f"correct it, or add `for {index.id} in range(...):`"
                     fix = f"did you mean `{close}`?" if close and len(index.id) > 1 else fix
                     lowerer.fail_once(index, f"unknown name `{index.id}`", fix)
 
@@ -279,5 +290,6 @@ class StepLowerer:
             return self.state.assign(self.lowerer, target.id, value)
         tensor, indices = place
         check_stored(tensor, value)
+        self.state.unset.discard(tensor.tensor.name)
         stored = converted(value, tensor.tensor.dtype)
         return Store(tensor.tensor.name, indices, stored, self.lowerer.snippet.locate(target))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import COMBINERS, call, identity
 from opkiln.ir.expressions import Apply, Expr, Load, Reducer, Select, Var
-from opkiln.ir.statements import Assign, Break, For, If, Step, Store
+from opkiln.ir.statements import Assign, Break, Call, For, If, Step, Store
 from opkiln.ir.traverse import bound_vars_in, free_vars, loads, step_expressions, walk, walk_steps
 
 Block = tuple[Step, ...]
@@ -58,7 +58,9 @@ def assignments(steps: Iterable[Step]) -> list[Assign | Store]:
 
 
 def writes(steps: Iterable[Step]) -> set[Place]:
-    return set(map(target_of, assignments(steps)))
+    inside = list(walk_steps(steps))
+    called = (output.tensor for step in inside if isinstance(step, Call) for output in step.outputs)
+    return {*called, *(target_of(step) for step in inside if isinstance(step, Assign | Store))}
 
 
 def has_break(steps: Iterable[Step]) -> bool:
@@ -143,7 +145,8 @@ def carried_by(loop: For) -> set[Place]:
         subscripts = [element.indices for element in elements if element.tensor == place]
         return owned_axis(subscripts, loop.range.var, lambda expr: bool(reads(expr) & changing)) is not None
 
-    return {place for place in written if not is_owned(place)}
+    private = {name for step in walk_steps([loop]) if isinstance(step, For) for name in step.private}
+    return {place for place in written - private if not is_owned(place)}
 
 
 def _place(node: Expr) -> Place | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from opkiln.ir.checks import Guard
 from opkiln.ir.expressions import Expr, Let, Load, Range, Reduce, Var
 from opkiln.ir.names import NameSupply
-from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
+from opkiln.ir.statements import Assign, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import map_children
 
 
@@ -76,7 +76,7 @@ class Renaming:
                 return inner
             case If(condition, then, otherwise):
                 return (If(self.expr(condition), self.steps(then), self.steps(otherwise)),)
-            case Break():
+            case _:
                 return (step,)
 
 

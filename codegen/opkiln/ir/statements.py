@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from opkiln.ir.expressions import Expr, Range, Var
+from opkiln.ir.expressions import Expr, Load, Range, Var
 from opkiln.spec.diagnostics import Location
 
 
@@ -47,12 +47,18 @@ class Store:
 
 @dataclass(frozen=True)
 class For:
-    """A pass that makes a loop may know that it `is_independent`, where the subscripts do not show it."""
+    """A pass that makes a loop may know that it `is_independent`, where the subscripts do not show it.
+
+    One that `keeps_apart` has no dependence through memory within one run of it. Each iteration has its own
+    `private` tensors, which no statement carries.
+    """
 
     range: Range
     body: tuple[Step, ...]
     is_independent: bool = False
     location: Location | None = field(default=None, compare=False, repr=False)
+    keeps_apart: bool = field(default=False, repr=False)
+    private: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,18 @@ class Break:
     pass
 
 
-Step = Assign | Store | For | If | Break
+@dataclass(frozen=True)
+class Call:
+    """Runs one of a plan's callees on whole tensors, or on one slot of each. Only outlining makes it."""
+
+    callee: int
+    inputs: tuple[Load, ...]
+    outputs: tuple[Load, ...]
+    indices: tuple[Expr, ...]
+    can_fail: bool
+
+
+Step = Assign | Store | For | If | Break | Call
 
 
 @dataclass(frozen=True)

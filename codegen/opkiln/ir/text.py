@@ -21,7 +21,7 @@ from opkiln.ir.expressions import (
     Select,
     Var,
 )
-from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
+from opkiln.ir.statements import Assign, Break, Call, Define, For, If, Loop, Step, Store
 from opkiln.ir.traverse import children
 
 _NAME = re.compile(r"\b[A-Za-z_]\w*(?:\.\w+'?)*")
@@ -104,6 +104,9 @@ def _steps(steps: Iterable[Step]) -> Iterator[str]:
             case If(condition, then, otherwise):
                 yield from (f"if {spell(condition)}:", *indented(_steps(then)))
                 yield from ("else:", *indented(_steps(otherwise))) if otherwise else ()
+            case Call(callee, inputs, outputs, indices):
+                tensors = (spell(each) if each.indices else each.tensor for each in inputs + outputs)
+                yield f"call_{callee}({', '.join([*map(spell, indices), *tensors])})"
             case Break():
                 yield "break"
 

@@ -8,7 +8,7 @@ from operator import attrgetter, is_
 from typing import Any, TypeVar
 
 from opkiln.ir.expressions import Apply, Cast, Expr, Let, Load, Range, Reduce, Select, Var
-from opkiln.ir.statements import Assign, Break, Define, For, If, Loop, Step, Store
+from opkiln.ir.statements import Assign, Break, Call, Define, For, If, Loop, Step, Store
 
 Rewrite = Callable[[Expr], Expr]
 Node = TypeVar("Node")
@@ -166,6 +166,8 @@ def step_expressions(step: Step) -> tuple[Expr, ...]:
             return clause_parts(step.range)
         case If():
             return (step.condition,)
+        case Call():
+            return (*step.inputs, *step.outputs, *step.indices)
         case Break():
             return ()
 
@@ -191,7 +193,7 @@ def map_steps(steps: Iterable[Step], rewrite: Rewrite) -> tuple[Step, ...]:
             case If():
                 branches = map_steps(step.then, rewrite), map_steps(step.otherwise, rewrite)
                 return If(rewrite(step.condition), *branches)
-            case Break():
+            case _:
                 return step
 
     return tuple(map(mapped, steps))

@@ -13,6 +13,7 @@ from opkiln.spec.dtypes import DType
 class Variant(StrEnum):
     """A kernel has a plan of each at most. The first that suits a call's sizes runs."""
 
+    STEPPED = "stepped"  # fused, with the nests of sequential loops outlined, for long steps
     SPECIAL = "special"  # fused, for the short sizes that hints name
     FUSED = "fused"
     SPLIT = "split"  # statements apart and reductions in parts, for rows that are long and few
@@ -21,6 +22,7 @@ class Variant(StrEnum):
 @dataclass
 class PlanContext(Context):
     variant: Variant = Variant.FUSED
+    is_callee: bool = False  # its caller sees to it that a failure changes no input
     buffers: Buffers = field(default_factory=dict)
     short_loops: set[Var] = field(default_factory=set)
     lengths: dict[Span, Expr] = field(default_factory=dict)  # the usual ones, of loops within tiles

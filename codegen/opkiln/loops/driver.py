@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
-from opkiln.ir.expressions import TRUE, Expr, Var
+from opkiln.ir.expressions import FALSE, TRUE, Expr, Var
 from opkiln.ir.guards import capacity_guard, counted_sizes, requirement_guard
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Program
@@ -36,7 +36,7 @@ class Kernel(Generic[Plan]):
     """`shareable` has, for each output, the inputs that may be the same array.
 
     As a program's own, the `schedules` make the same plans again. `variants` and `reasons` have an entry
-    for each plan. A special plan is right only where its `condition` holds.
+    for each plan. A plan with one of the `conditions` runs only where that holds.
     """
 
     program: Program
@@ -45,7 +45,7 @@ class Kernel(Generic[Plan]):
     schedules: Mapping[str, Schedule]
     reasons: tuple[Mapping[str | Var, str], ...]
     variants: tuple[Variant, ...] = (Variant.FUSED,)
-    condition: Expr = TRUE
+    conditions: Mapping[Variant, Expr] = field(default_factory=dict)
 
     @property
     def aliases(self) -> dict[str, frozenset[str]]:
@@ -59,6 +59,7 @@ class Planner(ABC, Generic[Plan]):
 
     target: str
     plan: Plan
+    condition: Expr = TRUE  # under which the plan suits a call
 
     def __init__(self, program: Program, variant: Variant, observe: Observer) -> None:
         self.name = f"{self.target} {variant}"
@@ -127,6 +128,10 @@ class Planner(ABC, Generic[Plan]):
         """Another planner, if this plan is right only beside the split one."""
         return None
 
+    def stepped(self) -> "Planner[Plan] | None":
+        """Another planner, if this plan has parallel work inside a loop that is on one thread."""
+        return None
+
     @abstractmethod
     def separate(self, statements: Sequence[Statement]) -> list[Statement]:
         """Contractions and the parts of long reductions become statements of their own."""
@@ -165,7 +170,7 @@ class Planner(ABC, Generic[Plan]):
 def plan_kernel(
     program: Program, planner: Callable[[Program, Variant], Planner[Plan]], specialises: bool = False
 ) -> Kernel[Plan]:
-    """A fused plan. One for hinted sizes may precede it, and one for calls with too few tasks follow it."""
+    """A fused plan. Those for long steps or hinted sizes precede it, and one for too few tasks follows."""
     recomputed: set[str] = set()
     (fused := planner(program, Variant.FUSED)).run(recomputed)
     while stored := fused.broken_promises() - recomputed:
@@ -181,11 +186,13 @@ def plan_kernel(
         elif alone := fused.alone():
             alone.run(recomputed)
             planners = [alone]
-    condition: Expr = TRUE
+    earlier = [fused.stepped()]
     if specialises and (found := specialise(program)):
-        (special := planner(found[0], Variant.SPECIAL)).run(recomputed)
-        if not special.broken_promises():
-            planners, condition = [special, *planners], found[1]
+        earlier.append(special := planner(found[0], Variant.SPECIAL))
+        special.condition = found[1]
+    for other in filter(None, reversed(earlier)):
+        other.run(recomputed)
+        planners[:0] = [] if other.broken_promises() or other.condition == FALSE else [other]
     return Kernel(
         program,
         tuple(each.plan for each in planners),
@@ -193,7 +200,7 @@ def plan_kernel(
         {each.name: Schedule(each.context.choices) for each in planners},
         tuple(each.context.reasons for each in planners),
         tuple(each.context.variant for each in planners),
-        condition,
+        {each.context.variant: each.condition for each in planners if each.condition != TRUE},
     )
 
 

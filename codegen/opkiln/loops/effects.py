@@ -11,10 +11,12 @@ from opkiln.ir.traverse import free_vars, loads, remembered
 from opkiln.loops.buffers import Buffers
 from opkiln.loops.steps import (
     Accumulate,
+    Argument,
     Assign,
     Begin,
     Block,
     Break,
+    Call,
     Check,
     Declare,
     If,
@@ -104,7 +106,11 @@ def _effects_of(step: Step) -> Effects:
         case Multiply(_, tile, panels):
             found.stores[tile].append(())
             found.stores[panels].append(())
-        case Check():
+        case Argument(buffer=buffer):
+            found.loads[buffer].append(())
+            if step.is_written:
+                found.stores[buffer].append(())
+        case Check() | Call(can_fail=True):
             found.can_fail = True
         case Loop():
             found.declared |= {step.var, step.first, step.span}
@@ -160,7 +166,7 @@ def why_dependent(loop: Loop, around: Loop | None = None, *, reducing: bool = Fa
         return "all its iterations add to one result"
     if breaks(loop.body):
         return "it can `break`"
-    for name in inside.stores:
+    for name in () if loop.keeps_apart and (around or loop) is loop else inside.stores:
         if name not in inside.private and owned_axis(inside.accesses(name), loop.var, inside) is None:
             return f"two iterations may touch the same element of `{spelling(name)}`"
     return None

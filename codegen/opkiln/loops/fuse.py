@@ -88,7 +88,13 @@ def _merge(early: Loop, late: Loop, context: PlanContext) -> Loop | None:
         return None
     if (early.var == BATCH_INDEX) != (late.var == BATCH_INDEX):
         return None
-    fused = replace(early, body=early.body + substitute_in(late.body, {late.var: early.var}))
+    body = early.body + substitute_in(late.body, {late.var: early.var})
+    fused = replace(
+        early,
+        body=body,
+        private=early.private + late.private,
+        keeps_apart=early.keeps_apart or late.keeps_apart,
+    )
     first, second = effects(early.body), effects(fused.body[len(early.body) :])
     both = effects([fused])
     # A sequential loop would take threads and vectors from the other.

@@ -62,10 +62,12 @@ from opkiln.loops.steps import (
     BATCH_ORIGIN,
     BATCH_RUN,
     Accumulate,
+    Argument,
     Assign,
     Begin,
     Block,
     Break,
+    Call,
     Check,
     Declare,
     If,
@@ -209,13 +211,13 @@ class Lowering:
                 block = (If(part, block),)
             self.steps.extend(block)
 
-    def _loop(self, span: Range, fill: Callable[[Lowering], None], is_independent: bool = False) -> None:
+    def _loop(self, span: Range, fill: Callable[[Lowering], None], written: ir.For | None = None) -> None:
         """Every loop counts up by one; the statement's index is an expression of the counter."""
         body = replace(self._inner(), facts=self.facts.within(span))
         if span.var == BATCH_INDEX:
             fill(body)
             first, last = self.spans.get(BATCH_INDEX, (ZERO, BATCH_RUN))
-            self.steps.append(Loop(BATCH_INDEX, first, last, tuple(body.steps), location=self.location))
+            self._add_loop(Loop(BATCH_INDEX, first, last, tuple(body.steps)), written)
             return
         start, stop, step = (
             self._named(hint, self.expr(bound), copy=not self.facts.is_static(bound))
@@ -231,16 +233,15 @@ class Lowering:
             body.values[span.var] = plus(start, product([counter, step]))
             start, stop = ZERO, self._trip_count(start, stop, step, span)
         fill(body)
-        self.steps.append(
-            Loop(
-                counter,
-                start,
-                stop,
-                tuple(body.steps),
-                is_known_independent=is_independent,
-                location=self.location,
+        self._add_loop(Loop(counter, start, stop, tuple(body.steps)), written)
+
+    def _add_loop(self, loop: Loop, written: ir.For | None) -> None:
+        if written:
+            is_known = written.is_independent and loop.var != BATCH_INDEX
+            loop = replace(
+                loop, private=written.private, is_known_independent=is_known, keeps_apart=written.keeps_apart
             )
-        )
+        self.steps.append(replace(loop, location=self.location))
 
     def _trip_count(self, start: Expr, stop: Expr, step: Expr, span: Range) -> Expr:
         upwards, downwards = (
@@ -327,6 +328,13 @@ class Lowering:
                     lambda inner: inner._forget_results()._block(then),
                     lambda inner: inner._forget_results()._block(otherwise),
                 )
+            case ir.Call(callee, inputs, outputs, indices, can_fail):
+                for port, part in enumerate(inputs + outputs):
+                    start, shape = tuple(map(self.expr, part.indices)), self.tensors[part.tensor].shape
+                    self.steps.append(
+                        Argument(port, part.tensor, start, shape[len(start) :], port >= len(inputs))
+                    )
+                self.steps.append(Call(callee, tuple(map(self.expr, indices)), can_fail))
             case ir.Break():
                 self.steps.append(Break())
 
@@ -340,7 +348,7 @@ class Lowering:
             totals[id(step)] = partial, term
             finish.append(replace(step, value=call(COMBINERS[reducer], element, partial)))
         replace(self, totals=totals, location=loop.location or self.location)._loop(
-            loop.range, lambda inner: inner._forget_results()._block(loop.body), loop.is_independent
+            loop.range, lambda inner: inner._forget_results()._block(loop.body), loop
         )
         for step in finish:
             self._step(step, [])

@@ -109,6 +109,26 @@ class Multiply:
 
 
 @dataclass(frozen=True)
+class Argument:
+    """A port of the next `Call`: the part of a buffer, of this `shape`, that starts with `indices`."""
+
+    port: int
+    buffer: str
+    indices: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs one of the plan's callees, whose last sizes are `indices`."""
+
+    callee: int
+    indices: tuple[Expr, ...]
+    can_fail: bool
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     then: Block
@@ -166,6 +186,7 @@ class Loop:
     is_in_cache: bool = False
     halves: bool = False
     is_known_independent: bool = False
+    keeps_apart: bool = False  # within one run of it, no iteration touches what another stores
     is_short: bool = False  # too short for its sums to need compensation
     is_long: bool = False  # although its index is added to an outer one, as a window's is
     location: Location | None = field(default=None, compare=False, repr=False)
@@ -183,7 +204,20 @@ class Loop:
 
 
 Step = (
-    Declare | Assign | Store | Begin | Accumulate | Check | Prefetch | Operand | Multiply | If | Break | Loop
+    Declare
+    | Assign
+    | Store
+    | Begin
+    | Accumulate
+    | Check
+    | Prefetch
+    | Operand
+    | Multiply
+    | Argument
+    | Call
+    | If
+    | Break
+    | Loop
 )
 Block = tuple[Step, ...]
 
@@ -245,6 +279,8 @@ def map_own(step: Step, rewrite: Rewrite) -> Step:
             return Operand(side, buffer, tuple(map(rewrite, indices)), rewrite(stride), rewrite(depth_stride))
         case Multiply(tiling, tile, panels):
             return Multiply(tiling, tile, panels, *map(rewrite, own_expressions(step)))
+        case Argument() | Call():
+            return replace(step, indices=tuple(map(rewrite, step.indices)))
         case If():
             return replace(step, condition=rewrite(step.condition))
         case Loop():
@@ -269,6 +305,10 @@ def own_expressions(step: Step) -> tuple[Expr, ...]:
             return (*step.indices, step.stride, step.depth_stride)
         case Multiply():
             return (step.rows, step.columns, step.depth, step.adds, *([step.runs] if step.runs else []))
+        case Argument():
+            return (*step.indices, *step.shape)
+        case Call():
+            return step.indices
         case If():
             return (step.condition,)
         case Loop(vector=Vector(interior=(low, high))):
@@ -306,7 +346,7 @@ def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:
 
     def rename(step: Step) -> list[Step]:
         step = map_own(step, lambda expr: transform(expr, rename_load))
-        if isinstance(step, Store | Prefetch | Operand):
+        if isinstance(step, Store | Prefetch | Operand | Argument):
             step = replace(step, buffer=names.get(step.buffer, step.buffer))
         return [step]
 
@@ -344,3 +384,7 @@ def known_length(loop: Loop) -> int | None:
 def is_tiny(loop: Loop) -> bool:
     length = known_length(loop)
     return length is not None and length <= TINY_TRIP and loop.step == ONE
+
+
+def is_skeleton(block: Block) -> bool:
+    return any(isinstance(step, Call) for step in walk_block(block))

@@ -20,10 +20,13 @@ from opkiln.loops.effects import effects, overwriting_loops
 from opkiln.loops.stage import Origin, Stage
 from opkiln.loops.steps import (
     BATCH_RUN,
+    Argument,
     Block,
+    Call,
     Multiply,
     Operand,
     Prefetch,
+    Step,
     Store,
     nested,
     rename_buffers,
@@ -50,7 +53,7 @@ def assign_storage(stages: Sequence[Stage], context: PlanContext) -> list[Stage]
     in_place = {name: updates[name] for name in updates if _origin(name, reused) == updates[name]}
     writes_input = [any(reused.get(c.tensor) in in_place.values() for c in s.carried) for s in stages]
     first = [*writes_input, True].index(True)
-    prechecks = _prechecks(stages[first:])
+    prechecks = [] if context.is_callee else _prechecks(stages[first:])
     if prechecks is None:
         in_place, prechecks = {}, []
     # Only the input that an output updates can lend that output its memory.
@@ -147,7 +150,7 @@ def _prechecks(stages: Sequence[Stage]) -> list[Stage] | None:
     """The stages' tests by themselves, to run before the first write; None if they need what is written."""
     written = {name for stage in stages for name in effects(stage.block).stores}
     tests = [_tests_only(stage.block) for stage in stages]
-    if any(
+    if any(isinstance(step, Call) for block in tests for step in walk_block(block)) or any(
         any(isinstance(step, Multiply) for step in walk_block(stage.block)) and block
         for stage, block in zip(stages, tests, strict=True)
     ):
@@ -159,5 +162,8 @@ def _prechecks(stages: Sequence[Stage]) -> list[Stage] | None:
 
 
 def _tests_only(block: Block) -> Block:
-    writes = Store | Prefetch | Operand | Multiply
-    return remove_dead_steps(transform_block(block, lambda step: [] if isinstance(step, writes) else [step]))
+    def is_write(step: Step) -> bool:
+        is_sure_call = isinstance(step, Call) and not step.can_fail
+        return is_sure_call or isinstance(step, Store | Prefetch | Operand | Multiply | Argument)
+
+    return remove_dead_steps(transform_block(block, lambda step: [] if is_write(step) else [step]))

@@ -89,7 +89,7 @@ class BoundsChecker:
                 taken = self._steps(then, place.where(condition))
                 skipped = self._steps(otherwise, place.where(condition, holds=False))
                 return If(self._expr(condition, place), taken, skipped)
-            case Break():
+            case _:
                 return step
 
     def _range(self, span: Range, place: _Place) -> Range:

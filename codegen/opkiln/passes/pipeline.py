@@ -26,6 +26,11 @@ def normalise(program: Program, observe: Observer = unobserved) -> Program:
     if program.guards is not None:
         return program  # A graph has made it, of statements that are normal already.
     observe("check_bounds", program := check_bounds(program, context))
+    return rewritten(program, context, observe)
+
+
+def rewritten(program: Program, context: Context, observe: Observer = unobserved) -> Program:
+    """Of a simple program whose subscripts are checked."""
     for rewrite in PASSES:
         statements = tuple(rewrite(program.computed, context))
         program = replace(program, statements=statements, tensors=dict(context.tensors))

@@ -6,10 +6,9 @@ from typing import Any
 
 from opkiln.backends.cpu.schedule.plan import Nest, Plan
 from opkiln.backends.gpu.schedule.model import BATCH, BATCH_RUN
-from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
+from opkiln.ir.expressions import BATCH_SIZE, TRUE, Expr, Var
 from opkiln.ir.traverse import free_vars
 from opkiln.loops import steps
-from opkiln.loops.context import Variant
 from opkiln.loops.driver import Kernel
 from opkiln.loops.effects import effects
 from opkiln.passes.flat import FLAT_BATCH
@@ -31,7 +30,7 @@ def plans_that_may_run(kernel: Kernel[Any], scalars: Mapping[str, Scalar]) -> di
     for name, variant, plan in zip(kernel.schedules, kernel.variants, kernel.plans, strict=True):
         sizes = _Sizes(known, plan.derived)
         try:
-            if variant is Variant.SPECIAL and not sizes(kernel.condition):
+            if not sizes(kernel.conditions.get(variant, TRUE)):
                 continue
             if plan is kernel.plans[-1] or not _gives_way(plan, sizes):
                 return found | {name: plan}
@@ -45,6 +44,8 @@ def names_by_nest(plan: Any) -> Iterator[set[str]]:
     for nest in plan.nests if isinstance(plan, Plan) else plan.launches:
         loops = (loop.var.name for loop in steps.loops_in(nest.block))
         yield {*loops, *effects(nest.block).buffers, *(source.name for source in nest.sources)}
+    for callee in plan.callees if isinstance(plan, Plan) else ():
+        yield from (names for own in callee.plans for names in names_by_nest(own))
 
 
 class _Sizes:

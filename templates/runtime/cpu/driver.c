@@ -12,14 +12,20 @@
 #define UNSHARED_SHARE 0.125
 #define TINY_PLAN (-1)
 
+/* Each thread starts on a run of tasks of its own, so the next nest finds the same rows in its cache. */
+typedef struct {
+    _Alignas(64) atomic_int_fast64_t next;
+    int64_t end;
+} ok_queue;
+
 typedef struct {
     const ok_walk *walk;
     const ok_task *common;
     char *scratch;
     ok_error *error;
-    atomic_int_fast64_t next_task;
+    ok_queue *queues;
     atomic_flag failing;
-    int64_t failed_task;
+    atomic_int_fast64_t failed_task; /* no later one needs to run */
     ok_status status;
 } ok_team;
 
@@ -92,11 +98,11 @@ static ok_status run_tile(const ok_walk *walk, ok_task *task, const int64_t *fir
     return OK_SUCCESS;
 }
 
-/* Tasks are handed out in order, so the earliest failure is always among those that are found. */
+/* The tasks before a failed one still run, so the failure that is reported does not depend on the threads. */
 static void report(ok_team *team, int64_t task, ok_status status, const ok_error *error) {
-    atomic_store(&team->next_task, team->walk->tasks);
+    if (status == OK_INTERRUPTED) task = -1;
     while (atomic_flag_test_and_set(&team->failing)) continue;
-    if (!team->status || task < team->failed_task) {
+    if (task < team->failed_task) {
         team->status = status;
         team->failed_task = task;
         *team->error = *error;
@@ -104,8 +110,15 @@ static void report(ok_team *team, int64_t task, ok_status status, const ok_error
     atomic_flag_clear(&team->failing);
 }
 
-static inline int64_t claim_task(ok_team *team) {
-    return atomic_fetch_add_explicit(&team->next_task, 1, memory_order_relaxed);
+/* From the thread's own queue, and then from the others in turn; -1 once it has `emptied` them all. */
+static inline int64_t claim_task(ok_team *team, int32_t thread, int32_t *emptied) {
+    for (const int32_t threads = team->walk->threads; *emptied < threads; ++*emptied) {
+        ok_queue *queue = &team->queues[(thread + *emptied) % threads];
+        if (queue->next >= queue->end) continue;
+        const int64_t number = atomic_fetch_add_explicit(&queue->next, 1, memory_order_relaxed);
+        if (number < queue->end && number < team->failed_task) return number;
+    }
+    return -1;
 }
 
 static void take_tasks(void *context, int32_t thread) {
@@ -122,7 +135,8 @@ static void take_tasks(void *context, int32_t thread) {
     ok_staged held[OK_MAX_PORTS];
     for (int n = 0; n < walk->nest->operand_count; n++) held[n].source = NULL;
 
-    for (int64_t number = claim_task(team); number < walk->tasks; number = claim_task(team)) {
+    int32_t emptied = 0;
+    for (int64_t number; (number = claim_task(team, thread, &emptied)) >= 0;) {
         int64_t first[OK_MAX_WALK_AXES], last[OK_MAX_WALK_AXES], rest = number;
         for (int axis = walk->axes - 1; axis >= 0; axis--) {
             const int64_t count = ok_pieces(walk->extent[axis], walk->tile[axis]);
@@ -166,8 +180,15 @@ static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_
         task->error = error;
         return run_tile(walk, task, origin, walk->extent, NULL);
     }
+    ok_queue queues[walk->threads];
+    const int64_t share = ok_pieces(walk->tasks, walk->threads);
+    for (int32_t thread = 0; thread < walk->threads; thread++) {
+        atomic_init(&queues[thread].next, thread * share);
+        queues[thread].end = ok_least((thread + 1) * share, walk->tasks);
+    }
     ok_team team = {
-        .walk = walk, .common = task, .scratch = scratch, .error = error, .failing = ATOMIC_FLAG_INIT,
+        .walk = walk, .common = task, .scratch = scratch, .error = error, .queues = queues,
+        .failing = ATOMIC_FLAG_INIT, .failed_task = walk->tasks,
     };
     ok_in_parallel(walk->threads, walk->nest->polls ? task->interrupt : NULL, take_tasks, &team);
     return team.status;

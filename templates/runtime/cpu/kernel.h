@@ -35,6 +35,7 @@ typedef struct {
     ok_error *error;
     ok_interrupt *interrupt;
     uint64_t *budget; /* the cycles that this thread has left before it polls */
+    struct ok_caller *caller; /* of a skeleton; see steps.h */
 } ok_task;
 
 /* A task's share of an axis is a multiple of `granule`, or the rest. */
@@ -96,7 +97,7 @@ typedef struct {
 typedef struct {
     const char *op;
     int32_t plan_count;
-    ok_nest_list plans[3];
+    ok_nest_list plans[4];
 } ok_schedule;
 
 ok_status ok_prepare(const ok_schedule *schedule, ok_call *call);

@@ -19,7 +19,9 @@ static bool measure_flat(const ok_nest *nest, const ok_call *call, ok_task *task
 }
 
 static const ok_nest_list *general_plan(const ok_schedule *schedule) {
-    return &schedule->plans[schedule->plans[0].applies != NULL];
+    const ok_nest_list *plan = schedule->plans;
+    while (plan->applies) plan++;
+    return plan;
 }
 
 static bool is_tiny(const ok_schedule *schedule, ok_call *call) {

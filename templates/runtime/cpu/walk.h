@@ -72,6 +72,9 @@ double ok_cache_bytes(void);
 typedef void ok_worker(void *context, int32_t thread);
 void ok_in_parallel(int32_t threads, ok_interrupt *interrupt, ok_worker *function, void *context);
 
+/* Calls `function` on this thread, while the others wait for whatever it runs in parallel. */
+void ok_with_threads_waiting(ok_worker *function, void *context);
+
 static inline int64_t ok_least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ok_most(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t ok_size_of(int64_t stride) { return stride < 0 ? -stride : stride; }

@@ -1,7 +1,7 @@
 """A plan as data, and as text for people."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from opkiln.backends.cpu.bodies import passthrough_for
@@ -10,17 +10,18 @@ from opkiln.backends.cpu.schedule.pipeline import schedule
 from opkiln.backends.cpu.schedule.plan import Nest, Plan
 from opkiln.backends.ports import described_ports, in_registers
 from opkiln.emit.jinja import render
-from opkiln.ir.expressions import Expr, Var
+from opkiln.ir.expressions import TRUE, Expr, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
 from opkiln.ir.schedule import Schedule
 from opkiln.ir.text import spell
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import Variant
+from opkiln.loops.driver import Kernel
 from opkiln.loops.effects import effects
 from opkiln.loops.reasons import sentences, why_scalar_loops, why_stored
 from opkiln.loops.stage import source_lines
-from opkiln.loops.steps import Block, Check, If, Loop, Multiply, walk_block
+from opkiln.loops.steps import Block, Call, Check, If, Loop, Multiply, Step, walk_block
 from opkiln.target.isa import InstructionSet
 
 
@@ -40,27 +41,28 @@ def explain_program(program: Program, isa: InstructionSet) -> dict[str, Any]:
         described = {"language": body.language, "isa": body.isa, "logical_type": body.logical_type}
         return {"variant": program.label, "passthrough": described, "plans": []}
     scheduled = schedule(program, isa)
-    program, plans = scheduled.program, scheduled.plans
-    uses = (
-        {
-            Variant.SPECIAL: f"when {spell(scheduled.condition)}",
-            Variant.FUSED: "unless another plan applies" if plans[1:] else "always",
-            Variant.SPLIT: "when there are under 8 rows for threads, or tiles would not pay",
-        }[variant]
-        for variant in scheduled.variants
-    )
     described_plans = [
-        {
-            "when": use,
-            **_plan(program, plan, reasons),
-            "schedule": dict(own.choices),
-            "origin": str(program.schedules.get(name, Schedule())),
-        }
-        for plan, reasons, (name, own), use in zip(
-            plans, scheduled.reasons, scheduled.schedules.items(), uses, strict=False
-        )
+        {**plan, "schedule": dict(own.choices), "origin": str(program.schedules.get(name, Schedule()))}
+        for plan, (name, own) in zip(_plans(scheduled), scheduled.schedules.items(), strict=True)
     ]
     return {"variant": program.label, "passthrough": None, "plans": described_plans}
+
+
+def _plans(kernel: Kernel[Plan]) -> list[dict[str, Any]]:
+    uses = {
+        Variant.STEPPED: "when each step of a sequential loop is long enough to repay a call",
+        Variant.SPECIAL: f"when {spell(kernel.conditions.get(Variant.SPECIAL, TRUE))}",
+        Variant.FUSED: "unless another plan applies" if kernel.plans[1:] else "always",
+        Variant.SPLIT: "when there are under 8 rows for threads, or tiles would not pay",
+    }
+    return [
+        {
+            "when": uses[variant],
+            **_plan(kernel.program, plan, reasons),
+            "callees": list(map(_plans, plan.callees)),
+        }
+        for plan, reasons, variant in zip(kernel.plans, kernel.reasons, kernel.variants, strict=True)
+    ]
 
 
 def _plan(program: Program, plan: Plan, reasons: Mapping[str | Var, str]) -> dict[str, Any]:
@@ -138,7 +140,13 @@ def _loops(block: Block) -> list[dict[str, Any]]:
                     "copies": step.copies,
                     "is_in_cache": step.is_in_cache,
                     "multiplies": any(isinstance(inner, Multiply) for inner in step.body),
+                    "calls": [inner.callee + 1 for inner in _own_steps(step.body) if isinstance(inner, Call)],
                     "loops": _loops(step.body),
                 }
             )
     return found
+
+
+def _own_steps(block: Block) -> Iterator[Step]:
+    for step in block:
+        yield from _own_steps(step.then + step.otherwise) if isinstance(step, If) else (step,)

@@ -93,6 +93,8 @@ def _kernel(program: Program, symbol: str, path: str, isa: InstructionSet) -> So
 
 def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
     sources = simd_sources(isa, ["simd/scalar.h", *view.headers])
+    if view.most_ports:
+        sources |= runtime_sources("cpu", "steps.h", "steps.c")
     for library, element in view.products:
         sources |= _micro_kernels(library, element, isa)
     return sources

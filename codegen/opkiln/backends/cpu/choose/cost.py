@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from opkiln.backends.cpu.schedule.lanes import Access, Lanes, Pattern
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import call, conjuncts, constant, maximum, minus
-from opkiln.ir.expressions import ENDLESS, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
-from opkiln.ir.traverse import children, free_vars, loads
+from opkiln.ir.construct import call, conjuncts, constant, floor_divide, maximum, minus, plus
+from opkiln.ir.expressions import ENDLESS, ONE, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.traverse import children, free_vars, loads, substitute
 from opkiln.loops.buffers import Buffer, Buffers
 from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.steps import (
     Block,
+    Call,
     If,
     Loop,
     Step,
@@ -29,6 +30,7 @@ LONG_TRIP = 64.0
 SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
 _LONG_LATENCY = 20
+_CALL = 400
 
 _WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(
     TRANSCENDENTAL, 22
@@ -84,6 +86,8 @@ def scalar_cost(step: Step) -> float:
         node.dtype in (DType.INT64, DType.BOOL) for node in _computed(step.condition)
     ):
         return 1  # well predicted, or known on a vector loop's fast path
+    if isinstance(step, Call):
+        return _CALL
     return 1 + sum(_weight(node) for expr in own_expressions(step) for node in _computed(expr))
 
 
@@ -137,19 +141,33 @@ def _access_cost(access: Access, width: int, buffer: Buffer) -> float:
     return 3 if is_along_row and access.steps[-1].constant in (None, 2) else by_lane
 
 
-def work(block: Block, context: PlanContext, once: set[Var], speedup: float) -> Expr:
-    """A float64 expression of the sizes. The loops of `once` count as one iteration."""
-    fixed = 0.0
+def work(
+    block: Block,
+    context: PlanContext,
+    once: set[Var],
+    speedup: float,
+    middles: Mapping[Var, Expr] | None = None,
+) -> Expr:
+    """A float64 expression of the sizes. The loops of `once` count as one iteration.
+
+    A range that follows outer indices is taken at their `middles`.
+    """
+    fixed, middles = 0.0, middles or {}
     terms: list[Expr] = []
     for step in block:
         fixed += scalar_cost(step) / speedup
         if isinstance(step, If) and not step.is_rare:
-            terms.append(work(step.then + step.otherwise, context, once, speedup))
+            terms.append(work(step.then + step.otherwise, context, once, speedup, middles))
         elif isinstance(step, Loop) and step.var in once:
             fixed -= scalar_cost(step) / speedup
-            terms.append(work(step.body, context, once, speedup))
+            terms.append(work(step.body, context, once, speedup, middles))
         elif isinstance(step, Loop):
-            terms.append(_times(_length(step, context), work(step.body, context, once, speedup)))
+            middle = floor_divide(substitute(plus(step.start, step.stop), middles), 2)
+            is_known = context.facts.is_symbolic(middle) and step.stop != ENDLESS and step.step == ONE
+            inner = work(
+                step.body, context, once, speedup, {**middles, step.var: middle} if is_known else middles
+            )
+            terms.append(_times(_length(step, context, middles), inner))
     fixed += sum(float(term.value) for term in terms if isinstance(term, Const))
     total: Expr = constant(round(fixed, 2), DType.FLOAT64)
     for term in terms:
@@ -164,7 +182,7 @@ def _times(a: Expr, b: Expr) -> Expr:
     return call("mul", a, b)
 
 
-def _length(loop: Loop, context: PlanContext) -> Expr:
+def _length(loop: Loop, context: PlanContext, middles: Mapping[Var, Expr]) -> Expr:
     """Of the ways in which a `min` can come out, one that sizes decide."""
     stops = [
         loop.stop,
@@ -174,6 +192,8 @@ def _length(loop: Loop, context: PlanContext) -> Expr:
     length = next(
         filter(context.facts.is_symbolic, lengths), context.lengths.get(Span(loop.start, loop.stop))
     )
+    if length is None and context.facts.is_symbolic(usual := substitute(lengths[0], middles)):
+        length = usual
     if length is None or loop.stop == ENDLESS:
         return constant(_RAGGED_TRIP, DType.FLOAT64)
     return Cast(length if isinstance(length, Var) else maximum(length, 0), DType.FLOAT64)

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 from opkiln.ir.construct import ceil_divide, floor_divide, maximum, minimum, minus, product
-from opkiln.ir.expressions import BATCH_INDEX, Reduce
+from opkiln.ir.expressions import BATCH_INDEX, Range, Reduce
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, loads
 from opkiln.loops.context import PlanContext
@@ -18,6 +18,14 @@ def worth_splitting(reduction: Reduce, define: Define) -> bool:
     summed, own = {span.var for span in reduction.ranges}, set(define.indices) - {BATCH_INDEX}
     axes = [free_vars(load) & own for load in loads(reduction.value) if free_vars(load) & summed]
     return not any(a - b and b - a for a, b in combinations(axes, 2))
+
+
+def cut_loop(span: Range, context: PlanContext) -> Cut:
+    """Of a loop that only adds into totals. Each part fills whole vectors."""
+    length = maximum(minus(span.stop, span.start), 1)
+    vectors = ceil_divide(length, _MAX_PARTS * _MIN_PART_LENGTH)
+    part_length = context.derive("part_length", product([vectors, _MIN_PART_LENGTH]))
+    return Cut(context.derive("parts", ceil_divide(length, part_length)), part_length, 0)
 
 
 def cut(reduction: Reduce, define: Define, context: PlanContext) -> Cut:

@@ -8,13 +8,15 @@ from opkiln.backends.cpu.emit.polls import Polls
 from opkiln.emit import lines as c
 from opkiln.emit.messages import failure_arguments
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
-from opkiln.ir.expressions import ONE, Expr, Var
+from opkiln.ir.expressions import ONE, ZERO, Expr, Var
 from opkiln.loops.copies import Copies
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import (
+    Argument,
     Assign,
     Block,
     Break,
+    Call,
     Check,
     Declare,
     If,
@@ -111,6 +113,13 @@ class Body:
                         function_call(function, *memory, *map(scalar, (rows, columns, depth, runs or adds)))
                     )
                 ]
+            case Argument(port, buffer, indices, shape):
+                whole, start = self.printer.buffers[buffer], (*indices, *[ZERO] * len(shape))
+                strides = map(whole.stride, range(len(indices), len(start)))
+                axes = [scalar(each) for pair in zip(shape, strides, strict=True) for each in pair]
+                return [c.Argument(port, self.printer.address(buffer, start), axes)]
+            case Call(callee, indices):
+                return [c.Invocation(callee, list(map(scalar, indices)))]
             case If(condition, then, otherwise, is_rare):
                 test = function_call("SIMD_RARELY", scalar(condition)) if is_rare else scalar(condition)
                 return [c.Branch(test, self.block(then, pending), self.block(otherwise, pending))]

@@ -23,7 +23,7 @@ from opkiln.loops.context import Variant
 from opkiln.loops.driver import Kernel
 from opkiln.loops.effects import breaks, effects
 from opkiln.loops.stage import source_lines
-from opkiln.loops.steps import BATCH_ORIGIN, BATCH_RUN, loops_in
+from opkiln.loops.steps import BATCH_ORIGIN, BATCH_RUN, is_skeleton, loops_in
 from opkiln.target.isa import InstructionSet
 
 
@@ -56,6 +56,7 @@ class NestView:
     operands: list[OperandView]
     flags: list[str]
     has_product: bool
+    is_skeleton: bool
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class PlanView:
     """`counts` pairs each `at_most` size's slot with the workspace that holds its value."""
 
     name: str
+    variant: Variant
     nests: list[NestView]
     prologue: list[Line]
     workspaces: list[tuple[str, C]]
@@ -72,30 +74,42 @@ class PlanView:
 
 @dataclass(frozen=True)
 class ScheduleView:
-    plans: list[PlanView]
+    """`kernels` has the plans of each callee, and last the kernel's own, by the prefix of their names."""
+
+    kernels: dict[str, list[PlanView]]
     headers: list[str]
     products: list[tuple[str, str]]  # each library of micro-kernels, and its element type
     has_long_chains: bool
+    size_count: int
+    most_ports: int  # of a callee; 0 without any
 
 
 def schedule_view(schedule: Kernel[Plan], isa: InstructionSet) -> ScheduleView:
     headers: set[str] = set()
-    plans = [
-        _plan_view(name, schedule, plan, isa, headers)
-        for name, plan in zip(schedule.variants, schedule.plans, strict=True)
-    ]
-    nests = [nest for plan in schedule.plans for nest in plan.nests]
+    callees = [callee for plan in schedule.plans for callee in plan.callees]
+    kernels = {f"callee{number}_": callee for number, callee in enumerate(callees)} | {"": schedule}
+    views = {
+        prefix: [
+            _plan_view(prefix, variant, each, plan, isa, headers)
+            for variant, plan in zip(each.variants, each.plans, strict=True)
+        ]
+        for prefix, each in kernels.items()
+    }
+    nests = [nest for each in kernels.values() for plan in each.plans for nest in plan.nests]
     products = sorted({(shape.library, value_type(shape.dtype)) for nest in nests for shape in nest.products})
     has_long_chains = any(
         loop.vector and is_long_chain(loop) for nest in nests for loop in loops_in(nest.block)
     )
-    return ScheduleView(plans, sorted(headers), products, has_long_chains)
+    most_ports = max((len(port_numbers(callee.program)) for callee in callees), default=0)
+    return ScheduleView(
+        views, sorted(headers), products, has_long_chains, len(schedule.program.signature.sizes), most_ports
+    )
 
 
 def _plan_view(
-    name: str, schedule: Kernel[Plan], plan: Plan, isa: InstructionSet, headers: set[str]
+    prefix: str, variant: Variant, schedule: Kernel[Plan], plan: Plan, isa: InstructionSet, headers: set[str]
 ) -> PlanView:
-    program, nests = schedule.program, []
+    program, name, nests = schedule.program, prefix + variant, []
     for number, nest in enumerate(plan.nests):
         read_later = {buffer for later in plan.nests[number + 1 :] for buffer in effects(later.block).buffers}
         nests.append(_nest_view(f"{name}_{number}", schedule, plan, nest, read_later, isa, headers))
@@ -111,8 +125,8 @@ def _plan_view(
         if size.name in shared
     ]
     test = Prologue(program, plan)
-    condition = (test.lines, test.value(schedule.condition)) if name == Variant.SPECIAL else None
-    return PlanView(name, nests, prologue.lines, workspaces, counts, condition)
+    condition = (test.lines, test.value(holds)) if (holds := schedule.conditions.get(variant)) else None
+    return PlanView(name, variant, nests, prologue.lines, workspaces, counts, condition)
 
 
 def _nest_view(
@@ -182,6 +196,7 @@ def _nest_view(
         operands=[_operand_view(use, program, plan, nest) for use in nest.footprints],
         flags=[flag for flag, is_set in flags.items() if is_set],
         has_product=bool(nest.products),
+        is_skeleton=is_skeleton(nest.block),
     )
 
 

@@ -99,6 +99,12 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
     )
 
 
+def schedule_skeleton(stage: Stage, work: Expr, context: PlanContext) -> Nest:
+    """Its loops only repeat calls, whose `work` it has."""
+    block = remove_dead_steps(spell_out_reductions(add_partials(stage.block, context.fresh), context.fresh))
+    return Nest(block, (), work, footprints(block, block, (), context), stage.sources)
+
+
 def _finish(block: Block, axes: list[GridAxis], context: PlanContext) -> Block:
     observe, fresh = context.observe, context.fresh
     observe("add_partials", block := add_partials(block, fresh))

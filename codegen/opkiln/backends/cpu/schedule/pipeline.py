@@ -1,40 +1,52 @@
 """The CPU's part in the driver: from statements to loop nests."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import partial, reduce
 
-from opkiln.backends.cpu.choose.reductions import cut, worth_splitting
+from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.choose.reductions import cut, cut_loop, worth_splitting
 from opkiln.backends.cpu.choose.tiling import worth_tiling
 from opkiln.backends.cpu.schedule.columns import ColumnSum, join_column_sums, separate_column_sums
 from opkiln.backends.cpu.schedule.convolutions import Convolution, find_convolution
 from opkiln.backends.cpu.schedule.grid import carve_grid
-from opkiln.backends.cpu.schedule.nests import schedule_nest
+from opkiln.backends.cpu.schedule.nests import schedule_nest, schedule_skeleton
 from opkiln.backends.cpu.schedule.panels import PanelTiler, tiler_for
-from opkiln.backends.cpu.schedule.plan import Plan
+from opkiln.backends.cpu.schedule.plan import Nest, Plan
 from opkiln.backends.cpu.schedule.producer_tiles import GroupTiler
 from opkiln.backends.cpu.schedule.product_groups import ProductGroupTiler
 from opkiln.backends.cpu.schedule.tiles import TiledStage
 from opkiln.backends.cpu.schedule.triangular_tiles import TriangularTiler
 from opkiln.ir import statements as ir
-from opkiln.ir.expressions import FALSE
+from opkiln.ir.checks import Guard
+from opkiln.ir.construct import call
+from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.program import Program
+from opkiln.ir.traverse import clause_parts, loads, tensors_read, walk_steps
 from opkiln.loops.aliasing import may_share, update_in_place
-from opkiln.loops.buffers import Buffer
+from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import Variant
 from opkiln.loops.driver import Kernel, Planner, plan_guards, plan_kernel, without_body
 from opkiln.loops.effects import effects
 from opkiln.loops.fuse import fuse_inside, fuse_stages
 from opkiln.loops.stage import Stage, origins
-from opkiln.loops.steps import BATCH_RUN, Block
+from opkiln.loops.steps import BATCH_RUN, Block, is_skeleton
+from opkiln.passes.callees import Callee
 from opkiln.passes.context import Observer, unobserved
 from opkiln.passes.contractions import find_product, separate_products
 from opkiln.passes.edges import peel_edges
 from opkiln.passes.flat import flatten_batch
+from opkiln.passes.independence import mark_independence
 from opkiln.passes.inline import Statement
+from opkiln.passes.outline import has_steps, outline
 from opkiln.passes.pipeline import normalise
+from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.split import split_reductions, splittable
 from opkiln.passes.tile_groups import find_groups
+from opkiln.passes.totals import split_totals
 from opkiln.target.isa import InstructionSet
+
+_WORK_PER_CALL = 8  # times what a call itself costs
 
 
 def schedule(program: Program, isa: InstructionSet, observe: Observer = unobserved) -> Kernel[Plan]:
@@ -57,11 +69,12 @@ class _Planner(Planner[Plan]):
         self._groups: dict[str, GroupTiler] = {}
         self._convolutions: dict[str, Convolution] = {}
         self._splittable: set[str] = set()
+        self._with_steps: set[str] = set()
         self._block: Block = ()
 
     def separate(self, statements: Sequence[Statement]) -> list[Statement]:
         context, result = self.context, list[Statement]()
-        for statement in self._grouped(statements):
+        for statement in self._grouped(list(self._with_parallel_loops(statements))):
             if not isinstance(statement, ir.Define) or statement.target in self._groups:
                 result.append(statement)
             elif self._is_fused and statement.indices:
@@ -75,6 +88,24 @@ class _Planner(Planner[Plan]):
         if self._is_fused:
             result, self._column_sums = separate_column_sums(result, self._groups.keys(), context)
         return result
+
+    def _with_parallel_loops(self, statements: Sequence[Statement]) -> Iterator[Statement]:
+        context = self.context
+        for position, statement in enumerate(statements):
+            if not isinstance(statement, ir.Loop):
+                yield statement
+                continue
+            wanted = context.results.union(*map(_tensors_needed, statements[position + 1 :]))
+            yield from self._parallel_loop(statement, wanted)
+
+    def _parallel_loop(self, statement: ir.Loop, wanted: Set[str]) -> Iterable[Statement]:
+        context = self.context
+        if not context.is_callee and has_steps(statement, context):
+            self._with_steps.add(origins(statement)[0].name)
+        parts = split_totals(
+            privatise_workspaces(statement, wanted, context), context, partial(cut_loop, context=context)
+        )
+        return [mark_independence(part, context) for part in parts]
 
     def _grouped(self, statements: Sequence[Statement]) -> Iterator[Statement]:
         """With one product in each statement. The last statement of a group stands for all of it."""
@@ -107,7 +138,10 @@ class _Planner(Planner[Plan]):
         return found.copies
 
     def lower(self, statements: Sequence[Statement]) -> list[Stage]:
-        return list(map(self._stage, statements))
+        stages, buffers = list(map(self._stage, statements)), self.context.buffers
+        for name in (name for stage in stages for name in effects(stage.block).private):
+            buffers[name] = replace(buffers[name], home=Home.PRIVATE)
+        return stages
 
     def _stage(self, statement: Statement) -> Stage:
         if not isinstance(statement, ir.Define):
@@ -140,9 +174,18 @@ class _Planner(Planner[Plan]):
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         context, self._block = self.context, tuple(step for stage in stages for step in stage.block)
-        nests = tuple(schedule_nest(stage, self._isa, context, too_few_tasks) for stage in stages)
+        nests = tuple(self._nest(stage, too_few_tasks) for stage in stages)
         used = {name for nest in nests for name in effects(nest.block).buffers}
         return Plan(nests, {name: b for name, b in context.buffers.items() if name in used}, context.derived)
+
+    def _nest(self, stage: Stage, too_few_tasks: Set[str]) -> Nest:
+        return schedule_nest(stage, self._isa, self.context, too_few_tasks)
+
+    def stepped(self) -> "_Planner | None":
+        serial = {s.name: nest.work for nest in self.plan.nests if nest.serial_loop for s in nest.sources}
+        work = {name: each for name, each in serial.items() if name in self._with_steps}
+        context = self.context
+        return _SteppedPlanner(context.program, context.observe, self._isa, work) if work else None
 
     def needs_split(self) -> bool:
         return any(nest.may_have_too_few_tasks for nest in self.plan.nests)
@@ -152,3 +195,64 @@ class _Planner(Planner[Plan]):
 
     def may_share(self, source: str, target: str) -> bool:
         return may_share(self._block, source, target)
+
+
+class _SteppedPlanner(_Planner):
+    """Outlines the statements of `work`, which has what each costs on one thread."""
+
+    def __init__(
+        self, program: Program, observe: Observer, isa: InstructionSet, work: Mapping[str, Expr]
+    ) -> None:
+        super().__init__(program, Variant.STEPPED, observe, isa)
+        self._work, self._callees = work, list[Callee]()
+        self._skeletons: dict[str, Expr] = {}
+
+    def _parallel_loop(self, statement: ir.Loop, wanted: Set[str]) -> Iterable[Statement]:
+        if not (work := self._work.get(origins(statement)[0].name)):
+            return super()._parallel_loop(statement, wanted)
+        outlined = outline(statement, wanted, self._callees, self.context)
+        self._skeletons |= {origins(each)[0].name: work for each in outlined if _has_calls(each)}
+        return outlined
+
+    def _stage(self, statement: Statement) -> Stage:
+        stage = super()._stage(statement)
+        return replace(stage, is_fixed=True) if _has_calls(statement) else stage
+
+    def _nest(self, stage: Stage, too_few_tasks: Set[str]) -> Nest:
+        if not is_skeleton(stage.block):
+            return super()._nest(stage, too_few_tasks)
+        return schedule_skeleton(stage, self._skeletons[stage.sources[0].name], self.context)
+
+    def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
+        plan, context = super().finish(stages, too_few_tasks), self.context
+        skeletons = [stage.block for stage in stages if is_skeleton(stage.block)]
+        calls = (cost.work(block, context, set(), 1 / _WORK_PER_CALL) for block in skeletons)
+        add = partial(call, "add")
+        self.condition = (
+            call("lt", reduce(add, calls), reduce(add, self._skeletons.values())) if skeletons else FALSE
+        )
+        callees = (
+            plan_kernel(each.program, self._callee_planner, specialises=True) for each in self._callees
+        )
+        return replace(plan, callees=tuple(callees))
+
+    def _callee_planner(self, program: Program, variant: Variant) -> _Planner:
+        """Its choices are part of this plan's schedule."""
+        planner, own = _Planner(program, variant, self.context.observe, self._isa), self.context
+        planner.context = replace(planner.context, is_callee=True, schedule=own.schedule, choices=own.choices)
+        return planner
+
+
+def _has_calls(statement: Statement) -> bool:
+    return isinstance(statement, ir.Loop) and any(isinstance(s, ir.Call) for s in walk_steps(statement.body))
+
+
+def _tensors_needed(statement: Statement) -> set[str]:
+    if not isinstance(statement, Guard):
+        return tensors_read(statement)
+    parts = (
+        statement.condition,
+        *statement.failure.values,
+        *(p for r in statement.ranges for p in clause_parts(r)),
+    )
+    return {read.tensor for part in parts for read in loads(part)}

@@ -7,6 +7,7 @@ from opkiln.backends.cpu.schedule.grid import Footprint
 from opkiln.backends.cpu.schedule.tiles import ProductShape
 from opkiln.ir.expressions import FALSE, Expr, Var
 from opkiln.loops.buffers import Buffer
+from opkiln.loops.driver import Kernel
 from opkiln.loops.reasons import Reason
 from opkiln.loops.scatter import GridAxis
 from opkiln.loops.stage import Origin
@@ -35,8 +36,12 @@ class Nest:
 
 @dataclass(frozen=True)
 class Plan:
-    """Nests that run one after another. `derived` are the sizes that they add to the program's."""
+    """Nests that run one after another. `derived` are the sizes that they add to the program's.
+
+    `callees` are what the skeletons among the nests call.
+    """
 
     nests: tuple[Nest, ...]
     buffers: Mapping[str, Buffer]
     derived: Mapping[Var, Expr]
+    callees: tuple[Kernel["Plan"], ...] = ()

@@ -1,19 +1,18 @@
 """From drafts to statements that each make tensors of their own.
 
-A tensor that is written again gets a new version. A local whose value leaves a statement does so in a
-tensor. A loop that sets such a local copies it into a variable first and stores it last, so that its
-iterations touch no memory for it.
+In a draft, tensors and locals are mutable. Here a tensor that is written again gets a new version, and a
+local whose value leaves a statement does so in a tensor. A loop that sets such a local copies it into a
+variable first and stores it last, so that its iterations touch no memory for it.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opkiln.frontend.definitions import BATCH_FIX
-from opkiln.frontend.flow import Liveness, live_statements
-from opkiln.frontend.lowering import Session
 from opkiln.ir.dependence import all_reads
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, ONE, ZERO, Expr, Load, Range, Var
+from opkiln.ir.liveness import Liveness, live_statements
+from opkiln.ir.names import NameSupply
 from opkiln.ir.program import Tensor
 from opkiln.ir.renaming import Substitution
 from opkiln.ir.statements import Assign, Carried, Define, For, Loop, Source, Step, Store
@@ -23,11 +22,15 @@ EVERY_POSITION = Range(BATCH_INDEX, ZERO, BATCH_SIZE, ONE)
 
 
 def single_assignment(
-    drafts: Sequence[Define | Loop], declared: Mapping[str, Tensor], session: Session
+    drafts: Sequence[Define | Loop],
+    declared: Mapping[str, Tensor],
+    names: NameSupply,
+    initial: Mapping[str, str] | None = None,
 ) -> tuple[tuple[Define | Loop, ...], dict[str, Tensor]]:
-    versions = _Versions(drafts, declared, session)
+    """`initial` names the tensor that holds the values of each before the first draft."""
+    versions = _Versions(drafts, declared, names, dict(initial or {}))
     statements = tuple(
-        versions.define(draft, liveness) if isinstance(draft, Define) else versions.loop(draft, liveness)
+        versions.define(draft) if isinstance(draft, Define) else versions.loop(draft, liveness)
         for draft, liveness in live_statements(drafts)
     )
     return statements, versions.tensors
@@ -39,22 +42,19 @@ def _in_order(variables: frozenset[Var]) -> list[Var]:
 
 class _Versions:
     def __init__(
-        self, drafts: Sequence[Define | Loop], declared: Mapping[str, Tensor], session: Session
+        self,
+        drafts: Sequence[Define | Loop],
+        declared: Mapping[str, Tensor],
+        names: NameSupply,
+        current: dict[str, str],
     ) -> None:
         self.tensors = dict(declared)
-        self._session = session
+        self._names, self._current = names, current
         self._writes_left = Counter(name for draft in drafts for name in tensors_written(draft))
-        self._current: dict[str, str] = {}
         self._stored: dict[Var, Load] = {}
         self._claimed: set[Var] = set()
 
-    def define(self, draft: Define, liveness: Liveness) -> Define:
-        for var in _in_order(liveness.live_in):
-            if self._stored[var].indices and BATCH_INDEX not in draft.indices:
-                message = (
-                    f"`{draft.target}` has no `...`, but `{var.name}` differs from one position to the next"
-                )
-                self._session.reporter.report(draft.source.location, message, BATCH_FIX)
+    def define(self, draft: Define) -> Define:
         # A redefinition reads the earlier version, and a recurrence the one that it makes.
         earlier = self._current.get(draft.target)
         target = self._next_version(draft.target)
@@ -101,13 +101,13 @@ class _Versions:
     def _claim(self, var: Var) -> str:
         """The local's own name the first time, and a new one after that."""
         if var in self._claimed:
-            return self._session.name_supply.written(var.name)
+            return self._names.written(var.name)
         self._claimed.add(var)
         return var.name
 
     def _next_version(self, tensor: str) -> str:
         self._writes_left[tensor] -= 1
-        name = self._session.name_supply.version(tensor) if self._writes_left[tensor] else tensor
+        name = self._names.version(tensor) if self._writes_left[tensor] else tensor
         self.tensors[name] = replace(self.tensors[tensor], name=name)
         self._current[tensor] = name
         return name

@@ -1,0 +1,185 @@
+"""Some steps of a sequential loop as a program, which the loop calls.
+
+    for i in range(N): u[i] += rate * x[t, i]
+becomes a program with the size `t`, the inputs `u0`, `x` and `rate`, and the output `u` that updates `u0`:
+    u[i] = u0[i] + rate[()] * x[t, i]
+"""
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, replace
+from textwrap import dedent
+
+from opkiln.ir import dependence
+from opkiln.ir.algebra import Polynomial
+from opkiln.ir.checks import can_fail
+from opkiln.ir.construct import less
+from opkiln.ir.coverage import is_scratch
+from opkiln.ir.dependence import Block, Place
+from opkiln.ir.expressions import ONE, Load, Range, Var
+from opkiln.ir.facts import Facts
+from opkiln.ir.program import Port, Program, Requirement
+from opkiln.ir.statements import Assign, Call, Carried, Define, For, Loop, Source, Step, Store
+from opkiln.ir.traverse import free_vars, loads, tensors_read, walk_steps
+from opkiln.ir.versions import single_assignment
+from opkiln.passes.context import Context
+from opkiln.passes.pipeline import rewritten
+from opkiln.spec.limits import MAX_CORE_RANK, MAX_PORTS, MAX_SIZES
+
+
+@dataclass(frozen=True)
+class Run:
+    """Steps inside the loops over `ranges`. `live` locals and `wanted` tensors may be read by others."""
+
+    steps: Block
+    ranges: tuple[Range, ...]
+    facts: Facts
+    live: Set[Var]
+    wanted: Set[Place]
+    source: Source
+
+
+@dataclass(frozen=True)
+class Callee:
+    """`tensors` are the caller's, one for each port. Locals go through `scalars`, and `indices` are sizes.
+
+    A tensor that is `swapped` must be in one place as an input, and in another as an output.
+    """
+
+    program: Program
+    tensors: tuple[str, ...]
+    scalars: Mapping[Var, Load]
+    indices: tuple[Var, ...]
+    swapped: frozenset[str]
+
+    def steps(self, number: int) -> Iterator[Step]:
+        """The call, with the steps that pass its locals."""
+        count = len(self.program.signature.inputs)
+        arguments = tuple(Load(name, (), self.program.tensors[name].dtype) for name in self.tensors)
+        inputs, outputs = arguments[:count], arguments[count:]
+        yield from (Store(each.tensor, (), var) for var, each in self.scalars.items() if each in inputs)
+        yield Call(number, inputs, outputs, self.indices, any(map(can_fail, self.program.computed)))
+        yield from (Assign(var, each) for var, each in self.scalars.items() if each in outputs)
+
+
+def as_callee(run: Run, context: Context) -> Callee | None:
+    """Unless it would be past a kernel's limits."""
+    indices, requirements = _indices(run, context.facts)
+    outer = {*context.facts.symbols, *indices}
+    results = sorted(run.live & dependence.writes(run.steps), key=_name)
+    given = sorted(dependence.exposed_reads(run.steps, set(results)) - outer - _bound(run.steps), key=_name)
+    scalars = {
+        var: Load(context.new_tensor(var.name, var.dtype, ()).name, (), var.dtype)
+        for var in dict.fromkeys([*given, *results])
+    }
+    steps = (
+        *(Assign(var, scalars[var]) for var in given),
+        *run.steps,
+        *(Store(scalars[var].tensor, (), var) for var in results),
+    )
+    written, read = _tensors(dependence.writes(steps)), _tensors(dependence.all_reads(steps))
+    own = {
+        name for name in written if name not in run.wanted and is_scratch(run.steps, context.tensors[name])
+    }
+    old = {name: context.fresh.name(name) for name in written if name not in own}
+    tensors = {name: context.tensors[name] for name in (*read, *written)}
+    tensors |= {new: replace(tensors[name], name=new) for name, new in old.items()}
+    drafts = [
+        Loop(
+            tuple(Carried(name, None) for name in _tensors(dependence.writes([step]))),
+            (step,),
+            _excerpt(run.source, step),
+        )
+        for step in steps
+    ]
+    statements, tensors = single_assignment(drafts, tensors, context.fresh, old)
+
+    caller = context.program
+
+    def port(name: str, updates: str | None = None) -> Port:
+        return Port(
+            name, tensors[name].dtype, False, tensors[name].shape, (), run.source.location, updates=updates
+        )
+
+    signature = replace(
+        caller.signature,
+        inputs=(),
+        workspaces=(),
+        outputs=tuple(map(port, old)),
+        given_sizes=(*caller.signature.given_sizes, *map(_name, indices)),
+        requirements=(*caller.signature.requirements, *requirements),
+    )
+    unpacked = {name: replace(tensor, is_packed=False) for name, tensor in tensors.items()}
+    program = replace(
+        caller, signature=signature, tensors=unpacked, requirements=(), statements=statements, guards=()
+    )
+    program = rewritten(program, Context.of(program))
+    needed = {name for statement in program.computed for name in tensors_read(statement)}
+    swapped = frozenset(name for name in old if _reads_other_elements(program, old[name]))
+    inputs = {name: name for name in read if name not in written} | {
+        new: name for name, new in old.items() if new in needed
+    }
+    outputs = (port(name, old[name] if old[name] in needed and name not in swapped else None) for name in old)
+    signature = replace(signature, inputs=tuple(map(port, inputs)), outputs=tuple(outputs))
+    ports = (*inputs.values(), *old)
+    if (
+        len(ports) > MAX_PORTS
+        or len(signature.sizes) > MAX_SIZES
+        or any(len(tensors[name].shape) > MAX_CORE_RANK for name in ports)
+    ):
+        return None
+    return Callee(replace(program, signature=signature), ports, scalars, indices, swapped)
+
+
+def _indices(run: Run, facts: Facts) -> tuple[tuple[Var, ...], list[Requirement]]:
+    """Those that can be sizes, and what is known of them."""
+    indices, known = list[Var](), list[Requirement]()
+    for span in run.ranges:
+        if span.var in run.facts.order and run.facts.proves(Polynomial.of(span.var)):
+            indices.append(span.var)
+            if span.step == ONE and free_vars(span.start) | free_vars(span.stop) <= {
+                *facts.symbols,
+                *indices,
+            }:
+                bounds = less(Polynomial.of(span.start) - 1, span.var), less(span.var, span.stop)
+                known += (Requirement(bound, run.source) for bound in bounds)
+    return tuple(indices), known
+
+
+def _reads_other_elements(program: Program, old: str) -> bool:
+    """Whether a definition reads old values at other elements than its own, and no loop updates them."""
+    loops = (each for each in program.computed if isinstance(each, Loop))
+    defines = (each for each in program.computed if isinstance(each, Define))
+    return not any(carried.initial == old for loop in loops for carried in loop.carried) and any(
+        read.tensor == old and read.indices != define.indices and bool(read.indices)
+        for define in defines
+        for read in loads(define.value)
+    )
+
+
+def _excerpt(source: Source, step: Step) -> Source:
+    """The lines of the statement's text that the step's stores and loads stand on."""
+    places = [
+        each.location
+        for each in (*walk_steps([step]), *dependence.all_loads([step]))
+        if isinstance(each, For | Store | Load)
+    ]
+    lines = source.text.splitlines()
+    found = sorted(
+        (p for p in places if p and 0 <= p.line - source.location.line < len(lines)), key=lambda p: p.line
+    )
+    if not found:
+        return replace(source, text="")
+    first, last = (place.line - source.location.line for place in (found[0], found[-1]))
+    return Source(dedent("\n".join(lines[first : last + 1])), found[0])
+
+
+def _bound(steps: Block) -> set[Var]:
+    return {step.range.var for step in walk_steps(steps) if isinstance(step, For)}
+
+
+def _tensors(places: Set[Place]) -> list[str]:
+    return sorted(place for place in places if isinstance(place, str))
+
+
+def _name(var: Var) -> str:
+    return var.name
