@@ -10,12 +10,13 @@ from opkiln.build.toolchain import host_set
 from opkiln.frontend import read_ops
 from opkiln.graph.gradient import gradient_ops
 from opkiln.ir.schedule import Schedule
+from opkiln.loops.context import Variant
 from opkiln.passes.context import unobserved
 from opkiln.target.isa import INSTRUCTION_SETS
 from properties.statements import random_spec
 from validators import check_ir
 
-PLANS = [f"{target} {variant}" for target in ("cpu", "gpu") for variant in ("special", "fused", "split")]
+PLANS = [f"{target} {variant}" for target in ("cpu", "gpu") for variant in Variant]
 
 
 @dataclass(frozen=True)

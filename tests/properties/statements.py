@@ -5,6 +5,7 @@ from random import Random
 from properties.draft import Draft, Scope
 from properties.expressions import anchored, expression, fill, read, reduction, span
 from properties.pipelines import attention, stencil_chain, triangle
+from properties.sequences import stepping, sweep, trials
 
 
 def random_spec(seed):
@@ -507,6 +508,12 @@ def complex_values(draft):
         _define(draft, "float", scope, measure.format(target.read(*scope.indices)))
 
 
+def steps_with_definitions(draft):
+    stepping(
+        draft, (elementwise, reduce_axes, normalise, contraction, stencil_chain, attention, scatter, totals)
+    )
+
+
 SHAPES = {
     elementwise: 10,
     reduce_axes: 10,
@@ -516,6 +523,9 @@ SHAPES = {
     inline_statistic: 2,
     totals: 5,
     time_steps: 2,
+    steps_with_definitions: 4,
+    sweep: 2,
+    trials: 1,
     contraction: 6,
     window: 4,
     stencil_chain: 4,

@@ -11,6 +11,7 @@ _CACHE_TILE_BYTES = (
 ROWS_AT_ONCE = 4  # read side by side, which keeps more of memory busy and saves stores
 HELD_VECTORS = 8  # of one row, in registers
 STRIP_TILES = 4
+WAVEFRONT_ROWS = 4
 _FEW_ROWS = 12
 _CHAINS = 4  # independent ones, to fill the wait for each result
 _LIGHT_BODY = 12

@@ -12,20 +12,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from opkiln.ir.construct import all_of, less
+from opkiln.ir.construct import all_of, constant, less
 from opkiln.ir.conversion import convert
-from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Const, Expr, Load, Select, Var
+from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Const, Expr, Load, Reducer, Select, Var
 from opkiln.ir.intervals import Interval, Intervals
 from opkiln.ir.traverse import children, free_vars, loads, map_children
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import (
     Accumulate,
     Assign,
+    Begin,
     Block,
     Declare,
     If,
+    Loop,
     Step,
     Store,
+    blocks,
+    known_length,
     map_blocks,
     own_expressions,
     own_loads,
@@ -89,6 +93,18 @@ def _positions(step: Step) -> Iterator[Expr]:
     yield from own_loads(step)
 
 
+def _terms(block: Block, total: Var, count: int | None) -> Iterator[tuple[int | None, Expr]]:
+    """Each with the most times that it is added, if that is known."""
+    for step in block:
+        if isinstance(step, Accumulate) and step.var == total:
+            yield count, step.value
+        length = known_length(step) if isinstance(step, Loop) else 1
+        for inner in blocks(step):
+            yield from _terms(
+                inner, total, None if count is None or length is None else count * max(length, 0)
+            )
+
+
 def _has_integer_data(expr: Expr) -> bool:
     return any(not load.dtype.is_float for load in loads(expr))
 
@@ -131,9 +147,27 @@ class _Narrower:
         return _Narrower(Intervals(dict(known)), floor, changing, positions, set(changing)).block(block)
 
     def block(self, block: Block) -> Block:
-        return tuple(map_blocks(self._step(step), self.block) for step in block)
+        return tuple(map_blocks(self._step(step, block), self.block) for step in block)
 
-    def _step(self, step: Step) -> Step:
+    def _short_sum(self, begin: Begin, block: Block) -> Begin:
+        """A known number of small terms has a small total."""
+        low = high = 0
+        for count, term in _terms(block, begin.var, 1):
+            if count is None:
+                return begin
+            span = self.intervals(term)
+            low, high = low + count * min(span.low, 0), high + count * max(span.high, 0)
+        if not Interval(low, high).is_within(Interval.of(DType.INT32)):
+            return begin
+        self.intervals.known[begin.var] = Interval(low, high)
+        self.narrowed[begin.var] = total = replace(begin.var, dtype=self._holding(begin.var))
+        return replace(begin, var=total, term=constant(0, total.dtype))
+
+    def _step(self, step: Step, block: Block) -> Step:
+        if isinstance(step, Begin) and step.reducer is Reducer.SUM and step.var.dtype.is_integer:
+            return step if step.var in self.positions else self._short_sum(step, block)
+        if isinstance(step, Accumulate) and (total := self.narrowed.get(step.var)):
+            return Accumulate(total, self._wrapped(step.value, total.dtype))
         if isinstance(step, Declare) and step.var not in self.changing:
             self.intervals.define(step.var, step.value)
             if self._is_data(step.value):

@@ -13,6 +13,7 @@ from opkiln.backends.cpu.schedule.collapse import collapse_channels
 from opkiln.backends.cpu.schedule.grid import carve_grid, fit_grid, footprints
 from opkiln.backends.cpu.schedule.interior import find_interiors
 from opkiln.backends.cpu.schedule.narrow import for_small_attrs, narrow_integers
+from opkiln.backends.cpu.schedule.own_rows import with_own_rows
 from opkiln.backends.cpu.schedule.pairs import unroll_pairs
 from opkiln.backends.cpu.schedule.partials import add_partials
 from opkiln.backends.cpu.schedule.plan import Nest
@@ -24,6 +25,7 @@ from opkiln.backends.cpu.schedule.streams import delay_stores, prefetch_next_row
 from opkiln.backends.cpu.schedule.strided import split_phases
 from opkiln.backends.cpu.schedule.tiles import ProductShape, TiledStage
 from opkiln.backends.cpu.schedule.vectorise import vectorise
+from opkiln.backends.cpu.schedule.wavefront import skew_recurrences
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, constant, negation, plus
 from opkiln.ir.expressions import FALSE, Cast, Expr, Var
@@ -57,7 +59,13 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
         return _finish(give_lanes_buffers(block, context), axes, context)
 
     observe("parallelise", plain)
-    observe("forward_previous", general := forward_previous(plain, context))
+    general, own = plain, None if products else with_own_rows(plain, axes, context)
+    if own and context.wants(
+        "own-rows", axes[0].var.name, axes[0].var in worth_vectorising(own, isa.vector_bytes, trips)
+    ):
+        observe("own_rows", general := own)
+    observe("skew", general := skew_recurrences(general, context))
+    observe("forward_previous", general := forward_previous(general, context))
     observe("split_phases", general := split_phases(general, context))
     observe("collapse_channels", general := collapse_channels(general, context))
     observe("unroll_pairs", general := unroll_pairs(general, context))

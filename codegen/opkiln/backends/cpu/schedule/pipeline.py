@@ -19,7 +19,7 @@ from opkiln.backends.cpu.schedule.tiles import TiledStage
 from opkiln.backends.cpu.schedule.triangular_tiles import TriangularTiler
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
-from opkiln.ir.construct import call
+from opkiln.ir.construct import call, constant
 from opkiln.ir.expressions import FALSE, Expr
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import clause_parts, loads, tensors_read, walk_steps
@@ -44,6 +44,7 @@ from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.split import split_reductions, splittable
 from opkiln.passes.tile_groups import find_groups
 from opkiln.passes.totals import split_totals
+from opkiln.spec.dtypes import DType
 from opkiln.target.isa import InstructionSet
 
 _WORK_PER_CALL = 8  # times what a call itself costs
@@ -226,7 +227,11 @@ class _SteppedPlanner(_Planner):
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         plan, context = super().finish(stages, too_few_tasks), self.context
         skeletons = [stage.block for stage in stages if is_skeleton(stage.block)]
-        calls = (cost.work(block, context, set(), 1 / _WORK_PER_CALL) for block in skeletons)
+        least = context.decide("work-per-call", "steps", (0, 2, _WORK_PER_CALL, 32), _WORK_PER_CALL)
+        calls = (
+            call("mul", constant(least, DType.FLOAT64), cost.work(block, context, set(), 1))
+            for block in skeletons
+        )
         add = partial(call, "add")
         self.condition = (
             call("lt", reduce(add, calls), reduce(add, self._skeletons.values())) if skeletons else FALSE
