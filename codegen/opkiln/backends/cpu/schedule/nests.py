@@ -51,18 +51,18 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
 
     trips = {**cost.hinted_trips(whole, context), **_grid_trips(axes, context)}
 
+    def wanted(block: Block, more: Mapping[Var, float]) -> set[Var]:
+        return worth_vectorising(block, isa.vector_bytes, {**trips, **more}, context.buffers)
+
     def vectorised(block: Block, more: Mapping[Var, float]) -> Block:
-        wanted = worth_vectorising(block, isa.vector_bytes, {**trips, **more}, context.buffers)
-        return vectorise(block, isa.vector_bytes, wanted, context)
+        return vectorise(block, isa.vector_bytes, wanted(block, more), context)
 
     def finished(block: Block) -> Block:
         return _finish(give_lanes_buffers(block, context), axes, context)
 
     observe("parallelise", plain)
     general, own = plain, None if products else with_own_rows(plain, axes, context)
-    if own and context.wants(
-        "own-rows", axes[0].var.name, axes[0].var in worth_vectorising(own, isa.vector_bytes, trips)
-    ):
+    if own and context.wants("own-rows", axes[0].var.name, axes[0].var in wanted(own, {})):
         observe("own_rows", general := own)
     observe("skew", general := skew_recurrences(general, context))
     observe("forward_previous", general := forward_previous(general, context))
