@@ -70,7 +70,7 @@ class BodyState:
         binding = lowerer.find(name)
         is_unbound = binding is None or (isinstance(binding, Refused) and name in self.locals)
         is_taken = name in CONSTANTS or name in lowerer.session.doubtful or self._types.assignments[name]
-        return is_unbound and not is_taken and name not in self.searching
+        return is_unbound and not is_taken
 
     def restore(self, locals_: Locals) -> None:
         self.locals.clear()

@@ -128,6 +128,7 @@ class StepLowerer:
         before = dict(state.locals)
         exits: list[Locals] = [] if isinstance(node, Endless) else [before]
         body = replace(self, lowerer=lowerer.within(variables), exits=exits, span=span).block(node.body)
+        state.searching -= variables.keys()
         state.searching.update(variables if breaks_out(body) else ())
         state.restore(merged([*((each, True) for each in exits), (dict(state.locals), not exits)]))
 

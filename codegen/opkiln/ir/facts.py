@@ -9,7 +9,7 @@ from functools import cached_property
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import conjuncts, negation
-from opkiln.ir.expressions import Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
+from opkiln.ir.expressions import ZERO, Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.program import DerivedSize, Program, Tensor
 from opkiln.ir.traverse import children, free_vars, loads, substitute, walk
 from opkiln.spec.dtypes import DType
@@ -52,6 +52,10 @@ class Facts:
             facts = facts.assuming(substitute(requirement.condition, chosen))
         return facts
 
+    @cached_property
+    def next_rank(self) -> int:
+        return max(self.order.values(), default=-1) + 1
+
     def with_symbols(self, *symbols: Var) -> Facts:
         order = {var: rank for rank, var in enumerate(dict.fromkeys([*self.order, *symbols]))}
         return replace(self, order=order, symbols=self.symbols.union(symbols))
@@ -79,6 +83,13 @@ class Facts:
                 return value.atoms == (value.expr,) or value.constant is not None
         return True
 
+    def is_count(self, expr: Expr) -> bool:
+        """Whether it is a size or an index, or a small constant, or their sum."""
+        value = Polynomial.of(expr)
+        variables = Polynomial.of(expr) - value.offset
+        is_plain = variables.expr == ZERO or self._is_count(variables.expr)
+        return is_plain and abs(value.offset) < ATTR_LIMIT
+
     def _is_count(self, atom: Expr) -> bool:
         if isinstance(atom, Var):
             return atom in self.order and atom not in self.attrs
@@ -105,6 +116,8 @@ class Facts:
         # A `!=` says nothing by itself, but beside a bound it is strict: `i != 0` means `i >= 1`.
         facts = self.assuming(negation(condition))
         match condition:
+            case Apply("or", (a, b)):
+                return self.denying(a).denying(b)
             case Apply("eq", (a, b)) if a.dtype is DType.INT64:
                 gaps = (Polynomial.of(a) - b, Polynomial.of(b) - a)
                 return facts._with(gap - 1 for gap in gaps if self.proves(gap))
@@ -134,7 +147,7 @@ class Facts:
 
     def rank(self, atom: Expr) -> tuple[int, int]:
         """Inner indices outrank outer ones, and an expression outranks its parts."""
-        latest = max((self.order.get(var, len(self.order)) for var in free_vars(atom)), default=-1)
+        latest = max((self.order.get(var, self.next_rank) for var in free_vars(atom)), default=-1)
         return latest, sum(1 for _ in walk(atom))
 
     def bounds_on(self, atom: Expr) -> Iterator[Polynomial]:
@@ -153,7 +166,7 @@ class Facts:
             bounds = [start - var, var - stop - 1, start - stop - 1]
         else:
             return self
-        return replace(self, order={**self.order, span.var: len(self.order)})._with(bounds)
+        return replace(self, order={**self.order, span.var: self.next_rank})._with(bounds)
 
     def _with(self, facts: Iterable[Polynomial]) -> Facts:
         static = (fact for fact in facts if fact.atoms and all(map(self.is_static, fact.atoms)))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import Asserted, Checked, Error, Failure, Guard, checked, place_of
 from opkiln.ir.construct import all_of, call, integer, less, maximum, minimum, negation, whole_axis
+from opkiln.ir.counters import after_assignment, throughout
 from opkiln.ir.expressions import FALSE, ONE, TRUE, Cast, Expr, Load, Range, Reduce, Select, Var
 from opkiln.ir.facts import ATTR_LIMIT, Facts
 from opkiln.ir.names import spelling
@@ -72,7 +73,11 @@ class BoundsChecker:
     def _steps(self, steps: tuple[Step, ...], place: _Place) -> tuple[Step, ...]:
         if any(isinstance(step, Break) for step in walk_steps(steps)):
             place = replace(place, box=None)
-        return tuple(self._step(step, place) for step in steps)
+        done = []
+        for step in steps:
+            done.append(self._step(step, place))
+            place = replace(place, facts=_after(place.facts, step))
+        return tuple(done)
 
     def _step(self, step: Step, place: _Place) -> Step:
         match step:
@@ -82,9 +87,9 @@ class BoundsChecker:
                 indices = self._subscripts(tensor, indices, replace(place, location=location))
                 return replace(step, indices=indices, value=self._expr(value, place))
             case For(span, body):
-                return replace(
-                    step, range=self._range(span, place), body=self._steps(body, place.within(span))
-                )
+                inside = place.within(span)
+                inside = replace(inside, facts=throughout(inside.facts, body))
+                return replace(step, range=self._range(span, place), body=self._steps(body, inside))
             case If(condition, then, otherwise):
                 taken = self._steps(then, place.where(condition))
                 skipped = self._steps(otherwise, place.where(condition, holds=False))
@@ -173,7 +178,7 @@ class BoundsChecker:
 
     def _guard_at_entry(self, index: Expr, size: Expr, message: str, place: _Place) -> bool:
         """Where sizes alone decide the subscript's extremes, tests those once."""
-        if place.box is None or not place.facts.is_static(index):
+        if place.box is None or not self.facts.within(*place.box).is_static(index):
             return False
         rest = Polynomial.of(index)
         if not place.facts.is_exact(rest):
@@ -198,6 +203,15 @@ class BoundsChecker:
             guard = Guard(call("or", is_skipped, fits), failure)
             self._guards.setdefault((guard.condition, message), guard)
         return True
+
+
+def _after(facts: Facts, step: Step) -> Facts:
+    match step:
+        case Assign():
+            return after_assignment(facts, step)
+        case If(condition, (*_, Break()), otherwise):
+            return throughout(facts.denying(condition), otherwise)
+    return throughout(facts, (step,))
 
 
 def is_safe(expr: Expr, facts: Facts, tensors: Mapping[str, Tensor]) -> bool:

@@ -19,6 +19,9 @@ _TOO_LARGE = "with its reader it would be too large a statement"
 
 
 def why_store(producer: Define, readers: Sequence[Define | Loop], context: Context) -> str | None:
+    starts = {carried.initial for each in readers if isinstance(each, Loop) for carried in each.carried}
+    if starts & tensors_read(producer):
+        return "a loop reads it while it changes the tensor that it comes from"
     return None if _is_view(producer) else _why_not_read_once(producer, readers, context)
 
 

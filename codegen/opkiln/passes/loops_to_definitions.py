@@ -65,6 +65,7 @@ class _Sequential(Exception):
 
 
 def loops_to_definitions(statements: Sequence[Define | Loop], context: Context) -> Iterator[Define | Loop]:
+    copies: dict[str, str] = {}
     for statement in statements:
         converted: Sequence[Define | Loop] = [statement]
         if (
@@ -74,8 +75,15 @@ def loops_to_definitions(statements: Sequence[Define | Loop], context: Context) 
         ):
             with suppress(_Sequential):
                 trial = replace(context, tensors=dict(context.tensors))
-                converted = _Executor(statement, trial).run()
+                converted = _Executor(statement, trial).run(copies)
                 context.tensors |= trial.tensors
+        for each in converted:
+            if (
+                isinstance(each, Define)
+                and isinstance(each.value, Load)
+                and each.value.indices == each.indices
+            ):
+                copies[each.target] = each.value.tensor
         yield from converted
 
 
@@ -117,11 +125,13 @@ class _Executor:
         self.defines: list[Define] = []
         self.is_partial = False
 
-    def run(self) -> list[Define]:
+    def run(self, copies: Mapping[str, str]) -> list[Define]:
+        """`copies` has the source of each tensor that is only a copy."""
         self._block(self.loop.body)
         has_reduction = any(any(reductions(define.value)) for define in self.defines)
-        # A map of some elements is cheaper in place than as a pass over all of them.
-        if self.is_partial and not has_reduction:
+        copied = {copies[name] for name in copies.keys() & dependence.all_reads(self.loop.body)}
+        # A map of some elements is cheaper in place than as a pass over them all, unless that saves a copy.
+        if self.is_partial and not has_reduction and any(c.initial not in copied for c in self.loop.carried):
             raise _Sequential
         return self.defines
 

@@ -28,6 +28,7 @@ from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Step
 from opkiln.ir.traverse import bound_vars_in, clause_parts, reductions, step_expressions, walk_steps
 from opkiln.passes.callees import Callee, Run, as_callee
 from opkiln.passes.context import Context
+from opkiln.passes.contractions import find_product
 from opkiln.passes.slots import with_slots
 from opkiln.passes.totals import as_parallel, with_own_totals
 
@@ -38,6 +39,17 @@ def has_steps(statement: Loop, context: Context) -> bool:
     """Whether it has a sequential loop with a parallel nest inside."""
     is_plain = not counted_sizes(context.program) and BATCH_INDEX not in bound_vars_in(statement.body)
     return is_plain and _holds_steps(statement.body, context.facts, context)
+
+
+def has_products(statement: Loop, context: Context) -> bool:
+    """Whether outlining would let a contraction in its steps be tiled."""
+    callees: list[Callee] = []
+    outline(statement, set(), callees, replace(context, tensors=dict(context.tensors)))
+    return any(
+        isinstance(each, Define) and find_product(each, Context.of(callee.program))
+        for callee in callees
+        for each in callee.program.computed
+    )
 
 
 def outline(

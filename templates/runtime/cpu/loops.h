@@ -96,6 +96,10 @@
          });)                                                                                        \
         for (; i < ok_end_##i; i++)
 
+/* In a loop that is likely to `break` long before its end, and so is charged in arrears. */
+#define OK_CHARGE_SOMETIMES(i, cycles) \
+    if (SIMD_RARELY((~(i) & 63) == 0)) OK_CHARGE(64 * (cycles))
+
 /* Before a loop of a few fixed steps. */
 #define OK_FULLY _Pragma("GCC unroll 4")
 

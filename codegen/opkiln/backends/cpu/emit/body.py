@@ -10,7 +10,7 @@ from opkiln.emit.messages import failure_arguments
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
 from opkiln.ir.expressions import ONE, ZERO, Expr, Var
 from opkiln.loops.copies import Copies
-from opkiln.loops.effects import effects
+from opkiln.loops.effects import breaks, effects
 from opkiln.loops.steps import (
     Argument,
     Assign,
@@ -27,6 +27,7 @@ from opkiln.loops.steps import (
     Step,
     Store,
     is_tiny,
+    loops_in,
 )
 
 
@@ -142,6 +143,8 @@ class Body:
             body, cycles = self.block(loop.body, pending), self.polls.per_iteration.get(id(loop), 0)
         if step or loop.copies > 1:
             body, cycles = [*charge(cycles * loop.copies), *body], 0
+        elif cycles and breaks(loop.body) and not loops_in(loop.body):
+            body, cycles = [c.Call(function_call("OK_CHARGE_SOMETIMES", name, cycles)), *body], 0
         return [c.ScalarLoop(name, start, stop, step, loop.copies, is_tiny(loop), body, cycles)]
 
     def enter(self, loop: Loop, pending: Pending) -> tuple[str, Pending]:

@@ -33,6 +33,11 @@ from opkiln.spec.dtypes import DType
 
 _MATH_LIBRARY = TRANSCENDENTAL | {"pow", "floordiv", "mod", "fmod"}
 _HORIZONTAL = {"reduce_add": "reduce_sum", "reduce_mul": "reduce_prod"}
+_WIDENINGS = {
+    (kind, bits): extension + sizes
+    for kind, extension in (("i", "sx"), ("u", "zx"))
+    for bits, sizes in ((8, "bw"), (16, "wd"), (32, "dq"))
+}
 
 
 @dataclass(frozen=True)
@@ -293,8 +298,12 @@ class VectorPrinter(ScalarPrinter):
     def _resize(self, value: C, kind: str, bits: int, wanted: int) -> C:
         """One doubling or halving at a time: GCC takes a longer leap lane by lane."""
         while bits != wanted:
-            bits = bits * 2 if bits < wanted else bits // 2
-            value = function_call("SIMD_CONVERT", value, f"{kind}{bits}x{self.width}")
+            old, bits = bits, bits * 2 if bits < wanted else bits // 2
+            result = f"{kind}{bits}x{self.width}"
+            if old < bits <= self._mask_bits and old * self.width >= 128:
+                value = function_call("SIMD_WIDEN", _WIDENINGS[kind, old], value, result)
+            else:
+                value = function_call("SIMD_CONVERT", value, result)
         return value
 
     def _bits(self, dtype: DType) -> int:

@@ -38,7 +38,7 @@ from opkiln.passes.edges import peel_edges
 from opkiln.passes.flat import flatten_batch
 from opkiln.passes.independence import mark_independence
 from opkiln.passes.inline import Statement
-from opkiln.passes.outline import has_steps, outline
+from opkiln.passes.outline import has_products, has_steps, outline
 from opkiln.passes.pipeline import normalise
 from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.split import split_reductions, splittable
@@ -70,7 +70,7 @@ class _Planner(Planner[Plan]):
         self._groups: dict[str, GroupTiler] = {}
         self._convolutions: dict[str, Convolution] = {}
         self._splittable: set[str] = set()
-        self._with_steps: set[str] = set()
+        self._with_steps: dict[str, ir.Loop] = {}
         self._block: Block = ()
 
     def separate(self, statements: Sequence[Statement]) -> list[Statement]:
@@ -102,7 +102,7 @@ class _Planner(Planner[Plan]):
     def _parallel_loop(self, statement: ir.Loop, wanted: Set[str]) -> Iterable[Statement]:
         context = self.context
         if not context.is_callee and has_steps(statement, context):
-            self._with_steps.add(origins(statement)[0].name)
+            self._with_steps[origins(statement)[0].name] = statement
         parts = split_totals(
             privatise_workspaces(statement, wanted, context), context, partial(cut_loop, context=context)
         )
@@ -183,9 +183,12 @@ class _Planner(Planner[Plan]):
         return schedule_nest(stage, self._isa, self.context, too_few_tasks)
 
     def stepped(self) -> "_Planner | None":
-        serial = {s.name: nest.work for nest in self.plan.nests if nest.serial_loop for s in nest.sources}
-        work = {name: each for name, each in serial.items() if name in self._with_steps}
-        context = self.context
+        context, work = self.context, dict[str, Expr]()
+        for nest in self.plan.nests:
+            for name in self._with_steps.keys() & {source.name for source in nest.sources}:
+                # Where threads share an axis across all the steps, they need not wait for each other.
+                if not nest.grid or has_products(self._with_steps[name], context):
+                    work[name] = nest.total_work
         return _SteppedPlanner(context.program, context.observe, self._isa, work) if work else None
 
     def needs_split(self) -> bool:

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from opkiln.backends.cpu.schedule.grid import Footprint
 from opkiln.backends.cpu.schedule.tiles import ProductShape
-from opkiln.ir.expressions import FALSE, Expr, Var
+from opkiln.ir.construct import call
+from opkiln.ir.expressions import FALSE, Cast, Expr, Var
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.driver import Kernel
 from opkiln.loops.reasons import Reason
 from opkiln.loops.scatter import GridAxis
 from opkiln.loops.stage import Origin
 from opkiln.loops.steps import Block, If
+from opkiln.spec.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Nest:
     is_wasteful: Expr = FALSE
     serial_loop: Reason | None = None  # why it has one thread
     short_form: If | None = None  # all of `block`, where that chooses by the length of the rows
+
+    @property
+    def total_work(self) -> Expr:
+        return reduce(
+            partial(call, "mul"), (Cast(axis.extent, DType.FLOAT64) for axis in self.grid), self.work
+        )
 
 
 @dataclass(frozen=True)
