@@ -6,6 +6,7 @@ loses is split, and moves that gain are tried together. Once single moves run ou
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -17,6 +18,7 @@ from opkiln.errors import BuildError
 from opkiln.settings import usable_cores
 from opkiln.spec.diagnostics import SpecError
 from opkiln.spec.files import schedules_path
+from opkiln.target.devices import HOST
 from opkiln.target.isa import InstructionSet
 from opkiln.tune.builds import Builder, Built
 from opkiln.tune.limits import time_limit
@@ -210,7 +212,8 @@ class Search:
             if isinstance(built, Exception):
                 raise built
             runner = self._runner(built)
-            with time_limit(self._patience):
+            # No signal stops a device's call, and the first includes the driver's compiling.
+            with time_limit(self._patience) if self._workload.subject.device == HOST else nullcontext():
                 runner.check(self._expected)
             runner.check_small()
         except _FAILURES as error:
