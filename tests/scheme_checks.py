@@ -174,7 +174,8 @@ class SchemeChecks:
     def test_a_bad_key_stops_every_shard_from_writing(self, graphs, position, node):
         state, ids = tables(9), np.arange(6)
         ids[position] = 9
-        with pytest.raises(IndexError, match=f"^trained: node '{node}': .* index 9 is out of range .* is 9$"):
+        message = rf"^trained: node '{node}': .* index 9 is out of range .* is 9 \(\w+\.yaml:\d+\)$"
+        with pytest.raises(IndexError, match=message):
             graphs.trained(*state, ids, floats(6, 5))
         np.testing.assert_array_equal(state, tables(9))
 

@@ -111,8 +111,9 @@ def test_channels_stay_last_up_to_a_dense_layer(kernels, plans, batch):
     pooled = windows(conv(x, W["stem"], stride=2, pad=2), (2, 2), stride=2).max(axis=(4, 5))
     each = np.einsum("ncijpq,cpq->ncij", windows(pooled, (3, 3), pad=1), W["filters"][:, 0])
     assert_close(kernels.classifier(x), each.reshape(batch, -1) @ W["head"].T)
-    stored = [buffer.shape for buffer in plans["classifier"].buffers.values() if "/" in buffer.name]
-    assert [shape[-1].value for shape in stored] == [21, 21, 21]
+    programs = [launch.call.program for launch in launches(plans["classifier"])]
+    made = [program.tensors[each.target].shape for program in programs for each in program.statements]
+    assert [shape[-1].value for shape in made] == [3, 21, 21, 21, 77]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -58,7 +58,7 @@ def types_for(isa):
     """Each element and each size that has code of its own. All types would take minutes to compile."""
     names = {
         GENERIC: "f32x4 f32x2 f64x2 i32x4 i64x2 i8x16 i16x4 u8x2 u16x8 u32x2 u64x2",
-        NEON: "f32x4 f32x2 f64x2 i32x4 i64x2 i8x4 u16x4",
+        NEON: "f32x4 f32x2 f64x2 i32x4 i64x2 i8x4 u16x4 u64x2",
         AVX2: "f32x8 f32x4 f64x4 i32x8 i32x4 i64x4 i64x2 i16x16 i8x8 u8x4 u32x8 u64x4",
         AVX512: "f32x16 f32x8 f64x8 i32x16 i32x4 i64x8 i64x4 i16x32 i8x16 u8x8 u16x16 u64x8",
     }[isa]
