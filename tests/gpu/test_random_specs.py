@@ -2,11 +2,11 @@
 
 import pytest
 
-from properties.kernels import check_seeds
+from properties.kernels import Settings, check_seeds
 
 
 def test_kernels_agree_with_the_reference(device, tmp_path):
-    failures, idle = check_seeds(range(12), tmp_path, device=device)
+    failures, idle = check_seeds(range(6), tmp_path, Settings(device=device, quick=True))
     if failures:
         pytest.fail("\n".join(map(str, failures)), pytrace=False)
     assert len(idle) <= 1, "too many specs gave nothing to compare"

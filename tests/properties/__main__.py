@@ -2,9 +2,12 @@
 
 import argparse
 import faulthandler
+import gc
 import os
 import sys
 import tempfile
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from properties.statements import random_spec
@@ -13,20 +16,17 @@ PACKAGE_SIZE = 10
 
 
 def kernels(seeds, folder, options):
-    from properties.kernels import check_seeds
+    from properties.kernels import Settings, check_seeds
+    from support import quick_compiler
 
+    settings = Settings(options.isa, options.device, options.gradients, options.any_schedule, options.quick)
     failed = idle = 0
     for start in range(0, len(seeds), PACKAGE_SIZE):
-        # A seed is printed before its kernel runs, so that a crash names it.
-        failures, unchecked = check_seeds(
-            seeds[start : start + PACKAGE_SIZE],
-            folder,
-            options.isa,
-            lambda seed: print(seed, end=" ", flush=True),
-            options.device,
-            options.gradients,
-            options.any_schedule,
-        )
+        with quick_compiler() if options.quick else nullcontext():
+            # A seed is printed before its kernel runs, so that a crash names it.
+            failures, unchecked = check_seeds(
+                seeds[start : start + PACKAGE_SIZE], folder, settings, partial(print, end=" ", flush=True)
+            )
         print("", *failures, sep="\n", flush=True)
         failed, idle = failed + len(failures), idle + len(unchecked)
     print(f"{len(seeds)} specs: {failed} failed, {idle} kernels gave nothing to compare")
@@ -74,9 +74,11 @@ def main():
     parser.add_argument("--device", default="cpu", help="where the kernels run: cpu, cuda or opencl")
     parser.add_argument("--gradients", action="store_true", help="check the ops' gradients instead")
     parser.add_argument("--any-schedule", action="store_true", help="kernels: with random legal schedules")
+    parser.add_argument("--quick", action="store_true", help="kernels: -O0, first dtypes and short trials")
     parser.add_argument("--validate", action="store_true", help="schedules: check the IR after each pass")
     options = parser.parse_args()
     faulthandler.enable()
+    gc.set_threshold(100_000)
     with tempfile.TemporaryDirectory(prefix="opkiln-properties-") as folder:
         os.environ.setdefault("OPKILN_CACHE_DIR", str(Path(folder, "cache")))
         seeds = range(options.first, options.first + options.count)
