@@ -43,6 +43,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.science
 	$(BIN)/python -m benchmarks.science --threads 2
+	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.spellings
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.models

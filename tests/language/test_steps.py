@@ -66,6 +66,18 @@ compute: |
           u[i, j] = u[min(i + 1, N - 1), j]
       trace[t] = sum(u[probe + t, j] for j in range(N))
 ---
+op: plate
+attrs: {steps: 1}
+inputs: {u0: "float64[H, W]", v0: "float64[H, W]"}
+outputs: {u: {updates: u0}, v: {updates: v0}}
+compute: |
+  for t in range(1, steps + 1):
+      u[i, j] = (u[max(i - 1, 0), j] + u[min(i + 2, H - 1), j] + v[i, j]) / 4
+      for i in range(1, H - 1):
+          for j in range(W):
+              v[i, j] += u[i + 1, j] - u[i - 1, j]
+      u[H // 2, j] = t
+---
 op: eliminate
 inputs: {a0: "float64[N, N]"}
 outputs: {a: {updates: a0}}
@@ -176,6 +188,17 @@ def test_a_failure_in_a_late_step_changes_nothing(ops, size):
     with pytest.raises(IndexError, match=f"wave: index {size} is out of range"):
         ops.wave(u, size - 2, steps=3)
     np.testing.assert_array_equal(u, start)
+
+
+@pytest.mark.parametrize(("shape", "steps"), [((9, 4), 3), ((201, 203), 3), ((1203, 701), 11)])
+def test_a_grid_larger_than_the_cache_takes_several_steps_a_band(ops, shape, steps):
+    start = RANDOM.random((2, *shape))
+    (u, v), rows = start.copy(), np.arange(shape[0])
+    for t in range(1, steps + 1):
+        u = (u[np.maximum(rows - 1, 0)] + u[np.minimum(rows + 2, rows[-1])] + v) / 4
+        v[1:-1] += u[2:] - u[:-2]
+        u[len(u) // 2] = t
+    np.testing.assert_array_equal(ops.plate(*start, steps=steps), (u, v))
 
 
 @pytest.mark.parametrize("size", [1, 19, 330])

@@ -21,7 +21,7 @@ from opkiln.ir.checks import has_assertions
 from opkiln.ir.construct import minus
 from opkiln.ir.coverage import filling_loop
 from opkiln.ir.dependence import Block
-from opkiln.ir.expressions import BATCH_INDEX, Range, Var
+from opkiln.ir.expressions import BATCH_INDEX, Apply, Range, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.statements import Assign, Carried, Define, For, If, Loop, Step
@@ -92,8 +92,9 @@ def _may_be_long(step: Step, facts: Facts) -> bool:
     known = [Polynomial.of(length).constant for length in lengths]
     if not spans or (None not in known and prod(n or 0 for n in known) <= _FEW_ITERATIONS):
         return False
+    is_band = isinstance(spans[0].stop, Apply) and spans[0].stop.function == "min"
     is_decided = all(map(facts.is_static, clause_parts(spans[0])))
-    return is_decided and (len(spans) > 1 or facts.is_symbolic(lengths[0]))
+    return is_decided and (len(spans) > 1 or facts.is_symbolic(lengths[0]) or is_band)
 
 
 def _own_ranges(step: Step) -> Iterator[Range]:

@@ -43,6 +43,7 @@ from opkiln.passes.pipeline import normalise
 from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.split import split_reductions, splittable
 from opkiln.passes.tile_groups import find_groups
+from opkiln.passes.time_tiles import tile_time
 from opkiln.passes.totals import split_totals
 from opkiln.spec.dtypes import DType
 from opkiln.target.isa import InstructionSet
@@ -214,7 +215,7 @@ class _SteppedPlanner(_Planner):
     def _parallel_loop(self, statement: ir.Loop, wanted: Set[str]) -> Iterable[Statement]:
         if not (work := self._work.get(origins(statement)[0].name)):
             return super()._parallel_loop(statement, wanted)
-        outlined = outline(statement, wanted, self._callees, self.context)
+        outlined = outline(tile_time(statement, wanted, self.context), wanted, self._callees, self.context)
         self._skeletons |= {origins(each)[0].name: work for each in outlined if _has_calls(each)}
         return outlined
 

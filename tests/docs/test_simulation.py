@@ -1,0 +1,15 @@
+"""The example that runs a simulation. It checks its own first steps against NumPy."""
+
+import numpy as np
+
+from support import ROOT, require_module, run_python
+
+
+def test_it_saves_a_picture_of_a_pattern(tmp_path, quick_cc):
+    image = require_module("PIL.Image")
+    picture = tmp_path / "pattern.png"
+    code = "from examples.reaction_diffusion import main; main()"
+    run_python(code, picture, "--size=64", "--steps=300", cwd=ROOT)
+    pixels = np.array(image.open(picture))
+    assert pixels.shape == (64, 64)
+    assert 0.01 < (pixels > 128).mean() < 0.9
