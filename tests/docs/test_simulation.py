@@ -6,10 +6,12 @@ from support import ROOT, require_module, run_python
 
 
 def test_it_saves_a_picture_of_a_pattern(tmp_path, quick_cc):
-    image = require_module("PIL.Image")
+    require_module("PIL")
+    from PIL import Image
+
     picture = tmp_path / "pattern.png"
     code = "from examples.reaction_diffusion import main; main()"
     run_python(code, picture, "--size=64", "--steps=300", cwd=ROOT)
-    pixels = np.array(image.open(picture))
+    pixels = np.array(Image.open(picture))
     assert pixels.shape == (64, 64)
     assert 0.01 < (pixels > 128).mean() < 0.9
