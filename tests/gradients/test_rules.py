@@ -310,3 +310,12 @@ def test_helpers_with_loops_and_several_results(op):
         z[i] += x[first_above(x, x[i] + 0.25)]
     """
     assert_matches_differences(op(body, outputs="y: T[N]; z: T[N]"))
+
+
+def test_definitions_in_a_time_loop(op):
+    body = """
+        y[i] = x[i]
+        for t in range(3):
+            y[i] = sin(y[(i + 1) % N]) * y[i] + x[N - 1 - i]
+    """
+    assert_matches_differences(op(body))

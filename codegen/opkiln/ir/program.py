@@ -203,7 +203,7 @@ class Program:
         expressions += (expr for statement in self.computed for expr in statement_expressions(statement))
         bound = (var for statement in self.computed for var in bound_vars(statement))
         inner = (var for expr in expressions for var in inner_vars(expr))
-        return {*self.tensors, *(var.name for var in (*bound, *inner))}
+        return {*self.tensors, *self.signature.sizes, *(var.name for var in (*bound, *inner))}
 
     @property
     def declared_dtypes(self) -> dict[str, DType]:

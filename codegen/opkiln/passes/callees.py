@@ -17,7 +17,7 @@ from opkiln.ir.coverage import is_scratch
 from opkiln.ir.dependence import Block, Place
 from opkiln.ir.expressions import ONE, Load, Range, Var
 from opkiln.ir.facts import Facts
-from opkiln.ir.program import Port, Program, Requirement
+from opkiln.ir.program import Port, Program, Requirement, Signature
 from opkiln.ir.statements import Assign, Call, Carried, Define, For, Loop, Source, Step, Store
 from opkiln.ir.traverse import free_vars, loads, tensors_read, walk_steps
 from opkiln.ir.versions import single_assignment
@@ -62,72 +62,50 @@ class Callee:
 
 
 def as_callee(run: Run, context: Context) -> Callee | None:
-    """Unless it would be past a kernel's limits."""
-    indices, requirements = _indices(run, context.facts)
-    outer = {*context.facts.symbols, *indices}
-    results = sorted(run.live & dependence.writes(run.steps), key=_name)
-    given = sorted(dependence.exposed_reads(run.steps, set(results)) - outer - _bound(run.steps), key=_name)
-    scalars = {
-        var: Load(context.new_tensor(var.name, var.dtype, ()).name, (), var.dtype)
-        for var in dict.fromkeys([*given, *results])
-    }
-    steps = (
-        *(Assign(var, scalars[var]) for var in given),
-        *run.steps,
-        *(Store(scalars[var].tensor, (), var) for var in results),
-    )
+    """Unless it would have no result, or be past a kernel's limits."""
+    indices, known = _indices(run, context.facts)
+    steps, scalars = _through_scalars(run, {*context.facts.symbols, *indices}, context)
     written, read = _tensors(dependence.writes(steps)), _tensors(dependence.all_reads(steps))
-    own = {
-        name for name in written if name not in run.wanted and is_scratch(run.steps, context.tensors[name])
-    }
-    old = {name: context.fresh.name(name) for name in written if name not in own}
-    tensors = {name: context.tensors[name] for name in (*read, *written)}
-    tensors |= {new: replace(tensors[name], name=new) for name, new in old.items()}
-    drafts = [
-        Loop(
-            tuple(Carried(name, None) for name in _tensors(dependence.writes([step]))),
-            (step,),
-            _excerpt(run.source, step),
-        )
-        for step in steps
+    kept = [
+        name for name in written if name in run.wanted or not is_scratch(run.steps, context.tensors[name])
     ]
-    statements, tensors = single_assignment(drafts, tensors, context.fresh, old)
-
-    caller = context.program
-
-    def port(name: str, updates: str | None = None) -> Port:
-        return Port(
-            name, tensors[name].dtype, False, tensors[name].shape, (), run.source.location, updates=updates
-        )
-
-    signature = replace(
-        caller.signature,
-        inputs=(),
-        workspaces=(),
-        outputs=tuple(map(port, old)),
-        given_sizes=(*caller.signature.given_sizes, *map(_name, indices)),
-        requirements=(*caller.signature.requirements, *requirements),
+    old = {name: context.fresh.name(name) for name in kept}
+    tensors = {name: replace(context.tensors[name], is_packed=False) for name in (*read, *written)}
+    tensors |= {new: replace(tensors[name], name=new) for name, new in old.items()}
+    statements, tensors = single_assignment(
+        [_draft(step, run) for step in steps], tensors, context.fresh, old
     )
-    unpacked = {name: replace(tensor, is_packed=False) for name, tensor in tensors.items()}
+
+    caller = context.program.signature
+    sizes = (*caller.given_sizes, *map(_name, indices))
+    signature = replace(caller, workspaces=(), given_sizes=sizes, requirements=(*caller.requirements, *known))
     program = replace(
-        caller, signature=signature, tensors=unpacked, requirements=(), statements=statements, guards=()
+        context.program,
+        signature=signature,
+        tensors=tensors,
+        requirements=(),
+        statements=statements,
+        guards=(),
     )
     program = rewritten(program, Context.of(program))
+
+    # Only the normal form shows which old values are read, and where.
     needed = {name for statement in program.computed for name in tensors_read(statement)}
     swapped = frozenset(name for name in old if _reads_other_elements(program, old[name]))
-    inputs = {name: name for name in read if name not in written} | {
-        new: name for name, new in old.items() if new in needed
-    }
-    outputs = (port(name, old[name] if old[name] in needed and name not in swapped else None) for name in old)
-    signature = replace(signature, inputs=tuple(map(port, inputs)), outputs=tuple(outputs))
-    ports = (*inputs.values(), *old)
-    if (
-        len(ports) > MAX_PORTS
-        or len(signature.sizes) > MAX_SIZES
-        or any(len(tensors[name].shape) > MAX_CORE_RANK for name in ports)
-    ):
+    inputs = {name: name for name in read if name not in written}
+    inputs |= {new: name for name, new in old.items() if new in needed}
+    updates = {name: new for new, name in inputs.items() if name in old.keys() - swapped}
+
+    def port(name: str) -> Port:
+        tensor = tensors[name]
+        return Port(
+            name, tensor.dtype, False, tensor.shape, (), run.source.location, updates=updates.get(name)
+        )
+
+    signature = replace(signature, inputs=tuple(map(port, inputs)), outputs=tuple(map(port, old)))
+    if not (old and _is_within_limits(signature)):
         return None
-    return Callee(replace(program, signature=signature), ports, scalars, indices, swapped)
+    return Callee(replace(program, signature=signature), (*inputs.values(), *old), scalars, indices, swapped)
 
 
 def _indices(run: Run, facts: Facts) -> tuple[tuple[Var, ...], list[Requirement]]:
@@ -136,13 +114,34 @@ def _indices(run: Run, facts: Facts) -> tuple[tuple[Var, ...], list[Requirement]
     for span in run.ranges:
         if span.var in run.facts.order and run.facts.proves(Polynomial.of(span.var)):
             indices.append(span.var)
-            if span.step == ONE and free_vars(span.start) | free_vars(span.stop) <= {
-                *facts.symbols,
-                *indices,
-            }:
+            ends = free_vars(span.start) | free_vars(span.stop)
+            if span.step == ONE and ends <= {*facts.symbols, *indices}:
                 bounds = less(Polynomial.of(span.start) - 1, span.var), less(span.var, span.stop)
                 known += (Requirement(bound, run.source) for bound in bounds)
     return tuple(indices), known
+
+
+def _through_scalars(run: Run, sizes: Set[Var], context: Context) -> tuple[Block, dict[Var, Load]]:
+    """The steps, between those that take locals from tensors and those that leave them there."""
+    results = sorted(run.live & dependence.writes(run.steps), key=_name)
+    bound = {step.range.var for step in walk_steps(run.steps) if isinstance(step, For)}
+    given = sorted(dependence.exposed_reads(run.steps, set(results)) - sizes - bound, key=_name)
+    scalars = {
+        var: Load(context.new_tensor(var.name, var.dtype, ()).name, (), var.dtype)
+        for var in dict.fromkeys([*given, *results])
+    }
+    taken = (Assign(var, scalars[var]) for var in given)
+    return (*taken, *run.steps, *(Store(scalars[var].tensor, (), var) for var in results)), scalars
+
+
+def _draft(step: Step, run: Run) -> Loop:
+    carried = (Carried(name, None) for name in _tensors(dependence.writes([step])))
+    return Loop(tuple(carried), (step,), _excerpt(run.source, step))
+
+
+def _is_within_limits(signature: Signature) -> bool:
+    ranks = [len(port.shape) for port in (*signature.inputs, *signature.outputs)]
+    return len(ranks) <= MAX_PORTS and max(ranks) <= MAX_CORE_RANK and len(signature.sizes) <= MAX_SIZES
 
 
 def _reads_other_elements(program: Program, old: str) -> bool:
@@ -171,10 +170,6 @@ def _excerpt(source: Source, step: Step) -> Source:
         return replace(source, text="")
     first, last = (place.line - source.location.line for place in (found[0], found[-1]))
     return Source(dedent("\n".join(lines[first : last + 1])), found[0])
-
-
-def _bound(steps: Block) -> set[Var]:
-    return {step.range.var for step in walk_steps(steps) if isinstance(step, For)}
 
 
 def _tensors(places: Set[Place]) -> list[str]:
