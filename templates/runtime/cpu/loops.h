@@ -264,8 +264,10 @@
     do {                                                                                                  \
         const char *const ok_row = (const char *)(row);                                                   \
         const i64 ok_bytes = i64_min((elements) * (i64)sizeof *(row), 512);                               \
-        _Pragma("GCC unroll 8") for (i64 ok_byte = 0; ok_byte < 512 && ok_byte < ok_bytes; ok_byte += 64) \
+        _Pragma("GCC unroll 8") for (i64 ok_byte = 0; ok_byte < 512; ok_byte += 64) {                     \
+            if (ok_byte >= ok_bytes) break; /* in the condition, it draws a warning at -O0 */             \
             __builtin_prefetch(ok_row + ok_byte);                                                         \
+        }                                                                                                 \
         if (ok_bytes > 32) __builtin_prefetch(ok_row + ok_bytes - 1);                                     \
     } while (0)
 
