@@ -1,5 +1,6 @@
 """The `opkiln` command."""
 
+import gc
 import sys
 import traceback
 import warnings
@@ -12,6 +13,9 @@ from opkiln.spec.diagnostics import SpecError
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 for a failure and 2 for wrong usage. Only opkiln's own bugs show a traceback."""
+    gc.set_threshold(
+        50_000
+    )  # the IR is many small objects and few cycles: collecting took a tenth of the time
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", BuildWarning)
