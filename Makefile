@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo generated test test-all test-oldest test-newest lint bench sanitize gpu-check clean
+.PHONY: demo generated test test-all test-exhaustive test-oldest test-newest lint bench sanitize gpu-check clean
 
 demo: generated
 	$(BIN)/python -m examples.demo
@@ -18,6 +18,10 @@ test: $(VENV)/.has-test
 # Also with torch and JAX, which take gigabytes.
 test-all: $(VENV)/.has-frameworks
 	$(PYTEST)
+
+# The whole library on OpenCL, and all its gradients. The other tests take a sample of each.
+test-exhaustive: $(VENV)/.has-frameworks
+	$(PYTEST) -m exhaustive
 
 # A smoke test at each end of the ranges in pyproject.toml. The other tests run on torch's oldest version.
 export SMOKE_EXTRAS := dask,jax,onnx

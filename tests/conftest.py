@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 import tempfile
@@ -12,10 +13,18 @@ from support import ROOT, SPECS, quick_compiler, require_device, require_tool
 pytest_plugins = ["outcomes", "pytester"]
 
 FOLDERS_THAT_SHARE = ("cluster", "frameworks", "simd", "targets")  # dear fixtures, between their files
+# These start first, so that no worker is left to run one alone at the end.
+LONGEST = (
+    *("library/test_verify.py", "targets", "frameworks", "simd", "gradients/test_library.py", "cluster"),
+    *("onnx_models/test_models.py", "gpu/test_schedules.py", "docs/test_examples.py"),
+    *("properties/test_random_specs.py", "gpu/test_sources.py", "spellings/test_spellings.py"),
+)
 
 
 def pytest_configure(config):
     """One cache for the run. xdist's workers start later, and inherit it."""
+    gc.set_threshold(50_000)  # as the command line does
+    config.option.loadscopereorder = False  # xdist would start with the groups that have the most tests
     # Workers share the cores, so a thread pool that spins while it waits takes its time from another test.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -29,13 +38,19 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    ranks = {group: rank for rank, group in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(_group_of(item.path), len(ranks)))
     for item in items:
-        # A file stays on one worker, so that what its tests share is built once.
-        shared = item.path.parent if item.path.parent.name in FOLDERS_THAT_SHARE else item.path
-        item.add_marker(pytest.mark.xdist_group(str(shared.relative_to(ROOT / "tests"))))
+        item.add_marker(pytest.mark.xdist_group(_group_of(item.path)))
         # `-k cuda` selects every test that needs a GPU, whatever its name.
         if "cuda" in item.fixturenames:
             item.extra_keyword_matches.add("cuda")
+
+
+def _group_of(path):
+    """A file stays on one worker, so that what its tests share is built once."""
+    shared = path.parent if path.parent.name in FOLDERS_THAT_SHARE else path
+    return str(shared.relative_to(ROOT / "tests"))
 
 
 @pytest.fixture(scope="module")
@@ -73,23 +88,13 @@ def load_spec(write_spec):
 
 
 @pytest.fixture(scope="session")
-def load_library():
-    """`load_library(**options)` gives the standard library. One worker builds it while any other waits."""
+def library():
+    """The standard library. One worker builds it while any other waits."""
     folder = os.environ["OPKILN_CACHE_DIR"]
     os.makedirs(folder, exist_ok=True)
-
-    def load(**options):
-        _require_builds_for(options.get("devices", "cpu"))
-        with open(os.path.join(folder, "library.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return opkiln.load(SPECS, **options)
-
-    return load
-
-
-@pytest.fixture(scope="session")
-def library(load_library):
-    return load_library()
+    with open(os.path.join(folder, "library.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return opkiln.load(SPECS)
 
 
 @pytest.fixture(scope="session")

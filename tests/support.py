@@ -97,21 +97,22 @@ def _has_opencl():
 @contextmanager
 def quick_compiler():
     """Compiles without the optimiser, in a fraction of the time: for many kernels that each run once."""
-    command = [str(ROOT / "tools" / "quick-cc"), *shlex.split(os.environ.get("CC") or "cc")]
+    wrapper = str(ROOT / "tools" / "quick-cc")
+    command = [wrapper, *(word for word in shlex.split(os.environ.get("CC") or "cc") if word != wrapper)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CC", shlex.join(command))
         yield
 
 
 @contextmanager
-def quick_trials():
+def quick_trials(steps=1_500):
     """Gives `verify` fewer tails, and little of the reference's time for serial loops, where it is slow."""
     from opkiln.reference import Budget
     from opkiln.verify import trials
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("_BUDGET", "_GROWTH_BUDGET", "_EXAMPLE_BUDGET"):
-            patch.setattr(trials, name, Budget(terms=1_000_000, steps=1_500))
+            patch.setattr(trials, name, Budget(terms=1_000_000, steps=steps))
         patch.setattr(trials, "_TAILS", (7, 9, 16, 17, 31, 65))
         patch.setattr(trials, "_FILL_ATTEMPTS", 6)
         patch.setattr(trials, "_SCORED_DRAWS", 2)

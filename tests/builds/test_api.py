@@ -16,6 +16,8 @@ from opkiln.emit.sources import Sources
 from opkiln.errors import BuildWarning
 from support import require_tool, run_python, scaling_spec
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 X = np.arange(37, dtype=np.float32)
 CALL = "import numpy, out; print(out.scale(numpy.ones(1, 'float32'))[0])"
 

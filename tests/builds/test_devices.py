@@ -14,6 +14,8 @@ from opkiln.emit.sources import Sources
 from opkiln.target.isa import GENERIC
 from support import require_tool, run_python
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 FILL = """\
 op: fill
 inputs:

@@ -13,6 +13,8 @@ from opkiln.build.folder import MANIFEST, install
 from opkiln.errors import BuildWarning
 from support import run_python
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 OLD = {"__init__.py": "lib/old.so", "lib/old.so": "old", "src/avx2/gone.c": "gone", "src/kept.c": "1"}
 NEW = {"__init__.py": "lib/new.so", "lib/new.so": "new", "src/kept.c": "2"}
 

@@ -11,6 +11,8 @@ from opkiln.build import cache
 from opkiln.build.api import load_ops
 from opkiln.graph.reading import read_all
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 ROWS = cache.LARGE_BYTES // 4
 
 LOOKUP = """\

@@ -10,6 +10,8 @@ import pytest
 import opkiln
 from support import require_tool, scaling_spec
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 HERE = Path(__file__).parent
 TABLE = np.arange(150, dtype=np.float32).reshape(50, 3)
 

@@ -11,6 +11,8 @@ import pytest
 
 from support import run_python, scaling_spec
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 UNFUSABLE = """\
 op: running
 inputs:

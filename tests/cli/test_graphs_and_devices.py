@@ -10,6 +10,8 @@ import pytest
 from opkiln.cli import importing
 from support import require_module, require_tool, scaling_spec
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 ONLY_OPENCL = """\
 op: twice
 inputs: {x: "float32[N]"}

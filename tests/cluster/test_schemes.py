@@ -9,6 +9,8 @@ import on_workers
 import opkiln
 from scheme_checks import SCHEMES, SchemeChecks, bags, floats
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 
 @pytest.fixture(scope="module")
 def graphs(two_workers):

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 import opkiln
 from support import run_python
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
     op: pick
     inputs:

@@ -26,7 +26,7 @@ import pytest
 
 from opkiln import SpecError
 from opkiln.cli.plans import check_specs
-from support import ROOT, SPECS, require_module
+from support import ROOT, SPECS, quick_compiler, require_module
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -171,7 +171,10 @@ def test_examples_work_as_shown(page, folder, monkeypatch, request):
     # A page that builds part of the library then finds its objects in the cache.
     if re.search(r"\b(from|import) generated\b|[\"']specs\b", code):
         monkeypatch.setitem(sys.modules, "generated", request.getfixturevalue("library"))
-    Reader().follow(blocks)
+        Reader().follow(blocks)
+    else:
+        with quick_compiler():
+            Reader().follow(blocks)
 
 
 def prose_of(page):

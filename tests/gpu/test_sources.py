@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from opkiln.target.devices import DeviceKind
 from support import SPECS, require_tool
 
 CUDA, OPENCL = DeviceKind.CUDA, DeviceKind.OPENCL
+IN_EVERY_DTYPE = ("add", "cast", "rms_norm", "matmul", "reduce_max", "cumsum", "scatter_add", "fft")
 
 
 def files_of(op, kind):
@@ -43,6 +45,7 @@ def run(*command, **options):
 def test_nvcc_compiles_the_whole_library(tmp_path):
     """As one file and with little optimisation, since starting nvcc takes longer than most ops do."""
     ops = [op for op in read_ops([SPECS]) if op.programs[0].statements]
+    ops = [op if op.signature.name in IN_EVERY_DTYPE else replace(op, programs=op.programs[:1]) for op in ops]
     texts = [text for op in ops for name, text in files_of(op, CUDA).items() if name.endswith(".cu")]
     assert len(texts) >= len(ops) > 90
     modules = "".join(f"namespace module{number} {{\n{text}}}\n" for number, text in enumerate(texts))

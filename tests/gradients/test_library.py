@@ -14,7 +14,7 @@ from opkiln.ir.names import spelling
 from opkiln.loops.buffers import Home
 from opkiln.target.isa import AVX2
 from opkiln.verify.calls import variant_function
-from support import SPECS
+from support import SPECS, require_device
 
 pytestmark = pytest.mark.usefixtures("quick_cc")
 
@@ -29,7 +29,20 @@ WITHOUT_GRADIENT = {
     **dict.fromkeys(["logical_and", "logical_or", "logical_not", "run_lengths"], NO_FLOAT_INPUT),
 }
 FAMILIES = sorted({path.parent.name for path in SPECS.glob("*/*.yaml")} - {"models"})
-ON_OPENCL = ["add_layer_norm", "fully_connected", "max_pool2d", "cumsum", "gather", "selective_scan"]
+COMPILED = (
+    *("bias_gelu", "softmax", "multiply", "add_layer_norm", "cross_entropy", "dropout", "reduce_max"),
+    *(
+        "fully_connected",
+        "max_pool2d",
+        "cumsum",
+        "gather",
+        "top_k",
+        "heat_step",
+        "selective_scan",
+        "attention",
+    ),
+)
+ON_OPENCL = ("add_layer_norm", "fully_connected", "max_pool2d", "cumsum", "gather", "selective_scan")
 
 
 @cache
@@ -103,6 +116,7 @@ def test_on_the_evaluator(family, check):
         check(gradient, function_of(gradient))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("family", FAMILIES)
 def test_compiled(family, check):
     gradients = list(derived(family)[0].values())
@@ -111,9 +125,15 @@ def test_compiled(family, check):
         check(gradient, variant_function(gradient.programs[0], package))
 
 
-def test_on_opencl(check, opencl):
-    gradients = [op for family in FAMILIES for name, op in derived(family)[0].items() if name in ON_OPENCL]
-    assert len(gradients) == len(ON_OPENCL)
-    package = built(gradients, devices=[opencl])
+@pytest.mark.parametrize(
+    ("device", "names"), [("cpu", COMPILED), ("opencl", ON_OPENCL)], ids=["cpu", "opencl"]
+)
+def test_a_sample_compiled(check, device, names, monkeypatch):
+    """The gradients of windows have tests of their own."""
+    require_device(device)
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+    gradients = [op for family in FAMILIES for name, op in derived(family)[0].items() if name in names]
+    assert len(gradients) == len(names)
+    package = built(gradients, devices=[device])
     for gradient in gradients:
-        check(gradient, getattr(package, gradient.signature.name), device=opencl)
+        check(gradient, variant_function(gradient.programs[0], package, device))

@@ -8,6 +8,8 @@ from opkiln import SpecError
 from opkiln.graph.gradient import SUM_AXIS, check_gradient_keys, gradient_ops
 from opkiln.verify.gradients import verify_gradient
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 PASSTHROUGH = """
     op: grow
     attrs: {rate: 2.0}

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPECS = """
 op: moments
 inputs: {x: "float32[N, D]"}

@@ -12,6 +12,8 @@ from graphs import dense
 from graphs.specs import HELPERS, graph_text, launches, node, plan_of, read, transfers
 from support import run_python
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 TEN_OPS = ["tanh", "negative", "exp", "sqrt", "sigmoid", "log", "absolute", "softplus", "relu", "silu"]
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
 op: collatz
 inputs: {start: "int64[N]"}

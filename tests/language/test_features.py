@@ -6,6 +6,8 @@ import pytest
 import opkiln
 from philox import philox, uniform
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
 op: reductions
 types: {T: [float32, int32]}

@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
 op: interpolate
 inputs: {x: "float64[..., N]", knots: "float64[K]", values: "float64[K]"}

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import scipy.signal
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
 op: smooth
 attrs: {decay: 0.5}

@@ -5,6 +5,8 @@ import mmap
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPEC = """
 op: triangular_distance
 inputs: {x: "float32[J, K]", w: "float32[I, K]"}

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPECS = """
 op: weighted_mean
 inputs: {x: "float32[B, S, D]", mask: "int64[B, S]"}

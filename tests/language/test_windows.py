@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 WINDOW = """
 op: NAME
 attrs: {stride: 1, pad: 0, dilation: 1}

@@ -1,56 +1,61 @@
-"""`verify` passes on every kernel of the standard library, on every device."""
+"""`verify` passes on the standard library: every kernel on the CPU, and each structure on OpenCL."""
 
-import pickle
-from functools import cache, lru_cache
+from functools import cache
 
 import pytest
 
-import opkiln.verify.trials
+import opkiln
+from gradients.evaluated import first_variant
+from opkiln.build.api import load_ops
 from opkiln.graph.reading import read_all
-from opkiln.reference import Budget, OverBudget, evaluate
 from opkiln.verify import verify_op
-from support import SPECS, require_device
+from support import SPECS, quick_trials, require_device
 
-CASES = [(path, device) for path in sorted(SPECS.rglob("*.yaml")) for device in ("cpu", "opencl", "cuda")]
-# Room for the cases that reach threads, but not for the examples that are sized for `bench`.
-MOST = Budget(terms=1_000_000, steps=12_000)
-
-
-@lru_cache(1)
-def ops_and_results(path):
-    return read_all([path]), {}
+PATHS = {path.stem: path for path in sorted(SPECS.rglob("*.yaml"))}
+ON_OPENCL = (
+    *("bias_gelu", "cast", "layer_norm", "adam", "dropout", "argmax", "cumsum", "fed_avg", "heat_step"),
+    *("matmul", "max_pool2d", "escape_time", "selective_scan", "top_k", "scatter_add", "sparse_lengths_sum"),
+)
 
 
-@pytest.fixture(scope="module")
-def library_for(library, load_library, quick_cc):
-    """What the C compiler sees of a device's kernels is only the code that launches them."""
-    portable = [op.signature.name for op in read_all([SPECS]) if op.programs[0].statements]
-    return cache(lambda device: library if device == "cpu" else load_library(devices=device, ops=portable))
-
-
-@pytest.mark.parametrize(("path", "device"), CASES, ids=lambda value: getattr(value, "stem", value))
-def test_every_kernel_verifies(library_for, path, device, monkeypatch):
-    require_device(device)
-    ops, results = ops_and_results(path)
-
-    def evaluate_once(program, inputs, attrs, *, budget, slack):
-        """One seed draws the same cases for each device, and the reference is the slow part."""
-        key = (id(program), pickle.dumps((inputs, attrs)), budget, slack)
-        if key not in results:
-            budget = Budget(min(budget.terms, MOST.terms), min(budget.steps, MOST.steps))
-            try:
-                results[key] = program, evaluate(program, inputs, attrs, budget=budget, slack=slack)
-            except OverBudget:
-                results[key] = program, None
-        if results[key][1] is None:
-            raise OverBudget
-        return results[key][1]
-
-    monkeypatch.setattr(opkiln.verify.trials, "evaluate", evaluate_once)
+@pytest.fixture(autouse=True)
+def short_trials(monkeypatch):
+    """Room for the cases that reach threads, but not for the examples that are sized for `bench`."""
     monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
-    assert path.stem in ("examples", *(op.signature.name for op in ops))
-    verdicts = [verdict for op in ops for verdict in verify_op(op, library_for(device), device=device)]
+    with quick_trials(steps=5_000):
+        yield
+
+
+def assert_verifies(ops, package, device):
+    verdicts = [verdict for op in ops for verdict in verify_op(op, package, device=device)]
     assert [f"{verdict.variant}: {verdict.detail}" for verdict in verdicts if not verdict.passed] == []
     assert len(verdicts) == sum(len(op.programs) for op in ops)
     has_body = device == "cpu" or all(op.programs[0].statements for op in ops)
     assert not (has_body and any(verdict.skipped for verdict in verdicts))
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_every_kernel_on_the_cpu(library, name):
+    ops = read_all([PATHS[name]])
+    assert name in ("examples", *(op.signature.name for op in ops))
+    assert_verifies(ops, library, "cpu")
+
+
+@pytest.mark.parametrize("name", ON_OPENCL)
+def test_a_sample_on_opencl(name, opencl, quick_cc):
+    ops = [first_variant(op) for op in read_all([PATHS[name]])]
+    assert_verifies(ops, load_ops(ops, devices=opencl), opencl)
+
+
+@cache
+def library_on(device):
+    portable = [op.signature.name for op in read_all([SPECS]) if op.programs[0].statements]
+    return opkiln.load(SPECS, devices=device, ops=portable)
+
+
+@pytest.mark.parametrize("device", [pytest.param("opencl", marks=pytest.mark.exhaustive), "cuda"])
+@pytest.mark.parametrize("name", PATHS)
+def test_every_kernel_on_a_device(name, device, quick_cc):
+    """What the C compiler sees of a device's kernels is only the code that launches them."""
+    require_device(device)
+    assert_verifies(read_all([PATHS[name]]), library_on(device), device)

@@ -13,6 +13,8 @@ from opkiln.onnx.draft import Draft
 from opkiln.onnx.scaling import scaled_length
 from opkiln.onnx.sizes import Size
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 RANDOM = np.random.default_rng(0)
 MOST = 2**63 - 1
 

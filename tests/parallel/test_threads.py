@@ -6,6 +6,8 @@ import opkiln
 from scheme_checks import SCHEMES, SchemeChecks
 from support import ROOT, run_python
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 
 @pytest.fixture(scope="module")
 def graphs():

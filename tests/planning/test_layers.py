@@ -16,6 +16,8 @@ from opkiln.graph.planning.toom_cook import transforms
 from opkiln.graph.reading import read_all
 from opkiln.target.isa import AVX2, AVX512, GENERIC
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 RANDOM = np.random.default_rng(0)
 SHAPES = {
     "w32": (32, 32, 3, 3),

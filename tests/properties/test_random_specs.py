@@ -1,15 +1,26 @@
 """Random valid specs give kernels that agree with the reference."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from properties.kernels import Settings, check_seeds
 from properties.schedules import schedule_seed
+from support import quick_compiler
 
 
-@pytest.mark.parametrize(("first", "any_schedule"), [(0, False), (10, True)])
-def test_kernels_agree_with_the_reference(first, any_schedule, tmp_path, quick_cc):
-    settings = Settings(any_schedule=any_schedule, quick=True)
-    failures, idle = check_seeds(range(first, first + 10), tmp_path, settings)
+@pytest.mark.parametrize(
+    ("seeds", "any_schedule", "compiler"),
+    [
+        (range(3), False, nullcontext),
+        (range(3, 9), False, quick_compiler),
+        (range(9, 15), True, quick_compiler),
+    ],
+    ids=["optimised", "default schedules", "any schedule"],
+)
+def test_kernels_agree_with_the_reference(seeds, any_schedule, compiler, tmp_path):
+    with compiler():
+        failures, idle = check_seeds(seeds, tmp_path, Settings(any_schedule=any_schedule, quick=True))
     if failures:
         pytest.fail("\n".join(map(str, failures)), pytrace=False)
     assert len(idle) <= 1, "too many specs gave nothing to compare"

@@ -1,4 +1,4 @@
-"""Writes the C of a folder of specs: the first kernel of each op, each graph, and a few gradients."""
+"""Writes the C of some of the library: the first kernel of a few ops, graphs and gradients."""
 
 import dataclasses
 
@@ -12,10 +12,19 @@ from opkiln.package.kernels import kernel_sources
 from opkiln.target.devices import DeviceKind
 
 DIFFERENTIATED = ("layer_norm", "fully_connected", "gather", "cumsum")
+WRITTEN = (
+    *DIFFERENTIATED,
+    "attention",
+    "max_pool2d",
+    "heat_step",
+    "escape_time",
+    "sparse_adam",
+    "recommender",
+)
 
 
-def write_library(specs, folder):
-    ops = read_all([specs])
+def write_sample(specs, folder):
+    ops = read_all([next(specs.rglob(f"{name}.yaml")) for name in WRITTEN])
     ops += gradient_ops([op for op in ops if op.signature.name in DIFFERENTIATED])[0]
     sources = library_sources(ops, host_set())
     for op in ops:

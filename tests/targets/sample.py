@@ -7,7 +7,7 @@ from random import Random
 from opkiln.verify.compare import Checker
 from opkiln.verify.layouts import packed, strided
 from opkiln.verify.trials import Trials
-from support import SPECS
+from support import SPECS, quick_trials
 
 STRICT = ("-Wall", "-Wextra", "-Werror")
 
@@ -43,8 +43,9 @@ class Exam:
     def __init__(self, op):
         [self.program] = op.programs
         trials = Trials(self.program, op.examples, Random(op.signature.name))
-        trials.calibrate()
-        self._trials = [*trials.standard(), *trials.large({})]
+        with quick_trials(steps=5_000):
+            trials.calibrate()
+            self._trials = [*trials.standard(), *trials.large({})]
 
     def hold(self, function):
         checker = Checker(self.program, function)

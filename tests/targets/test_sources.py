@@ -1,6 +1,8 @@
 """The standard library's C: free of warnings, and the same in every process."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,12 +12,12 @@ from targets.sample import STRICT
 
 GENERATE = """
     import pathlib, sys
-    from targets.generate import write_library
-    write_library(*map(pathlib.Path, sys.argv[1:]))
+    from targets.generate import write_sample
+    write_sample(*map(pathlib.Path, sys.argv[1:]))
 """
 
 # Clang refuses some constructs only once it generates code, which it does quickly without its optimiser.
-QUICK = {"gcc": ["-fsyntax-only"], "clang": ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]}
+QUICK = {"gcc": ["-fsyntax-only"], "clang": ["-O0", "-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes"]}
 
 
 def generate(folder, hash_seed):
@@ -33,13 +35,19 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.parametrize("compiler", QUICK)
-def test_no_file_draws_a_warning(sources, tmp_path, compiler):
+def test_no_file_draws_a_warning(library, sources, tmp_path, compiler):
     command = [require_openmp(compiler), *KERNEL_FLAGS, *host_set().flags, *STRICT, *QUICK[compiler]]
-    everything, runtime = sorted(sources.rglob("*.c")), sorted(sources.glob("runtime/*.c"))
-    assert len(everything) > len(list(SPECS.rglob("*.yaml")))
-    for arguments in (["-fopenmp", *everything], runtime):
+    built = Path(library.__file__).parent / "src" / host_set().name
+    firsts = [path for path in built.rglob("*.c") if not re.search(r"\.[1-9]\d*\.c$", path.name)]
+    gradients = list(sources.glob("kernels/*_grad*.c"))
+    assert len(firsts) > len(list(SPECS.rglob("*.yaml"))) and gradients
+    for folder, arguments in (
+        (built, ["-fopenmp", *firsts]),
+        (sources, ["-fopenmp", *gradients]),
+        (built, built.glob("runtime/*.c")),
+    ):
         result = subprocess.run(
-            [*command, f"-I{sources}", *arguments], cwd=tmp_path, capture_output=True, text=True
+            [*command, f"-I{folder}", *arguments], cwd=tmp_path, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stderr[:6000]
 

@@ -8,6 +8,8 @@ import pytest
 from opkiln.graph.reading import read_all
 from opkiln.verify import verify_op
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 SPECS = """
 op: pick
 inputs: {table: "float32[Rows]", at: "int64[N]"}

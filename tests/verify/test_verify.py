@@ -12,6 +12,8 @@ from opkiln.frontend import read_ops
 from opkiln.verify import bench_op, verify_op
 from support import SPECS, scaling_spec
 
+pytestmark = pytest.mark.usefixtures("quick_cc")
+
 ROW_SUM = """
 op: {name}
 inputs:
