@@ -19,7 +19,7 @@ test: $(VENV)/.has-test
 test-all: $(VENV)/.has-frameworks
 	$(PYTEST)
 
-# The whole library on OpenCL, and all its gradients. The other tests take a sample of each.
+# The whole library on OpenCL, all its gradients, and ResNet-18. The other tests take a sample of each.
 test-exhaustive: $(VENV)/.has-frameworks
 	$(PYTEST) -m exhaustive
 

@@ -23,7 +23,7 @@ def built(name, folder):
     return getattr(opkiln.load(folder, ops=[name]), name)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "lenet", "mlp"])
+@pytest.mark.parametrize("name", [pytest.param("resnet18", marks=pytest.mark.exhaustive), "lenet", "mlp"])
 def test_a_network_matches_at_two_batch_sizes(name, onnx_runtime, tmp_path):
     ours, theirs = built(name, tmp_path), onnx_runtime(fetched(name))
     (example,) = zoo.MODELS[name].inputs()
