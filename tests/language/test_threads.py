@@ -43,13 +43,26 @@ inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
 compute: |
   y[i] = sum(sin(x[i + 3 * k - 4]) for k in range(4) if 0 <= i + 3 * k - 4 < N)
+---
+op: stepped
+inputs: {x: "float32[N]"}
+outputs: {y: {updates: x}, total: "float32[]"}
+compute: |
+  for t in range(200):
+      scale = rsqrt(sum(y[i] ** 2 for i in range(N)) / N)
+      y[i] = scale * (y[i] - y[(i + 1) % N] / 2)
+  for i in range(N):
+      s = y[i]
+      while abs(s) > 0.1:
+          s /= 2
+      total += s
 """
 
 SCRIPT = """
     import hashlib, json, os, pickle, sys
     import numpy as np
 
-    sums, product, scatter, ragged, bordered = pickle.loads(bytes.fromhex(sys.argv[1]))
+    sums, product, scatter, ragged, bordered, stepped = pickle.loads(bytes.fromhex(sys.argv[1]))
     rng = np.random.default_rng(0)
     normal = lambda *shape: rng.standard_normal(shape, np.float32)
     digest = lambda *arrays: hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
@@ -67,6 +80,7 @@ SCRIPT = """
         offsets = np.sort(rng.integers(0, 500_000, runs + 1))
         results[f"ragged {runs}"] = digest(ragged(normal(500_000), offsets))
     results["bordered"] = digest(*(bordered(normal(400_000)) for _ in range(8)))
+    results["stepped"] = digest(*stepped(normal(100_003)))
 
     at, rows = np.full(1_000_000, 2), np.ones((1_000_000, 1), np.float32)
     totals, counts = scatter(at, rows)
@@ -83,7 +97,7 @@ SCRIPT = """
 @pytest.fixture(scope="module")
 def runs(load_spec):
     ops = load_spec(SPEC)
-    pickled = pickle.dumps((ops.sums, ops.product, ops.scatter, ops.ragged, ops.bordered)).hex()
+    pickled = pickle.dumps((ops.sums, ops.product, ops.scatter, ops.ragged, ops.bordered, ops.stepped)).hex()
     return {
         threads: json.loads(run_python(SCRIPT, pickled, env={"OPKILN_NUM_THREADS": str(threads)}))
         for threads in (1, 2, 5)

@@ -94,3 +94,11 @@ inputs: {steps: "int64[B]"}
 nodes:
   spun: {op: spin_rows, inputs: {steps: steps}, parallel: {scheme: split_by_batch, parts: 2}}
 outputs: {y: spun}
+---
+op: rotate
+attrs: {steps: 1}
+inputs: {x: "float64[N]"}
+outputs: {y: {updates: x}}
+compute: |
+  for t in range(steps):
+      y[i] = y[(i + 1) % N]

@@ -46,6 +46,7 @@ LONG_CALLS = (
     "ops.prefix_sum(ones(10**13), 10**13)",
     "ops.total(ones(10**13))",
     "ops.dot(ones(20_000, 20_000), ones(20_000, 20_000))",
+    "ops.rotate(np.ones(300_000), steps=FOREVER)",
     "ops.in_c(FOREVER)",
     "ops.in_graph(all_but_last)",
     "ops.in_parts(all_but_last)",

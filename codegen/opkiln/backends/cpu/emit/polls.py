@@ -61,6 +61,7 @@ class _Placer:
             var for loop in loops_in(nest.block) for var in (loop.var, loop.first, loop.span)
         }
         self._definitions: dict[Var, Expr] = {}
+        self._lengths: dict[int, Expr | None] = {}
         for step in walk_block(nest.block):
             if (
                 isinstance(step, Declare)
@@ -110,6 +111,11 @@ class _Placer:
 
     def _length(self, loop: Loop) -> Expr | None:
         """A bound on `stop - start` that sizes and attrs decide; a constant if there is one."""
+        if id(loop) not in self._lengths:
+            self._lengths[id(loop)] = self._least_length(loop)
+        return self._lengths[id(loop)]
+
+    def _least_length(self, loop: Loop) -> Expr | None:
         lengths = [
             minus(stop, start)
             for stop in _operands_of("min", self._resolved(loop.stop))
