@@ -65,6 +65,7 @@ def lower_definition(
     if tensor is None or not tensor.weak:  # A size that is not yet assigned reads as 0 instead.
         state.mark_written([name.id])
 
+    state.searching.difference_update(names)
     lowerer = state.lowerer_for(state.lowerer, target)
     indices = tuple(lowerer.fresh(index) for index in names)
     lowerer = lowerer.within({n: Value(var, weak=True) for n, var in zip(names, indices, strict=True)})

@@ -21,6 +21,7 @@ THREADED_WORK = 300_000
 
 _BUDGET = Budget(terms=4_200_000, steps=25_000)
 _GROWTH_BUDGET = Budget(terms=_BUDGET.terms, steps=12_000)
+_REPEATS_SLACK = 4
 _EXAMPLE_BUDGET = Budget(terms=30_000_000, steps=400_000)
 _MODEL_TERMS = 200_000_000  # enough for a few tokens of a small transformer
 _TAILS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
@@ -57,10 +58,10 @@ class Trials:
             if name in required and name not in self._sizes
         }
 
-    def judge(self, case: Case, budget: Budget = _EXAMPLE_BUDGET) -> Trial | None:
+    def judge(self, case: Case, budget: Budget = _EXAMPLE_BUDGET, slack: float = 1) -> Trial | None:
         """None where the reference cannot tell, or where the case is unsafe to run."""
         try:
-            result = evaluate(self.program, case.inputs, case.attrs, budget=budget, slack=self._slack)
+            result = evaluate(self.program, case.inputs, case.attrs, budget=budget, slack=max(self._slack, slack))
             return Trial(case, result)
         except OverBudget:
             self.skip_reason = "the reference ran out of its budget"
@@ -230,7 +231,9 @@ class Trials:
             variations["extreme values"] = self.inputs.with_extremes(usual.inputs)
             variations["a bad index"] = self.inputs.with_bad_index(usual.inputs, sizing) or {}
         for title, inputs in variations.items():
-            if inputs and (trial := self.judge(Case(title, inputs, usual.attrs), _BUDGET)):
+            # Equal terms round the same way, so their errors add up rather than cancel.
+            slack = _REPEATS_SLACK if title == "strides of 0" else 1
+            if inputs and (trial := self.judge(Case(title, inputs, usual.attrs), _BUDGET, slack)):
                 yield trial
 
     def _grown(self, target: dict[str, Scalar]) -> Trial | None:
