@@ -69,7 +69,9 @@ def as_nest(state: BodyState, lowerer: Lowerer, statement: ast.stmt, around: Ran
                 message = f"`{next(iter(targets))}` and `{name}` have different shapes"
                 lowerer.fail(target, f"{message}, so one statement cannot define both", "write a loop")
     # After `for k ...: break`, a Python programmer means the one element where the search ended.
-    is_whole = len(sizes) == len(tensor.axes) and sizes.keys() <= {name.id for name in value_names(statement.value)}
+    is_whole = len(sizes) == len(tensor.axes) and sizes.keys() <= {
+        name.id for name in value_names(statement.value)
+    }
     if state.searching & sizes.keys() and not (around and is_whole):
         return None
     is_misspelt = around and any(_is_slip(lowerer, statement, *each, around) for each in sizes.items())

@@ -61,7 +61,9 @@ class Trials:
     def judge(self, case: Case, budget: Budget = _EXAMPLE_BUDGET, slack: float = 1) -> Trial | None:
         """None where the reference cannot tell, or where the case is unsafe to run."""
         try:
-            result = evaluate(self.program, case.inputs, case.attrs, budget=budget, slack=max(self._slack, slack))
+            result = evaluate(
+                self.program, case.inputs, case.attrs, budget=budget, slack=max(self._slack, slack)
+            )
             return Trial(case, result)
         except OverBudget:
             self.skip_reason = "the reference ran out of its budget"
