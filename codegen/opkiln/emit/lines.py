@@ -114,7 +114,7 @@ class VectorLoop(Line):
 class EachCopy(Line):
     var: str
     counter: str
-    is_in_cache: bool
+    is_rolled: bool
     body: Sequence[Line]
 
 

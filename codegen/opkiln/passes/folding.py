@@ -56,7 +56,7 @@ def fold_indices(statement: Define | Loop, tensors: Mapping[str, Tensor], facts:
     if not any(map(_may_narrow, walk(statement.value))):
         return statement
     axes = map(whole_axis, statement.indices, tensors[statement.target].shape)
-    return replace(statement, value=_narrow(statement.value, facts.within(*axes)))
+    return replace(statement, value=fold_decided(statement.value, facts.within(*axes)))
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,8 @@ def _narrow_steps(steps: tuple[Step, ...], facts: Facts) -> tuple[Step, ...]:
         if isinstance(step, For):
             return (replace(step, body=_narrow_steps(step.body, facts.within(step.range))),)
         if not isinstance(step, If):
-            return map_steps([step], lambda expr: _narrow(expr, facts))
-        condition = _narrow(step.condition, facts)
+            return map_steps([step], lambda expr: fold_decided(expr, facts))
+        condition = fold_decided(step.condition, facts)
         if isinstance(condition, Const):
             return _narrow_steps(step.then if condition.value else step.otherwise, facts)
         return (If(condition, _narrow_steps(step.then, facts), _narrow_steps(step.otherwise, facts)),)
@@ -163,17 +163,18 @@ def _narrow_steps(steps: tuple[Step, ...], facts: Facts) -> tuple[Step, ...]:
     return tuple(new for step in steps for new in narrowed(step))
 
 
-def _narrow(expr: Expr, facts: Facts) -> Expr:
+def fold_decided(expr: Expr, facts: Facts) -> Expr:
+    """Folds the tests and divisions that `facts` decide."""
     if isinstance(expr, Reduce):
         clauses: list[Range | Expr] = []
         for clause in expr.clauses:
             if isinstance(clause, Range):
-                clauses.append(map_range(clause, partial(_narrow, facts=facts)))
+                clauses.append(map_range(clause, partial(fold_decided, facts=facts)))
                 facts = facts.within(clause)
             else:
-                clauses.append(_narrow(clause, facts))
-        return _fold(Reduce(expr.reducer, tuple(clauses), _narrow(expr.value, facts)))
-    expr = _fold(map_children(expr, lambda child: _narrow(child, facts)))
+                clauses.append(fold_decided(clause, facts))
+        return _fold(Reduce(expr.reducer, tuple(clauses), fold_decided(expr.value, facts)))
+    expr = _fold(map_children(expr, lambda child: fold_decided(child, facts)))
     if not isinstance(expr, Apply) or expr.operands[0].dtype is not DType.INT64 or not facts.is_static(expr):
         return expr
     # Attrs can be anything, and a proof holds only where nothing overflows.

@@ -152,20 +152,23 @@
 #define OK_BLEND(V, edge_mask, new, old) (ok_inside ? (new) : V##_select(edge_mask, new, old))
 #define OK_KEEP(V, M, new, old) OK_BLEND(V, M##_first(ok_lanes), new, old)
 
-/* Compares a + lane * a_step with b + lane * b_step. Unless they are huge, 32 bits of their gap decide. */
+/* Compares a + lane * a_step with b + lane * b_step. Unless the steps are large for the mask's elements, or the
+ * sides are huge, their gap decides, cut down to what the lanes can close. */
 #define OK_COMPARE(M, ...) OK_COMPARE_SIDES(M, false, __VA_ARGS__)
 #define OK_COMPARE_ANY(M, ...) OK_COMPARE_SIDES(M, true, __VA_ARGS__)
 #define OK_COMPARE_SIDES(M, may_be_huge, a, a_step, comparison, b, b_step)                           \
     ({                                                                                               \
-        const i64 ok_a = a, ok_b = b, ok_step = (a_step) - (b_step);                                 \
+        const i64 ok_a = a, ok_b = b, ok_a_step = a_step, ok_b_step = b_step;                        \
+        const i64 ok_far = sizeof((M){0}[0]) == 1 ? 1 << 6 : sizeof((M){0}[0]) == 2 ? 1 << 14 : 1 << 30; \
+        const u64 ok_most = (u64)ok_far / OK_LANE_COUNT(M), ok_step = (u64)ok_a_step - (u64)ok_b_step; \
         M ok_holds = {0};                                                                            \
         if (SIMD_RARELY((may_be_huge && ((u64)(ok_a + (1ll << 60)) | (u64)(ok_b + (1ll << 60))) >> 61)\
-                        || ((u64)((a_step) + (1ll << 23)) | (u64)((b_step) + (1ll << 23))) >> 24)) { \
+                        || ((u64)ok_a_step + (1ll << 23)) >> 24 || ok_step + ok_most > 2 * ok_most)) { \
             for (i64 lane = 0; lane < OK_LANE_COUNT(M); lane++)                                      \
-                ok_holds[lane] = -(ok_a + lane * (a_step) comparison ok_b + lane * (b_step));        \
+                ok_holds[lane] = -(ok_a + lane * ok_a_step comparison ok_b + lane * ok_b_step);      \
         } else {                                                                                     \
-            const M ok_gap = M##_splat(i64_max(-(1 << 30), i64_min(ok_a - ok_b, 1 << 30)));          \
-            ok_holds = (M)(ok_gap + M##_iota() * M##_splat((i32)ok_step) comparison (M){0});         \
+            const M ok_gap = M##_splat(i64_max(-ok_far, i64_min(ok_a - ok_b, ok_far)));              \
+            ok_holds = (M)(ok_gap + M##_iota() * M##_splat((i64)ok_step) comparison (M){0});         \
         }                                                                                            \
         ok_holds;                                                                                    \
     })

@@ -91,12 +91,24 @@ def scalar_cost(step: Step) -> float:
     return 1 + sum(_weight(node) for expr in own_expressions(step) for node in _computed(expr))
 
 
+def is_slow(node: Expr) -> bool:
+    """Whether it waits on its own results for about as long as a CPU can look ahead."""
+    return _weight(node) > _LONG_LATENCY
+
+
 def is_long_chain(loop: Loop) -> bool:
-    """Whether an innermost loop's body waits on its own results for longer than a CPU can look ahead."""
-    nodes = (
-        node for step in walk_block(loop.body) for expr in own_expressions(step) for node in _computed(expr)
-    )
-    return not loops_in(loop.body) and any(_weight(node) > _LONG_LATENCY for node in nodes)
+    """Whether it is an innermost loop with a slow function."""
+    return not loops_in(loop.body) and _slow_functions(loop) > 0
+
+
+def has_several_chains(loop: Loop) -> bool:
+    """Whether it is, or holds, an innermost loop with too many slow functions to unroll."""
+    return any(not loops_in(inner.body) and _slow_functions(inner) > 2 for inner in loops_in([loop]))
+
+
+def _slow_functions(loop: Loop) -> int:
+    exprs = (expr for step in walk_block(loop.body) for expr in own_expressions(step))
+    return sum(is_slow(node) for expr in exprs for node in _computed(expr))
 
 
 def _computed(expr: Expr) -> list[Expr]:

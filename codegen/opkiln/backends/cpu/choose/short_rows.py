@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 from opkiln.backends.cpu.choose.cost import SHORT_TRIP
 from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
-from opkiln.ir.construct import integer, less, minus
-from opkiln.ir.expressions import Expr, Var
-from opkiln.ir.traverse import free_vars, loads
+from opkiln.ir.construct import all_of, conjuncts, integer, less, minus
+from opkiln.ir.expressions import Apply, Expr, Var
+from opkiln.ir.traverse import free_vars, loads, substitute
 from opkiln.loops.context import PlanContext
 from opkiln.loops.effects import effects, is_independent
 from opkiln.loops.scatter import GridAxis
 from opkiln.loops.steps import (
     Block,
+    Check,
     Declare,
     If,
     Loop,
@@ -90,7 +91,23 @@ def with_scalar_short_sums(block: Block, context: PlanContext) -> Block:
         lanes, inside = Lanes(step), effects(step.body)
         patterns = (lanes.access(name, at).pattern for name in inside.loads for at in inside.loads[name])
         limit = _SHORT_GATHER if Pattern.SCATTERED in patterns else _SHORT_REDUCTION
-        return [If(less(length, limit + 1), (replace(step, vector=None, is_short=True),), (step,))]
+        ranged = [check for check in step.body if isinstance(check, Check) and _tests_range(check, step)]
+        ends = (step.start, minus(step.stop, 1))
+        tests = (substitute(check.condition, {step.var: end}) for check in ranged for end in ends)
+        body = tuple(kept for kept in step.body if kept not in ranged)
+        short = replace(step, body=body, vector=None, is_short=True)
+        return [If(all_of(dict.fromkeys([less(length, limit + 1), *tests])), (short,), (step,))]
 
     data = {step.var for step in walk_block(block) if isinstance(step, Declare) and any(loads(step.value))}
     return transform_block(block, visit)
+
+
+def _tests_range(check: Check, loop: Loop) -> bool:
+    """Whether it only holds the loop's index between fixed bounds, so that the loop's ends decide it."""
+    inside = effects([loop])
+    return not any(loads(check.condition)) and all(
+        isinstance(part, Apply)
+        and part.function in ("lt", "le")
+        and all(side == loop.var or not inside.changes(side) for side in part.operands)
+        for part in conjuncts(check.condition)
+    )

@@ -26,6 +26,8 @@ def _heaviest(loop: Loop) -> float:
 
 def copies_of_reduction(loop: Loop) -> int:
     """Several accumulators hide the latency of each."""
+    if cost.has_several_chains(loop):
+        return _CHAINS
     if _heaviest(loop) > _HEAVY_BODY:
         return 1
     # Several sums are chains of their own, and need the registers.
@@ -34,6 +36,8 @@ def copies_of_reduction(loop: Loop) -> int:
 
 def copies_of_map(loop: Loop) -> int:
     inner = loops_in(loop.body)
+    if cost.has_several_chains(loop):
+        return _CHAINS
     if _heaviest(loop) > _HEAVY_BODY:
         return 1
     if cost.is_long_chain(loop):

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.choose.latency import carried_latency
 from opkiln.backends.cpu.schedule.lanes import Lanes
 from opkiln.backends.cpu.schedule.packing import reused_loads
+from opkiln.backends.cpu.schedule.recurrences import can_interleave
 from opkiln.backends.cpu.schedule.vectorise import can_interchange, why_scalar
 from opkiln.ir.construct import conjuncts
 from opkiln.ir.expressions import Load, Var
@@ -35,6 +37,7 @@ class _Chooser:
     vector_bytes: int
     known_trips: Mapping[Var, float]
     buffers: Buffers
+    latencies: Mapping[Var, float]
     chosen: set[Var]
 
     def block(self, block: Block, around: tuple[Loop, ...] = ()) -> tuple[float, Block]:
@@ -50,6 +53,7 @@ class _Chooser:
             return cost.scalar_cost(step), step
         trips = cost.trips(step, self.known_trips)
         price, body = self.block(step.body, (*around, step) if can_interchange(step) else ())
+        price = max(price, self.latencies.get(step.var, 0))
         options: list[tuple[float, Step]] = [(trips * (1 + price), replace(step, body=body))]
         if vectorised := self._vectorised(step, trips, around):
             is_guessed = step.var not in self.known_trips and known_length(step) is None
@@ -89,7 +93,8 @@ class _Chooser:
                 # An operand that this loop does not move is gathered once, before it.
                 trips, moving = cost.trips(step, self.known_trips), effects([step])
                 hoisted = {load: trips for load in _loads_in(step) if not moving.changes(load)}
-                inner = trips * self._vector_block(step.body, lanes, width, {**hoisted, **reuse})
+                each = self._vector_block(step.body, lanes, width, {**hoisted, **reuse})
+                inner = trips * max(each, self.latencies.get(step.var, 0))
                 # Scalar loops are a sign that the lanes have a short axis, such as coordinates.
                 is_scalar = not any(
                     lanes.varies(e) for s in walk_block(step.body) for e in own_expressions(s)
@@ -102,7 +107,9 @@ def worth_vectorising(
     block: Block, vector_bytes: int, known_trips: Mapping[Var, float], buffers: Buffers
 ) -> set[Var]:
     """The loops that are cheaper vectorised than with the best choice inside them."""
-    chooser = _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}, buffers, set())
+    hidden = {inner.var for loop in loops_in(block) if can_interleave(loop) for inner in loops_in(loop.body)}
+    latencies = {loop.var: carried_latency(loop) for loop in loops_in(block) if loop.var not in hidden}
+    chooser = _Chooser(vector_bytes, {**cost.window_trips(block), **known_trips}, buffers, latencies, set())
     chooser.block(block)
     return chooser.chosen
 

@@ -57,14 +57,18 @@ class Body:
     def block(self, block: Block, pending: Pending = ()) -> list[c.Line]:
         """Steps that the same copies repeat form a run. A variable that outlives its run is an array."""
 
-        def kind(step: Step) -> tuple[Pending, bool]:
+        link = 0
+
+        def kind(step: Step) -> tuple[Pending, bool, int]:
+            nonlocal link
+            own, link = link, link + self.ends_run(step)
             is_delayed = isinstance(step, Store) and isinstance(step.value, Var) and self.delays_stores
-            return tuple(unrolled for unrolled in pending if unrolled.copies.repeats(step)), is_delayed
+            return tuple(unrolled for unrolled in pending if unrolled.copies.repeats(step)), is_delayed, own
 
         lines: list[c.Line] = []
         done = 0
         with self.printer.names.scope():
-            for (opened, _), steps in groupby(block, kind):
+            for (opened, *_), steps in groupby(block, kind):
                 run = tuple(steps)
                 done += len(run)
                 if not opened:
@@ -160,6 +164,10 @@ class Body:
     def delays_stores(self) -> bool:
         return False
 
+    def ends_run(self, step: Step) -> bool:
+        """If so, the copies of its run are a loop in C too: unrolling would only make the code larger."""
+        return False
+
     def type_of(self, var: Var) -> str:
         return value_type(var.dtype)
 
@@ -177,5 +185,6 @@ class Body:
             lines = self.run(run, tuple(unrolled for unrolled in pending if unrolled not in opened))
         for unrolled in reversed(opened):
             loop = unrolled.copies.loop
-            lines = [c.EachCopy(self.printer.names[loop.var], unrolled.counter, loop.is_in_cache, lines)]
+            is_rolled = loop.is_in_cache or self.ends_run(run[-1])
+            lines = [c.EachCopy(self.printer.names[loop.var], unrolled.counter, is_rolled, lines)]
         return lines

@@ -45,6 +45,11 @@ class MaskedBody(Body):
     def delays_stores(self) -> bool:
         return cost.is_long_chain(self.printer.lanes.loop)
 
+    def ends_run(self, step: Step) -> bool:
+        loop = self.printer.lanes.loop
+        is_slow = isinstance(step, Declare) and cost.is_slow(step.value)
+        return is_slow and loop.copies > 1 and cost.has_several_chains(loop)
+
     def type_of(self, var: Var) -> str:
         return self.printer.type(var.dtype) if self._varies(var) else super().type_of(var)
 

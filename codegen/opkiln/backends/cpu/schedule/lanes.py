@@ -92,7 +92,7 @@ class Lanes:
         return sorted(name for name, found in patterns.items() if Pattern.CONTIGUOUS in found)
 
     def compares_indices(self, expr: Expr) -> bool:
-        """Such a comparison needs no 64-bit lanes."""
+        """Such a comparison gives a mask of any width."""
         is_comparison = isinstance(expr, Apply) and expr.function in COMPARISONS
         return is_comparison and all(self.step_of(operand) is not None for operand in children(expr))
 
@@ -163,7 +163,7 @@ class Lanes:
         if not self.varies(expr):
             return expr.dtype.bytes if is_spread else 1
         if self.compares_indices(expr):
-            return 4
+            return 1
         if isinstance(expr, Load):
             return max(expr.dtype.bytes, self._subscript_width(expr.indices))
         if isinstance(expr, Cast) and self.narrows_index(expr):

@@ -9,6 +9,7 @@ from opkiln.backends.cpu.choose.short_rows import find_short_rows, with_own_buff
 from opkiln.backends.cpu.choose.vectors import worth_vectorising
 from opkiln.backends.cpu.choose.windows import mark_long_sums
 from opkiln.backends.cpu.schedule.borders import peel_borders
+from opkiln.backends.cpu.schedule.chains import cut_chains
 from opkiln.backends.cpu.schedule.collapse import collapse_channels
 from opkiln.backends.cpu.schedule.grid import carve_grid, fit_grid, footprints
 from opkiln.backends.cpu.schedule.interior import find_interiors
@@ -21,7 +22,7 @@ from opkiln.backends.cpu.schedule.recurrences import forward_previous, interleav
 from opkiln.backends.cpu.schedule.registers import give_lanes_buffers, shape_vector_loops
 from opkiln.backends.cpu.schedule.scatter import share_by_owner
 from opkiln.backends.cpu.schedule.speculate import speculate_sums
-from opkiln.backends.cpu.schedule.streams import delay_stores, prefetch_next_rows
+from opkiln.backends.cpu.schedule.streams import prefetch_next_rows
 from opkiln.backends.cpu.schedule.strided import split_phases
 from opkiln.backends.cpu.schedule.tiles import ProductShape, TiledStage
 from opkiln.backends.cpu.schedule.vectorise import vectorise
@@ -85,7 +86,8 @@ def schedule_nest(stage: Stage, isa: InstructionSet, context: PlanContext, too_f
         "register_tiles", block := shape_vector_loops(with_scalar_short_sums(chosen, context), isa, context)
     )
     observe("interleave_chains", block := interleave_chains(block))
-    observe("prefetch", block := delay_stores(prefetch_next_rows(block, context), context))
+    observe("prefetch", block := prefetch_next_rows(block, context))
+    observe("cut_chains", block := cut_chains(block, context))
     observe("speculate", block := speculate_sums(block, context.fresh))
     block = _finish(block, axes, context)
     grid, choice = fit_grid(axes, block), short_form and replace(short_form, otherwise=block)

@@ -64,12 +64,13 @@ def interleave_chains(block: Block) -> Block:
     """Unrolls an independent scalar loop around a short sequential one."""
 
     def visit(step: Step) -> list[Step]:
-        return [replace(step, copies=_CHAINS) if isinstance(step, Loop) and _waits_on_a_chain(step) else step]
+        return [replace(step, copies=_CHAINS) if isinstance(step, Loop) and can_interleave(step) else step]
 
     return block if any(loop.vector for loop in loops_in(block)) else transform_block(block, visit)
 
 
-def _waits_on_a_chain(outer: Loop) -> bool:
+def can_interleave(outer: Loop) -> bool:
+    """Whether the one loop inside is a short recurrence, which several iterations can run side by side."""
     inner = loops_in(outer.body)
     inside = effects([outer])
     if len(inner) != 1 or inside.private or inside.can_fail or breaks(inner[0].body):

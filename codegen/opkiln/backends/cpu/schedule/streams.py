@@ -1,4 +1,4 @@
-"""Software prefetching and pipelining: overlaps waiting with working.
+"""Software prefetching: overlaps waiting with working.
 
     for n: (for d: top = max(top, x[n, d])); (for d: y[n, d] = exp(x[n, d] - top))
 becomes
@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opkiln.backends.cpu.choose import cost
+from opkiln.backends.cpu.choose.latency import carried_latency
 from opkiln.backends.cpu.schedule.lanes import Lanes, Pattern
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import integer, minus, negation, plus
+from opkiln.ir.construct import call, integer, minus, negation, plus
 from opkiln.ir.expressions import ZERO, Expr, Var
-from opkiln.ir.names import spelling
 from opkiln.ir.traverse import free_vars, loads, substitute
 from opkiln.loops.buffers import Home
 from opkiln.loops.context import PlanContext
@@ -26,7 +26,6 @@ from opkiln.loops.steps import (
     Loop,
     Prefetch,
     Step,
-    Store,
     loops_in,
     transform_block,
     walk_block,
@@ -40,8 +39,10 @@ def prefetch_next_rows(block: Block, context: PlanContext) -> Block:
     asks for the next row as it goes."""
 
     def visit(step: Step) -> list[Step]:
-        if not isinstance(step, Loop) or step.vector:
+        if not isinstance(step, Loop):
             return [step]
+        if step.vector:
+            return [_prefetches_across_rows(step, step.vector.lanes)]
         return [(_rolling_prefetches if step.granule and step.private else _with_prefetches)(step, context)]
 
     return transform_block(block, visit)
@@ -77,6 +78,29 @@ def _with_prefetches(rows: Loop, context: PlanContext) -> Loop:
             fetches.append(_moved(row, {first.var: plus(first.var, distance)}))
     fetching = replace(host, body=(*fetches, *host.body))
     return replace(rows, body=tuple(fetching if step is host else step for step in rows.body))
+
+
+def _prefetches_across_rows(rows: Loop, width: int) -> Loop:
+    """A recurrence with a row in each lane reads more streams than the hardware follows. Its steps take
+    turns to ask for the rows of the next lanes."""
+    lanes = Lanes(rows)
+
+    def visit(step: Step) -> list[Step]:
+        if not isinstance(step, Loop) or not carried_latency(step):
+            return [step]
+        inside = effects(step.body)
+        row = plus(plus(rows.var, width * rows.copies), call("and", step.var, integer(width - 1)))
+        fetches = (
+            _moved(found, {rows.var: row})
+            for name in sorted(inside.buffers)
+            for found in [Prefetch(name, inside.accesses(name)[-1])]
+            if lanes.access(name, found.indices).pattern is Pattern.STRIDED
+            and step.var in free_vars(found.indices[-1])
+            and not any(inside.changes(at) or any(loads(at)) for at in found.indices)
+        )
+        return [replace(step, body=(*fetches, *step.body))]
+
+    return replace(rows, body=transform_block(rows.body, visit))
 
 
 def _rolling_prefetches(rows: Loop, context: PlanContext) -> Loop:
@@ -140,20 +164,3 @@ def _rows_of(
 
 def _moved(prefetch: Prefetch, values: Mapping[Var, Expr]) -> Prefetch:
     return replace(prefetch, indices=tuple(integer(substitute(index, values)) for index in prefetch.indices))
-
-
-def delay_stores(block: Block, context: PlanContext) -> Block:
-    """If all copies compute before any stores, the compiler can interleave their arithmetic."""
-
-    def named(step: Step) -> list[Step]:
-        if not isinstance(step, Store) or isinstance(step.value, Var):
-            return [step]
-        result = context.fresh.var(f"{spelling(step.buffer)}_lanes", step.value.dtype)
-        return [Declare(result, step.value), replace(step, value=result)]
-
-    def visit(step: Step) -> list[Step]:
-        if not (isinstance(step, Loop) and step.vector and step.copies > 1 and cost.is_long_chain(step)):
-            return [step]
-        return [replace(step, body=tuple(new for old in step.body for new in named(old)))]
-
-    return transform_block(block, visit)

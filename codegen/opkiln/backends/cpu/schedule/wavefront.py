@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from opkiln.backends.cpu.choose import unrolling
 from opkiln.ir.algebra import Polynomial
-from opkiln.ir.construct import all_of, integer, less, minus, plus, product
-from opkiln.ir.expressions import BATCH_INDEX, ONE, ZERO, Expr, Var
+from opkiln.ir.construct import all_of, integer, less, minus, negation, plus, product
+from opkiln.ir.expressions import BATCH_INDEX, ONE, ZERO, Const, Expr, Range, Var
 from opkiln.ir.intervals import Interval, Intervals
 from opkiln.ir.traverse import free_vars
 from opkiln.loops.context import PlanContext
@@ -24,9 +24,11 @@ from opkiln.loops.steps import (
     Step,
     known_length,
     loops_in,
+    map_expressions,
     substitute_in,
     transform_block,
 )
+from opkiln.passes.folding import fold_decided
 
 _MOST_SKEW = 16
 
@@ -81,12 +83,36 @@ def _skewed(outer: Loop, inner: Loop, skew: int, context: PlanContext) -> Loop:
     first, time, row = (context.fresh.var(hint) for hint in (outer.var.name, inner.var.name, "row"))
     i, j = plus(first, row), minus(time, product([row, skew]))
     is_inside = all_of([less(i, outer.stop), less(minus(inner.start, 1), j), less(j, inner.stop)])
-    body = (If(is_inside, substitute_in(inner.body, {outer.var: i, inner.var: j})),)
-    steps = replace(
-        inner,
-        var=time,
-        stop=plus(inner.stop, skew * (rows - 1)),
-        body=(Loop(row, ZERO, integer(rows), body),),
+    is_far_inside = all_of(
+        [
+            less(outer.start, first),
+            less(first, minus(outer.stop, rows)),
+            less(plus(inner.start, skew * (rows - 1)), time),
+            less(time, minus(inner.stop, 1)),
+        ]
     )
+
+    def each_row(body: Block) -> Block:
+        return (Loop(row, ZERO, integer(rows), substitute_in(body, {outer.var: i, inner.var: j})),)
+
+    steady, guarded = (
+        each_row(_away_from_edges(outer, inner, context)),
+        each_row((If(is_inside, inner.body),)),
+    )
+    body = (If(is_far_inside, steady), If(negation(is_far_inside), guarded, is_rare=True))
+    steps = replace(inner, var=time, stop=plus(inner.stop, skew * (rows - 1)), body=body)
     context.reasons |= {time: context.reasons.get(inner.var, ""), first: context.reasons.get(outer.var, "")}
     return replace(outer, var=first, step=integer(rows), body=(steps,))
+
+
+def _away_from_edges(outer: Loop, inner: Loop, context: PlanContext) -> Block:
+    """The body without the tests for a first or last row or column."""
+    spans = (Range(loop.var, plus(loop.start, 1), minus(loop.stop, 1), ONE) for loop in (outer, inner))
+    facts = context.facts.within(*spans)
+
+    def taken(step: Step) -> Block:
+        if isinstance(step, If) and isinstance(step.condition, Const):
+            return step.then if step.condition.value else step.otherwise
+        return (step,)
+
+    return transform_block(map_expressions(inner.body, lambda expr: fold_decided(expr, facts)), taken)

@@ -96,7 +96,7 @@ def _definitions(dialect: Dialect) -> dict[str, str]:
     text = render(
         "gpu/library/all.h.j2", floats=floats, integers=INTEGERS, section=section, dialect=dialect.name
     )
-    return _parse(re.sub(r"\bSIMD_(INLINE|FUNCTION)\b", "OK_FUNCTION", text))
+    return _parse(re.sub(r"\bSIMD_(INLINE|FUNCTION)\b", "OK_FUNCTION", text.replace("SIMD_HARDLY", "")))
 
 
 def _parse(text: str) -> dict[str, str]:
