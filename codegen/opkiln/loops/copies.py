@@ -1,5 +1,7 @@
 """Which steps must run once for each copy of an unrolled loop, and which serve all its copies at once."""
 
+from collections.abc import Sequence
+
 from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.traverse import free_vars
 from opkiln.loops.effects import breaks, effects
@@ -7,11 +9,14 @@ from opkiln.loops.steps import Assign, Block, Declare, If, Loop, Step, Store, bl
 
 
 class Copies:
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    """The copies leave the loops of `under_masks` together, once the last lane has."""
+
+    def __init__(self, loop: Loop, under_masks: Sequence[Loop] = ()) -> None:
+        self.loop, self.under_masks = loop, under_masks
         inside = effects(loop.body)
         # A variable from outside is changed by one copy after another.
         self._own: set[Var] = {loop.var} | (inside.assigned - inside.declared)
+        self._own |= effects(step for inner in under_masks for step in inner.body).written
         count = 0
         while count != len(self._own):
             count = len(self._own)
@@ -21,7 +26,7 @@ class Copies:
         """A loop or branch that does not is shared: the copies go through it side by side."""
         if isinstance(step, Declare | Assign) and step.var in self._own:
             return True
-        is_irregular = isinstance(step, Loop) and breaks(step.body)
+        is_irregular = isinstance(step, Loop) and breaks(step.body) and step not in self.under_masks
         return is_irregular or isinstance(step, Store) or any(map(self._differs, own_expressions(step)))
 
     def _differs(self, expr: Expr) -> bool:

@@ -86,7 +86,12 @@ def _hoist_loads(loop: Loop, never_empty: Set[Var], fresh: NameSupply) -> list[S
     inside = effects([loop])
     extract = _Extractor(inside, fresh, with_loads=True)
     kept: list[Step] = []
+    stores = inside.stores
     for step in loop.body:
+        if loop.keeps_apart:
+            # No other iteration stores what this one loads.
+            earlier = effects(kept).stores.keys() | inside.private
+            inside.stores = {name: stores[name] for name in stores if name in earlier}
         is_invariant = not any(map(inside.changes, own_expressions(step)))
         if breaks(tuple(kept)):
             kept.append(step)
@@ -98,6 +103,7 @@ def _hoist_loads(loop: Loop, never_empty: Set[Var], fresh: NameSupply) -> list[S
             inside.declared -= {step.var} if isinstance(step, Declare) else set()
         else:
             kept.append(step if isinstance(step, Prefetch) else map_own(step, extract))
+    inside.stores = stores
     moved: Block = (*extract.steps, _unswitched(replace(loop, body=tuple(kept)), inside))
     runs = TRUE if loop.var in never_empty else less(loop.start, loop.stop)
     before = effects(extract.steps)

@@ -91,7 +91,7 @@ def as_callee(run: Run, context: Context) -> Callee | None:
 
     # Only the normal form shows which old values are read, and where.
     needed = {name for statement in program.computed for name in tensors_read(statement)}
-    swapped = frozenset(name for name in old if _reads_other_elements(program, old[name]))
+    swapped = frozenset(name for name in old if _reads_other_elements(program, old[name], old.keys()))
     inputs = {name: name for name in read if name not in written}
     inputs |= {new: name for name, new in old.items() if new in needed}
     updates = {name: new for new, name in inputs.items() if name in old.keys() - swapped}
@@ -144,12 +144,17 @@ def _is_within_limits(signature: Signature) -> bool:
     return len(ranks) <= MAX_PORTS and max(ranks) <= MAX_CORE_RANK and len(signature.sizes) <= MAX_SIZES
 
 
-def _reads_other_elements(program: Program, old: str) -> bool:
-    """Whether a definition reads old values at other elements than its own, and no loop updates them."""
+def _reads_other_elements(program: Program, old: str, results: Set[str]) -> bool:
+    """Whether a definition reads old values at other elements than its own, and no loop updates them.
+
+    A workspace that only copies them, as `un = u.copy()` does, stands for them.
+    """
     loops = (each for each in program.computed if isinstance(each, Loop))
-    defines = (each for each in program.computed if isinstance(each, Define))
+    defines = [each for each in program.computed if isinstance(each, Define)]
+    copies = (each.target for each in defines if each.value == Load(old, each.indices, each.value.dtype))
+    holders = {old, *(name for name in copies if name not in results)}
     return not any(carried.initial == old for loop in loops for carried in loop.carried) and any(
-        read.tensor == old and read.indices != define.indices and bool(read.indices)
+        read.tensor in holders and read.indices != define.indices and bool(read.indices)
         for define in defines
         for read in loads(define.value)
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from opkiln.backends.cpu.emit.polls import Polls
+from opkiln.backends.cpu.schedule.lanes import Lanes
 from opkiln.emit import lines as c
 from opkiln.emit.messages import failure_arguments
 from opkiln.emit.printer import C, ScalarPrinter, function_call, prefix, value_type
@@ -61,7 +62,7 @@ class Body:
 
         def kind(step: Step) -> tuple[Pending, bool, int]:
             nonlocal link
-            own, link = link, link + self.ends_run(step)
+            own, link = link, link + (self.is_slow(step) or breaks((step,)))
             is_delayed = isinstance(step, Store) and isinstance(step.value, Var) and self.delays_stores
             return tuple(unrolled for unrolled in pending if unrolled.copies.repeats(step)), is_delayed, own
 
@@ -77,7 +78,7 @@ class Body:
                 later = effects(block[done:])
                 declared = (step.var for step in run if isinstance(step, Declare))
                 lines += (self._array(var, opened) for var in declared if var in later.reads | later.assigned)
-                lines += self._each_copy(run, opened, pending)
+                lines += self.each_copy(run, opened, pending)
         self.arrays -= {step.var for step in block if isinstance(step, Declare)}
         return lines
 
@@ -158,14 +159,15 @@ class Body:
         names[loop.span] = f"OK_SPAN({name})"
         if loop.copies == 1:
             return name, pending
-        return name, (*pending, Unrolled(Copies(loop), names.unused(f"{name}_copy")))
+        copies = Copies(loop, Lanes(loop).left_lane_by_lane() if loop.vector else ())
+        return name, (*pending, Unrolled(copies, names.unused(f"{name}_copy")))
 
     @property
     def delays_stores(self) -> bool:
         return False
 
-    def ends_run(self, step: Step) -> bool:
-        """If so, the copies of its run are a loop in C too: unrolling would only make the code larger."""
+    def is_slow(self, step: Step) -> bool:
+        """Such a step ends its run, whose copies stay a loop: unrolling would only make the code larger."""
         return False
 
     def type_of(self, var: Var) -> str:
@@ -180,11 +182,11 @@ class Body:
         self.arrays.add(var)
         return c.Array(self.type_of(var), name, [axis.copies.loop.copies for axis in axes])
 
-    def _each_copy(self, run: Block, opened: Pending, pending: Pending) -> list[c.Line]:
+    def each_copy(self, run: Block, opened: Pending, pending: Pending) -> list[c.Line]:
         with self.printer.names.scope():
             lines = self.run(run, tuple(unrolled for unrolled in pending if unrolled not in opened))
         for unrolled in reversed(opened):
             loop = unrolled.copies.loop
-            is_rolled = loop.is_in_cache or self.ends_run(run[-1])
+            is_rolled = loop.is_in_cache or self.is_slow(run[-1])
             lines = [c.EachCopy(self.printer.names[loop.var], unrolled.counter, is_rolled, lines)]
         return lines

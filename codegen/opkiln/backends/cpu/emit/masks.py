@@ -11,7 +11,7 @@ from opkiln.backends.cpu.emit.vectors import Mask, VectorPrinter
 from opkiln.backends.cpu.schedule.pairs import are_pair
 from opkiln.emit import lines as c
 from opkiln.emit.messages import failure_arguments
-from opkiln.emit.printer import OPERATORS, C, infix, prefix
+from opkiln.emit.printer import OPERATORS, Binding, C, infix, prefix
 from opkiln.ir.construct import negation
 from opkiln.ir.expressions import Apply, Expr, Var
 from opkiln.loops.effects import breaks
@@ -40,15 +40,16 @@ class MaskedBody(Body):
     visible: set[Var] = field(default_factory=set)
     blended: set[Var] = field(default_factory=set)  # declared outside the innermost mask
     running: str | None = None  # the mask of the lanes that have not left the innermost loop
+    all_running: C | None = None  # if copies go through that loop together: the `or` of their masks
 
     @property
     def delays_stores(self) -> bool:
         return cost.is_long_chain(self.printer.lanes.loop)
 
-    def ends_run(self, step: Step) -> bool:
+    def is_slow(self, step: Step) -> bool:
         loop = self.printer.lanes.loop
-        is_slow = isinstance(step, Declare) and cost.is_slow(step.value)
-        return is_slow and loop.copies > 1 and cost.has_several_chains(loop)
+        is_link = isinstance(step, Declare) and cost.is_slow(step.value)
+        return is_link and loop.copies > 1 and cost.has_several_chains(loop)
 
     def type_of(self, var: Var) -> str:
         return self.printer.type(var.dtype) if self._varies(var) else super().type_of(var)
@@ -93,21 +94,33 @@ class MaskedBody(Body):
             case Break() if self.running:
                 running = C(self.running)
                 staying = infix(running, OPERATORS["and"], prefix("~", printer.active()))
-                return [c.Assignment(running, staying), c.Leave(unless=printer.any(running))]
+                leave = [] if self.all_running else [c.Leave(unless=printer.any(running))]
+                return [c.Assignment(running, staying), *leave]
         return super().step(step, pending)
 
+    def each_copy(self, run: Block, opened: Pending, pending: Pending) -> list[c.Line]:
+        lines = super().each_copy(run, opened, pending)
+        if self.all_running and breaks(run):
+            lines.append(c.Leave(unless=self.printer.any(self.all_running)))
+        return lines
+
     def loop(self, loop: Loop, pending: Pending) -> list[c.Line]:
-        outer, self.running = self.running, None
+        outer, (self.running, self.all_running) = (self.running, self.all_running), (None, None)
         if self.printer.lanes.diverges(loop.body):
-            self.running = self.printer.names.unused("running")
-            lines: list[c.Line] = [
-                c.Variable(self._mask_type, self.running, self.printer.active(), is_const=False)
-            ]
+            name, active = self.printer.names.unused("running"), self.printer.active()
+            if pending:
+                count = pending[-1].copies.loop.copies
+                lines: list[c.Line] = [c.Array(self._mask_type, name, [count], active)]
+                joined = " | ".join(f"{name}[{copy}]" for copy in range(count))
+                self.all_running = C(f"ok_inside ? {joined} : {name}[0]", Binding.LOOSE)
+                self.running = f"{name}[{pending[-1].counter}]"
+            else:
+                lines, self.running = [c.Variable(self._mask_type, name, active, is_const=False)], name
             with self._under(Mask((self.running,), is_full_inside=False)):
                 lines += super().loop(loop, pending)
         else:
             lines = super().loop(loop, pending)
-        self.running = outer
+        self.running, self.all_running = outer
         return lines
 
     @property

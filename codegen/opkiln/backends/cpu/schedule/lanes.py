@@ -8,7 +8,7 @@ from opkiln.ir.expressions import COMPARISONS, Apply, Cast, Expr, Load, Select, 
 from opkiln.ir.pairs import PARTS
 from opkiln.ir.traverse import children, free_vars, loads
 from opkiln.loops.buffers import Buffer
-from opkiln.loops.effects import effects
+from opkiln.loops.effects import breaks, effects
 from opkiln.loops.steps import (
     Accumulate,
     Assign,
@@ -21,6 +21,7 @@ from opkiln.loops.steps import (
     Loop,
     Step,
     Store,
+    loops_in,
     walk_block,
 )
 from opkiln.spec.dtypes import DType
@@ -106,6 +107,15 @@ class Lanes:
             )
             for step in block
         )
+
+    def left_lane_by_lane(self) -> list[Loop]:
+        """The innermost loops in the body itself whose every `break` is under a test that varies."""
+        return [
+            inner
+            for inner in self.loop.body
+            if isinstance(inner, Loop) and breaks(inner.body) and not loops_in(inner.body)
+            if all(isinstance(s, If) and self.varies(s.condition) for s in inner.body if breaks((s,)))
+        ]
 
     def widest(self) -> int:
         """The bytes per lane of the widest value that is computed with."""

@@ -120,11 +120,13 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: PlanCon
 
 
 def _unrolled(loop: Loop, default: int, context: PlanContext) -> Loop:
-    """Copies cannot leave an inner loop one by one, nor keep the positions of a search apart."""
+    """Copies cannot leave a nest of loops one by one, nor keep the positions of a search apart."""
     steps = list(walk_block(loop.body))
     is_search = any(isinstance(s, Accumulate) and s.position for s in steps) and not is_independent(loop)
-    if is_search or any(isinstance(step, Loop) and breaks(step.body) for step in steps):
+    left = [inner for inner in loops_in(loop.body) if breaks(inner.body)]
+    if is_search or left != Lanes(loop).left_lane_by_lane():
         return replace(loop, copies=1)
+    default = min(default, 2) if left else default  # more would wait longer for their last lane
     return replace(loop, copies=context.decide("unroll", loop.var.name, (1, 2, 4), default))
 
 

@@ -19,6 +19,7 @@ from opkiln.loops.stage import Stage, origins
 from opkiln.loops.steps import is_skeleton
 from opkiln.passes.callees import Callee
 from opkiln.passes.context import Observer
+from opkiln.passes.eliminations import tile_elimination
 from opkiln.passes.inline import Statement
 from opkiln.passes.outline import outline
 from opkiln.passes.time_tiles import tile_time
@@ -41,7 +42,8 @@ class SteppedPlanner(CpuPlanner):
     def _parallel_loop(self, statement: ir.Loop, wanted: Set[str]) -> Iterable[Statement]:
         if not (work := self._work.get(origins(statement)[0].name)):
             return super()._parallel_loop(statement, wanted)
-        outlined = outline(tile_time(statement, wanted, self.context), wanted, self._callees, self.context)
+        tiled = tile_time(tile_elimination(statement, self.context), wanted, self.context)
+        outlined = outline(tiled, wanted, self._callees, self.context)
         self._skeletons |= {origins(each)[0].name: work for each in outlined if _has_calls(each)}
         return outlined
 
