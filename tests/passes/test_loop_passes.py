@@ -272,3 +272,14 @@ def test_the_parts_of_a_complex_number_are_stored_side_by_side(after):
             y[i, 1] = z[i, 0]
     """
     assert after("unroll_pairs", "z: complex64[N] -> y: complex64[N]", "y[i] = 1j * z[i]") == expected
+
+
+def test_each_slow_function_of_a_long_body_gets_a_pass_over_the_copies(after):
+    expected = """
+        for i in range(begin, end), 8 lanes, 4 at a time:
+            log_result = log(x[i])
+            cos_result = cos(x[i])
+            exp_result = exp(log_result * cos_result)
+            y[i] = exp_result
+    """
+    assert after("cut_chains", "x[N] -> y[N]", "y[i] = exp(log(x[i]) * cos(x[i]))") == expected

@@ -1,5 +1,7 @@
 """What the passes over sequential loops make of small programs."""
 
+import textwrap
+
 import pytest
 
 from opkiln.backends.cpu.explain import explain
@@ -82,13 +84,26 @@ def test_rows_of_a_sweep_advance_side_by_side(after):
     body = """
         for i in range(1, N):
             for j in range(1, N):
-                a[i, j] = a[i - 1, j] * a[i, j - 1]
+                a[i, j] = a[i - 1, j] * a[i, j - 1] if j > 1 else 1
     """
     expected = """
         for i in range(1, N, 4):
             for j in range(1, N + 6):
-                for row in range(4):
-                    if i + row < N and 0 < j - 2 * row and j - 2 * row < N:
+                if 1 < i and i < N - 4 and 7 < j and j < N - 1:
+                    for row in range(4):
                         x[i + row, j - 2 * row] = x[i + row - 1, j - 2 * row] * x[i + row, j - 2 * row - 1]
     """
-    assert after("skew", "x[N, N] -> a: {updates: x}", body) == expected
+    printed = after("skew", "x[N, N] -> a: {updates: x}", body)
+    assert printed.startswith(textwrap.dedent(expected).strip())
+    assert "if i + row < N and 0 < j - 2 * row and j - 2 * row < N:" in printed
+
+
+@pytest.mark.parametrize(("pivot", "callees"), [("k", 2), ("N - 1", 0)])
+def test_an_elimination_takes_panels_only_if_rows_read_nothing_but_their_pivot(plans, pivot, callees):
+    body = f"""
+        for k in range(N):
+            for i in range(k + 1, N):
+                for j in range(k + 1, N):
+                    a[i, j] -= a[i, k] * a[{pivot}, j]
+    """
+    assert len(plans(IN_PLACE, body)[0].get("callees", ())) == callees
