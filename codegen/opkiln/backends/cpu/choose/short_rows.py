@@ -26,6 +26,7 @@ from opkiln.loops.steps import (
 # Below these lengths, a masked vector and a reduction across its lanes cost more than lanes across rows.
 _SHORT_REDUCTION = 12
 _SHORT_WIDE_REDUCTION = 24  # on more than 8 lanes
+_SHORT_LONE_REDUCTION = 40  # of one operand: across rows, each further one is another gather
 _SHORT_GATHER = 32
 _SHORT_MAP = 5
 
@@ -57,6 +58,8 @@ def find_short_rows(vectorised: Block, axes: list[GridAxis], context: PlanContex
     if effects(rows).accumulated:
         is_wide = any(loop.vector and loop.vector.lanes > 8 for loop in rows)
         limit = _SHORT_WIDE_REDUCTION if is_wide else _SHORT_REDUCTION
+        if len(rows) == 1 and sum(map(len, effects(rows).loads.values())) == 1:
+            limit = _SHORT_LONE_REDUCTION
     return ShortRows(length, limit, {var: SHORT_TRIP for var in lengths if lengths[var] == length})
 
 

@@ -23,7 +23,7 @@ from opkiln.ir.construct import maximum, minus, plus, product
 from opkiln.ir.expressions import ONE, Apply, Const, Expr, Var
 from opkiln.ir.traverse import free_vars, loads, substitute
 from opkiln.loops.effects import effects
-from opkiln.loops.steps import Block, Declare, If, Loop, Multiply, Step, blocks, loops_in, walk_block
+from opkiln.loops.steps import Block, Declare, If, Loop, Multiply, Step, blocks, is_tiny, loops_in, walk_block
 from opkiln.spec.dtypes import DType
 
 _FEW_ITERATIONS = 2**16  # a loop of no more, with those inside it, is over too soon to matter
@@ -145,7 +145,8 @@ class _Placer:
                 return False
             inside = effects(innermost.body)
             accesses = (indices for name in inside.buffers for indices in inside.accesses(name))
-            if not any(self._covers(indices, chain) for indices in accesses):
+            outside_window = [each for each in chain if not is_tiny(each)]
+            if not any(self._covers(at, loops) for at in accesses for loops in (chain, outside_window)):
                 return False
         return True
 
