@@ -141,3 +141,20 @@ def test_a_graph_keeps_the_asserts_of_its_nodes(ops):
     assert ops.validate_twice(np.float32([9, 1]), 3.0).tolist() == [11, 3]
     with pytest.raises(ValueError, match="bad element"):
         ops.validate_twice(np.float32([9, 2.5]), 3.0)
+
+
+def test_a_search_in_each_row_leaves_its_index_free_for_a_definition(load_spec):
+    ops = load_spec("""
+op: before_negative
+inputs: {x: "int64[M, N]"}
+workspaces: {kept: "int64[M, N]"}
+outputs: {y: "int64[M, N]"}
+compute: |
+  for i in range(M):
+      for j in range(N):
+          if x[i, j] < 0:
+              break
+          kept[i, j] = x[i, j]
+  y[i, j] = 2 * kept[i, j]
+""")
+    assert ops.before_negative(np.array([[1, -1, 2], [3, 4, -5]])).tolist() == [[2, 0, 0], [6, 8, 0]]

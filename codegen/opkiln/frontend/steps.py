@@ -125,11 +125,14 @@ class StepLowerer:
             for bound in bound_names(loop.target) if isinstance(loop, ast.For) else ():
                 if bound not in state.variant.names and bound not in CONSTANTS:
                     state.locals[bound] = loop_variable_outside(bound)
-        before = dict(state.locals)
+        before, searching = dict(state.locals), set(state.searching)
         exits: list[Locals] = [] if isinstance(node, Endless) else [before]
         body = replace(self, lowerer=lowerer.within(variables), exits=exits, span=span).block(node.body)
-        state.searching -= variables.keys()
-        state.searching.update(variables if breaks_out(body) else ())
+        if breaks_out(body):
+            state.searching.update(variables)
+        else:
+            # A search in each iteration has no one place where it ended.
+            state.searching &= searching - variables.keys()
         state.restore(merged([*((each, True) for each in exits), (dict(state.locals), not exits)]))
 
         if not exits and lowerer.session.is_sound:
