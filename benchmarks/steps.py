@@ -20,7 +20,7 @@ import opkiln
 from benchmarks.report import duration, section, times
 
 HERE = Path(__file__).parent
-CALLS = 5
+CALLS = 15
 SPIN = "import os\nos.sched_setaffinity(0, [max(os.sched_getaffinity(0))])\nwhile True: pass"
 
 

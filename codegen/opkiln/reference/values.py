@@ -8,7 +8,6 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +18,11 @@ Array = NDArray[Any]
 
 def storage_dtype(dtype: DType) -> np.dtype[Any]:
     """The dtype of the arrays that a kernel takes and returns."""
-    return np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
+    if dtype is DType.BFLOAT16:
+        import ml_dtypes  # slow to import, and every build loads this module
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(dtype.value)
 
 
 def as_pairs(array: Array) -> Array:
