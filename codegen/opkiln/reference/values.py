@@ -21,8 +21,7 @@ def storage_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype is DType.BFLOAT16:
         import ml_dtypes  # slow to import, and every build loads this module
 
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(dtype.value)
+    return np.dtype(ml_dtypes.bfloat16 if dtype is DType.BFLOAT16 else dtype.value)
 
 
 def as_pairs(array: Array) -> Array:
