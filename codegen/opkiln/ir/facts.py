@@ -9,7 +9,20 @@ from functools import cached_property
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import conjuncts, negation
-from opkiln.ir.expressions import ZERO, Apply, Cast, Const, Expr, Load, Range, Reduce, Select, Var
+from opkiln.ir.expressions import (
+    ENDLESS,
+    ONE,
+    ZERO,
+    Apply,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Range,
+    Reduce,
+    Select,
+    Var,
+)
 from opkiln.ir.program import DerivedSize, Program, Tensor
 from opkiln.ir.traverse import children, free_vars, loads, substitute, walk
 from opkiln.spec.dtypes import DType
@@ -68,6 +81,12 @@ class Facts:
     def is_symbolic(self, expr: Expr) -> bool:
         """Whether it has one value for the whole call, known before any tensor is read."""
         return self.is_static(expr) and free_vars(expr) <= self.symbols
+
+    def is_counted(self, span: Range) -> bool:
+        """Whether it goes up by one between ends that sizes and attrs decide."""
+        return (
+            span.step == ONE and span.stop != ENDLESS and all(map(self.is_symbolic, (span.start, span.stop)))
+        )
 
     def is_exact(self, value: Polynomial) -> bool:
         """Whether int64 arithmetic gives its true value, so that comparing or dividing it means what it says.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from opkiln.ir import dependence
-from opkiln.ir.expressions import ONE, Expr, Var
+from opkiln.ir.expressions import ONE, ZERO, Expr, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.traverse import free_vars, loads, remembered
 from opkiln.loops.buffers import Buffers
@@ -170,6 +170,12 @@ def why_dependent(loop: Loop, around: Loop | None = None, *, reducing: bool = Fa
         if name not in inside.private and owned_axis(inside.accesses(name), loop.var, inside) is None:
             return f"two iterations may touch the same element of `{spelling(name)}`"
     return None
+
+
+def overwrites(block: Block, name: str, shape: Iterable[Expr]) -> bool:
+    """Whether the block stores every element of a buffer of this shape, and reads none."""
+    loops = overwriting_loops(block, name)
+    return loops is not None and [(loop.start, loop.stop) for loop in loops] == [(ZERO, n) for n in shape]
 
 
 def overwriting_loops(block: Block, name: str) -> list[Loop] | None:

@@ -16,7 +16,7 @@ from opkiln.ir.names import spelling
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import PlanContext
 from opkiln.loops.dead import remove_dead_steps
-from opkiln.loops.effects import effects, overwriting_loops
+from opkiln.loops.effects import effects, overwrites
 from opkiln.loops.stage import Origin, Stage
 from opkiln.loops.steps import (
     BATCH_RUN,
@@ -125,9 +125,8 @@ def _buffer_names(reused: dict[str, str], in_place: dict[str, str]) -> dict[str,
 
 
 def _is_overwritten(name: str, stage: Stage, context: PlanContext) -> bool:
-    loops = overwriting_loops(stage.block, name)
     extents = [BATCH_RUN if size == BATCH_SIZE else size for size in context.buffers[name].shape]
-    return loops is not None and [(loop.start, loop.stop) for loop in loops] == [(ZERO, n) for n in extents]
+    return overwrites(stage.block, name, extents)
 
 
 def _fill(target: str, source: str | None, context: PlanContext) -> Stage:

@@ -17,7 +17,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import can_fail
 from opkiln.ir.construct import ceil_divide, minimum, minus, plus, product, whole_axis
 from opkiln.ir.dependence import Block
-from opkiln.ir.expressions import ENDLESS, ONE, Var
+from opkiln.ir.expressions import Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import For, Loop, Store
@@ -39,11 +39,11 @@ def tile_elimination(statement: Loop, context: Context) -> Loop:
 def _eliminates(pivots: For, head: Block, rows: For, facts: Facts) -> bool:
     """Whether `head` works on the pivot's row alone, and each later row needs only itself and that one."""
     k, i = pivots.range, rows.range
-    is_counted = all(map(facts.is_symbolic, (k.start, k.stop, i.stop))) and ENDLESS not in (k.stop, i.stop)
-    if not (is_counted and k.step == i.step == ONE and (Polynomial.of(i.start) - k.var).constant == 1):
+    follows_pivot = (Polynomial.of(i.start) - k.var).constant == 1
+    if not (follows_pivot and facts.is_counted(k) and facts.is_counted(replace(i, start=k.start))):
         return False
     written = dependence.writes(pivots.body)
-    if dependence.has_break(pivots.body) or dependence.has_break(rows.body):
+    if dependence.has_break(pivots.body):
         return False
 
     def stays_in(block: Block, own: Var) -> bool:

@@ -29,7 +29,7 @@ from opkiln.ir.construct import (
     whole_axis,
 )
 from opkiln.ir.coverage import is_scratch
-from opkiln.ir.expressions import ENDLESS, ONE, Expr, Range
+from opkiln.ir.expressions import Expr, Range
 from opkiln.ir.facts import Facts
 from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import Carried, For, If, Loop, Step, Store
@@ -45,7 +45,7 @@ _MOST_REACH = 4
 def tile_time(statement: Loop, wanted: Set[str], context: Context) -> Loop:
     """`wanted` are the tensors that are read after the statement."""
     match statement.body:
-        case (For(span, body) as loop,) if _is_counted(span, context.facts) and not can_fail(statement):
+        case (For(span, body) as loop,) if context.facts.is_counted(span) and not can_fail(statement):
             skew = _skew(loop, context)
         case _:
             return statement
@@ -69,10 +69,6 @@ def tile_time(statement: Loop, wanted: Set[str], context: Context) -> Loop:
     )
     carried = (*statement.carried, *(Carried(name, None, overwrites=True) for name in own.values()))
     return Loop(carried, (choice,), statement.source)
-
-
-def _is_counted(span: Range, facts: Facts) -> bool:
-    return span.step == ONE and span.stop != ENDLESS and all(map(facts.is_symbolic, (span.start, span.stop)))
 
 
 def _skew(loop: For, context: Context) -> int | None:
@@ -101,7 +97,7 @@ def _row(nest: Step, context: Context) -> Expr | None:
     row = store.indices[0]
     if isinstance(nest, For) and row == nest.range.var:
         can_be_cut = dependence.carried_by(nest).isdisjoint(dependence.exposed_reads(nest.body))
-        return row if can_be_cut and _is_counted(nest.range, context.facts) else None
+        return row if can_be_cut and context.facts.is_counted(nest.range) else None
     return row if context.facts.is_symbolic(row) else None
 
 

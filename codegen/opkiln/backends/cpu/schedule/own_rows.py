@@ -16,7 +16,7 @@ from dataclasses import replace
 from opkiln.ir.expressions import TINY_TRIP, ZERO, Const, Expr, Load
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import PlanContext
-from opkiln.loops.effects import effects, overwriting_loops
+from opkiln.loops.effects import effects, overwrites
 from opkiln.loops.scatter import GridAxis
 from opkiln.loops.steps import Block, Loop, Store, blocks, is_tiny, loops_in, nested, reindex, rename_buffers
 
@@ -66,8 +66,5 @@ def _with_copy(loop: Loop, buffer: Buffer, context: PlanContext) -> Loop:
 
     body = rename_buffers(reindex(loop.body, buffer.name, lambda indices: indices[1:]), {buffer.name: row})
     first_use = next(step for step in body if row in effects([step]).buffers)
-    fill = overwriting_loops((first_use,), row) or ()
-    is_filled = [(axis.start, axis.stop) for axis in fill] == [(ZERO, size) for size in buffer.shape[1:]]
-    return replace(
-        loop, body=(*(() if is_filled else copy(True)), *body, *copy(False)), private=(*loop.private, row)
-    )
+    copy_in = () if overwrites((first_use,), row, buffer.shape[1:]) else copy(True)
+    return replace(loop, body=(*copy_in, *body, *copy(False)), private=(*loop.private, row))
