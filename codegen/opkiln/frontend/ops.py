@@ -60,9 +60,10 @@ def _lower(spec: OpSpec, reporter: Reporter) -> Op:
     ]
     _merge_mistakes(results, reporter)
     programs = tuple(program for program, _ in results)
+    op = Op(signature, programs, examples, autocast=spec.autocast, documents=spec.documents)
     if spec.gradient is None:
-        return Op(signature, programs, examples)
-    return Op(signature, programs, examples, spec.gradient.value, gradient_location=spec.gradient.location)
+        return op
+    return replace(op, gradient=spec.gradient.value, gradient_location=spec.gradient.location)
 
 
 def _program(

@@ -11,6 +11,7 @@ from opkiln.ir.statements import Define, Loop, Opaque, Source, Statement
 from opkiln.ir.traverse import bound_vars, inner_vars, statement_expressions
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
+from opkiln.spec.model import Autocast, Document
 
 Choice = str | int | float
 
@@ -239,6 +240,7 @@ class Op:
     """`programs` is the product of `signature.types`, then `signature.choices`; the last varies fastest.
 
     An op that `is_internal` serves the package itself, which does not export it.
+    `autocast` and `documents` are its spec's.
     """
 
     signature: Signature
@@ -247,3 +249,5 @@ class Op:
     gradient: str | None = None
     is_internal: bool = False
     gradient_location: Location | None = None
+    autocast: Autocast | None = None
+    documents: tuple[Document, ...] = field(default=(), compare=False, repr=False)

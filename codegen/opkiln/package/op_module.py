@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from opkiln.frontend.names import class_name
 from opkiln.ir.expressions import Const
 from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, Op, Port, Signature
+from opkiln.package.autocast import autocast_rule
 from opkiln.package.blocks import why_not_blockwise
 from opkiln.package.docstrings import SCALAR_TYPES, class_doc, function_doc, title
 from opkiln.package.interface import (
@@ -17,6 +18,7 @@ from opkiln.package.interface import (
     sizing_names,
 )
 from opkiln.package.lengths import Lengths, result_lengths
+from opkiln.package.portable import portable_spec
 from opkiln.package.python_text import Value, docstring, literal
 from opkiln.target.devices import DeviceKind
 
@@ -47,6 +49,9 @@ class OpModule:
     gradient_of: str
     has_final_sizes: bool
     not_blockwise: str
+    autocast: str
+    casts_valid_calls: bool
+    spec: str
     lengths: Lengths | None
     returns_tuple: bool
     is_internal: bool
@@ -101,6 +106,9 @@ def op_module(op: Op, kinds: Sequence[DeviceKind]) -> OpModule:
         gradient_of=literal(signature.gradient_of),
         has_final_sizes=any(isinstance(size, DerivedSize) and size.at_most for size in signature.bindings),
         not_blockwise=literal(why_not_blockwise(op)),
+        autocast=literal(rule := autocast_rule(op)),
+        casts_valid_calls=rule in ("lower", "float32"),
+        spec=literal(portable_spec(op)),
         lengths=result_lengths(signature),
         returns_tuple=returns_tuple(signature),
         is_internal=op.is_internal,

@@ -44,6 +44,8 @@ class _GraphBuilder(DocumentBuilder):
             nodes=self.section("nodes", self._node),
             sources=self.section("outputs", self._source),
             unreadable=frozenset(self.unreadable),
+            autocast=value_of(self.document, "autocast", None),
+            documents=(self.document.plain(),),
         )
         self.check_limits(graph, "graph", MAX_GRAPH_PORTS)
         return graph

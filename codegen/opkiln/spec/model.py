@@ -7,6 +7,7 @@ An entry that could not be read keeps its name and has None as its payload. Its 
 Equality ignores locations.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -17,7 +18,9 @@ from opkiln.spec.text import Text
 __all__ = [
     "AttrSpec",
     "AttrType",
+    "Autocast",
     "DimSpec",
+    "Document",
     "Entry",
     "ExampleSpec",
     "OpSpec",
@@ -32,6 +35,8 @@ __all__ = [
 T = TypeVar("T", covariant=True)
 
 AttrType: TypeAlias = Literal["int", "float", "bool"]
+Autocast: TypeAlias = Literal["lower", "widest", "float32", "none"]
+Document: TypeAlias = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,8 @@ class OpSpec(Named):
     `unreadable` names the top-level keys whose content was lost, in whole or in part, without a name left
     behind: `inputs` given as a list, a `compute` without `|`, a dropped requirement, passthrough or example.
     With a declaring section among them, a name that looks undeclared may have been declared there.
+
+    `documents` are plain data: its own, then those that it needs from the same set.
     """
 
     doc: str = ""
@@ -162,6 +169,8 @@ class OpSpec(Named):
     examples: tuple[ExampleSpec, ...] = ()
     gradient: Text | None = None
     unreadable: frozenset[str] = frozenset()
+    autocast: Autocast | None = None
+    documents: tuple[Document, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def is_graph(self) -> bool:

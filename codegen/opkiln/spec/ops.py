@@ -193,6 +193,8 @@ class _OpBuilder(DocumentBuilder):
             examples=self.examples(),
             gradient=text_of(document, "gradient"),
             unreadable=frozenset(self.unreadable),
+            autocast=value_of(document, "autocast", None),
+            documents=(document.plain(),),
         )
         self.check_limits(op, "op", MAX_PORTS)
         return op

@@ -9,6 +9,7 @@ from opkiln.spec.files import SpecText, spec_files
 from opkiln.spec.loader import load_documents
 from opkiln.spec.model import OpSpec, SpecSet
 from opkiln.spec.ops import build_op
+from opkiln.spec.portable import with_closures
 from opkiln.spec.schemas import document_schema
 from opkiln.spec.source import read_source, whole_path
 from opkiln.spec.tree import Node
@@ -29,7 +30,7 @@ def read_paths(paths: Sequence[str | os.PathLike[str]]) -> SpecSet:
     ]
     ops = [op for path in spec_files(paths) for op in _read_file(path, diagnostics)]
     diagnostics.extend(_duplicate_ops(ops))
-    return SpecSet(tuple(ops), tuple(sorted(set(diagnostics))))
+    return SpecSet(tuple(ops if diagnostics else with_closures(ops)), tuple(sorted(set(diagnostics))))
 
 
 def _read_file(path: Path | SpecText, diagnostics: list[Diagnostic]) -> Iterator[OpSpec]:

@@ -4,7 +4,7 @@ from numpy import ndarray
 
 from .operation import Context, Operation
 from .signature import INF, NAN, Array, Attr, Port, Shape, ShapeLike, Signature
-from .tracing import call_traced, is_traced
+from .tracing import call_intercepted, is_intercepted
 
 __all__ = [
     "INF",
@@ -17,7 +17,7 @@ __all__ = [
     "Shape",
     "ShapeLike",
     "Signature",
-    "call_traced",
-    "is_traced",
+    "call_intercepted",
+    "is_intercepted",
     "ndarray",
 ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from .frameworks import view_of
+from .profiling import run_profiled
 from .settings import check_settings
 from .shapes import Axes, Lengths
 from .signature import Port, Shape
@@ -24,7 +25,7 @@ SUM_AXIS = "sum_broadcast_axis"
 def run_directly(
     kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence[Any]
 ) -> Sequence[Any]:
-    results = kernels.call(*inputs, out, *settings)
+    results = run_profiled(kernels, kernels.call, *inputs, out, *settings)
     return results if kernels.output_type else (results,)
 
 

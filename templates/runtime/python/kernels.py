@@ -111,6 +111,8 @@ class Kernels:
         if functional := [name for name in FUNCTIONAL if name in frameworks]:
             module = import_module(f".{functional[0]}_arrays", __package__)
             return self.result(module.call(self, inputs, out, settings))
+        if "torch" in frameworks and (widened := self._torch.widened(self, inputs, out, settings)):
+            return self.call(*widened, out, *settings)
         if "torch" in frameworks and (special := self._torch.special_call(values)):
             return self.result(special(self, inputs, out, settings))
         return self._stage(inputs, out, settings, is_deferred=False).run_once()

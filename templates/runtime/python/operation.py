@@ -3,12 +3,15 @@
 import time
 from _thread import allocate_lock
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy
 
+from .frameworks import framework_of
 from .kernels import Kernels
+from .profiling import run_profiled
 from .settings import brief, check_settings
 from .signature import Array, Shape, Signature
 from .staging import StagedCall
@@ -31,6 +34,7 @@ class Operation:
 
     signature: ClassVar[Signature]
     _kernels: ClassVar[Kernels]
+    _spec: ClassVar[str | None]
     _settings: tuple[Any, ...]
 
     @property
@@ -123,6 +127,8 @@ class Context(Generic[Result]):
     ) -> None:
         self.operation = operation
         self._call = call
+        has_tensors = any(framework_of(value) == "torch" for _, value in labelled)
+        self._run = partial(run_profiled, operation._kernels, call.run) if has_tensors else call.run
         self._lock = allocate_lock()  # every run writes the same outputs
 
         # NumPy can reshape or resize an array in place. Other frameworks' arrays are checked by their views.
@@ -154,7 +160,7 @@ class Context(Generic[Result]):
         if self._digest_of(self._arrays) != self._digest:
             self._refuse_changed_layout()
         with self._lock:
-            result: Result = self._call.run(settings)
+            result: Result = self._run(settings)
         return result
 
     def check(self) -> None:

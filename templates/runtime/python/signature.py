@@ -58,6 +58,7 @@ class Signature(NamedTuple):
 
     `hidden_outputs` are a graph's updates of its inputs that are not results. `devices` were built for.
     With `has_final_sizes`, some size is `at_most`. `not_blockwise` says why `...` cannot be cut into parts.
+    `autocast` is the op's rule under torch's: `lower`, `widest`, `float32` or `none`.
     """
 
     name: str
@@ -73,6 +74,7 @@ class Signature(NamedTuple):
     gradient_of: str | None
     has_final_sizes: bool
     not_blockwise: str | None
+    autocast: str
 
     @property
     def written(self) -> tuple[Port, ...]:

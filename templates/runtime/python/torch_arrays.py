@@ -1,5 +1,6 @@
 """torch's tensors. This is imported only once one has been seen, so torch is loaded already."""
 
+import operator
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
@@ -11,6 +12,7 @@ from .views import ITEM_BYTES, Framework, View, require_same_layout
 
 if TYPE_CHECKING:
     from .gradients import Run
+    from .kernels import Kernels
 
 torch: Any = sys.modules["torch"]
 _forward_ad, _functorch = torch.autograd.forward_ad, torch._C._functorch
@@ -90,6 +92,14 @@ def special_call(values: Sequence[Any]) -> "Run | None":
     if any(map(needs_gradient, tensors)):
         return _module("torch_autograd").call_with_gradient  # type: ignore[no-any-return]
     return None
+
+
+def widened(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence[Any]) -> Any:
+    """The inputs as autocast's rule `widest` casts them, or None if it casts none."""
+    if kernels.signature.autocast != "widest" or not torch._C._is_any_autocast_enabled():
+        return None
+    cast = _module("torch_autocast").cast_inputs(kernels, inputs, out, settings)
+    return cast if any(map(operator.is_not, cast, inputs)) else None
 
 
 @cache

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 
+from . import torch_autocast, torch_onnx
 from .gradients import run_directly
 from .shapes import folded
 from .torch_arrays import has_tangent, needs_gradient, register, torch
@@ -223,6 +224,7 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
         op.register_autograd(backward, setup_context=setup_context)
         op.register_vmap(partial(_mapped, kernels))
     _libraries.append(library := torch.library.Library(name.partition("::")[0], "FRAGMENT"))
+    torch_autocast.register(library, name, kernels)
     for key in _AUTOGRAD_KEYS:
         usual = torch.library.get_kernel(name, key)
         guard = partial(_before_autograd, kernels, returned, is_pure, usual)
@@ -234,6 +236,8 @@ def _before_autograd(
 ) -> Any:
     """An exported program calls the custom op itself, and torch would pass over an update or a tangent."""
     inputs, settings = _decoded(kernels, arguments)
+    if torch_onnx.is_exporting(inputs):
+        return _as_returned(torch_onnx.results(kernels, inputs, settings, returned, is_pure))
     is_missed = any(map(has_tangent if is_pure else needs_gradient, inputs))
     if is_missed and check_recordable(kernels, inputs, None):
         results = recorded(kernels, inputs, partial(_call_pure, kernels, settings))

@@ -91,6 +91,8 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
         signature,
         tuple(whole_program(remove_dead(graph)) for graph in graphs),
         examples,
+        autocast=spec.autocast,
+        documents=spec.documents,
         graphs=tuple(graphs),
         ops=ops,
         files=_files_read(spec, constants, list(ops.values())),
