@@ -270,11 +270,15 @@ def import_onnx(
     sizes: Annotated[
         list[str] | None, typer.Option("--size", metavar="NAME=N", help="Fix a symbolic axis. Repeatable.")
     ] = None,
+    specs: Annotated[
+        list[Path] | None,
+        typer.Option("--specs", metavar="PATH", help="Your specs of ops that the model holds. Repeatable."),
+    ] = None,
 ) -> None:
     """Turn an ONNX model into readable specs and a safetensors file."""
     from opkiln.cli.importing import import_onnx_file
 
-    print(import_onnx_file(file, output, name, sizes or []))
+    print(import_onnx_file(file, output, name, sizes or [], specs or []))
 
 
 @app.command()

@@ -9,7 +9,9 @@ from pathlib import Path
 from opkiln.errors import BuildError
 
 
-def import_onnx_file(file: Path, folder: Path, name: str | None, sizes: Sequence[str] = ()) -> str:
+def import_onnx_file(
+    file: Path, folder: Path, name: str | None, sizes: Sequence[str] = (), specs: Sequence[Path] = ()
+) -> str:
     """Returns what to tell the user."""
     if find_spec("onnx") is None:
         raise BuildError("reading ONNX needs the onnx package: in opkiln's folder, pip install '.[onnx]'")
@@ -17,10 +19,10 @@ def import_onnx_file(file: Path, folder: Path, name: str | None, sizes: Sequence
 
     name = _name_from(file) if name is None else name
     try:
-        written = write_model(file, folder, name, dict(map(_fixed_size, sizes)))
+        written = write_model(file, folder, name, dict(map(_fixed_size, sizes)), specs)
     except OSError as error:
         raise BuildError(f"cannot use {error.filename or folder}: {error.strerror}") from None
-    shown = shlex.quote(str(folder))
+    shown = shlex.join(map(str, [folder, *specs]))
     done = f"Wrote the graph {name} into {folder}. Next:\n    opkiln build {shown} -o generated"
     return "\n".join([*written.messages, done])
 

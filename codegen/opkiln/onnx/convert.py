@@ -13,10 +13,13 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
+from opkiln.ir.program import Op
 from opkiln.onnx import schemas
 from opkiln.onnx.builder import Builder
+from opkiln.onnx.carried import Callees
 from opkiln.onnx.draft import Array, Draft, Origin, Tensor, constant, dtype_of
 from opkiln.onnx.errors import ModelError, NotKnown, Problem, Unsupported
+from opkiln.onnx.exported import DOMAIN, exported_call
 from opkiln.onnx.interface import SizeNames, call_inputs, declared_dtype
 from opkiln.onnx.loading import tensor_of
 from opkiln.onnx.multiples import Progression, required_progressions
@@ -60,11 +63,14 @@ def convert(
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     values: Mapping[str, Array] | None = None,
     sizes: Mapping[str, int] | None = None,
+    trusted: Sequence[Op] = (),
 ) -> Draft:
     """`shapes` and `values` of inputs specialise the draft, as do `sizes`. External data lies by `file`."""
 
+    callees = Callees(trusted)
+
     def converted(steps: Mapping[str, Progression]) -> _Conversion:
-        conversion = _Conversion(model, file, sizes or {}, steps)
+        conversion = _Conversion(model, file, sizes or {}, steps, callees)
         conversion.run(shapes or {}, values or {})
         return conversion
 
@@ -86,12 +92,14 @@ class _Conversion:
         file: Path | None,
         sizes: Mapping[str, int],
         steps: Mapping[str, Progression],
+        callees: Callees,
     ) -> None:
         self.draft = Draft()
         self.problems: list[Problem] = []
         self.input_sizes: tuple[str, ...] = ()
         self._model = model
         self._file = file
+        self._callees = callees
         self._sizes = SizeNames(self.draft, sizes, steps)
         self._stand_ins = StandIns(model, self._sizes)
         self._subgraphs_entered = 0
@@ -187,6 +195,10 @@ class _Conversion:
     def _convert_node(self, node: NodeProto, scope: _Scope) -> Sequence[Tensor | None]:
         attributes = _resolved(node, scope)
         origin = _origin(node, scope.origin)
+        if node.domain == DOMAIN:
+            builder = Builder(self.draft, origin, schemas.opset_of(node, scope.opsets), len(node.output))
+            arguments = [None if _is_omitted(name, scope) else _read(name, scope) for name in node.input]
+            return exported_call(builder, node.op_type, arguments, attributes, self._callees)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             defaults = {each.name: each for each in function.attribute_proto}
             unknown = attributes.keys() - {*function.attribute, *defaults}
@@ -302,7 +314,7 @@ class _Conversion:
                     opsets = {**scope.opsets, **schemas.opsets_of(function)}
                     inner = replace(scope, opsets=opsets, attributes=_resolved(node, scope))
                     yield from self._survey(function.node, replace(inner, depth=scope.depth + 1))
-            else:
+            elif node.domain != DOMAIN:
                 yield from schemas.violations(node, scope.opsets, _resolved(node, scope))
             yield from self._survey(_nodes_inside(node), scope)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.onnx.carried import name_in_import
 from opkiln.onnx.draft import SEED, Array, Document, Draft, Node, Tensor
 from opkiln.onnx.names import Namespace, is_descriptive, snake_case
 from opkiln.onnx.sizes import Size
@@ -80,11 +81,14 @@ class _Naming:
             "op": self._op(node),
             "inputs": {port: wired(port, operand) for port, operand in node.inputs.items()},
             "attrs": {name: _plain(value) for name, value in node.attrs.items()},
+            "after": [self._named[each] for each in node.after],
             "component": list(node.origin.component),
         }
         return {key: value for key, value in entry.items() if value}
 
     def _op(self, node: Node) -> str:
+        if node.callee:
+            return name_in_import(node.callee, self._name, self._op_names, self._ops)
         if node.spec is None:
             return node.op
         key = repr((node.op, node.spec))

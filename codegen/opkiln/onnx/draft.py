@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
+from opkiln.ir.program import Signature
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.sizes import Dim, Shape, Size, at_most, sides
 from opkiln.spec.dtypes import DType
@@ -106,9 +107,21 @@ class Origin:
     component: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Callee:
+    """An op that the model holds itself. It `is_users` if it is among the specs that the user named.
+
+    `documents` go into the import, the op's own first. There are none if a build finds it by name.
+    """
+
+    signature: Signature
+    documents: tuple[Document, ...] = ()
+    is_users: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`op` is a library op or a view, or else the name hint for the generated op `spec`."""
+    """`op` is a library op or a view, or else the name hint for the generated op `spec`, or for `callee`."""
 
     op: str
     inputs: Mapping[str, Tensor | Sequence[Tensor]]
@@ -116,6 +129,8 @@ class Node:
     origin: Origin
     spec: Document | None = None
     output_count: int = 1
+    callee: Callee | None = None
+    after: tuple["Node", ...] = ()
 
     @property
     def operands(self) -> list[Tensor]:
@@ -159,4 +174,5 @@ class Draft:
         for node in reversed(self.nodes):
             if node in needed:
                 needed.update(operand.node for operand in node.operands)
+                needed.update(node.after)
         return [node for node in self.nodes if node in needed]
