@@ -84,7 +84,7 @@ def test_a_missing_gradient_says_why(ops, without_gradients):
     for package, name, reason in [
         (ops, "largest_grad", "largest has no gradient: it has no float output"),
         (ops, "PositivesGrad", "data decides its size `Kept`"),
-        (ops, "times_grad_grad", "second derivatives are not supported"),
+        (ops, "times_grad_grad", "only torch and JAX differentiate"),
         (without_gradients, "scale_grad", "built without gradients"),
     ]:
         assert not hasattr(package, name)

@@ -123,14 +123,6 @@ def test_no_gradient_is_dropped(ops, without_gradients, torch, draw, compiled):
             call()
 
 
-def test_a_second_derivative_is_refused(ops, torch, draw):
-    x, y = draw((2,), (3, 2), dtype=torch.float32)
-    (first,) = torch.autograd.grad(ops.times(x, y).sum(), x, create_graph=True)
-    torch.testing.assert_close(first, y.sum(0))
-    with pytest.raises(RuntimeError, match="second derivatives are not supported"):
-        (first + x).sum().backward()
-
-
 def test_function_transforms(ops, torch, draw):
     inputs = [each.detach() for each in draw((5, 3), (2, 3), (3,))]
 
@@ -157,13 +149,18 @@ def test_vmap_over_nothing(ops, torch):
     assert torch.vmap(ops.positives)(torch.ones(0, 3)).twice.shape == (0, 0, 2)
 
 
-def test_forward_mode_is_refused(ops, torch):
-    x, custom_op = torch.ones(2), ops.Times.torch_op()
-    for function in (ops.times, torch.vmap(ops.times), lambda a, b: custom_op(a, b, None)):
-        with pytest.raises(RuntimeError, match=r"times: .*forward mode is not supported"):
-            torch.func.jvp(function, (x, x), (x, x))
-    with pytest.raises(RuntimeError, match="times: forward mode is not supported"):
-        torch.func.hessian(lambda x: ops.times(x, x).sum())(x)
+def test_a_tangent_is_never_dropped(ops, without_gradients, torch):
+    x, custom_op, forward_ad = torch.ones(2), ops.Times.torch_op(), torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, 3 * x)
+        assert forward_ad.unpack_dual(custom_op(dual, dual, None)).tangent.tolist() == [6, 6]
+        for reason, call in [
+            ("built without gradients", lambda: without_gradients.scale(dual)),
+            ("positives has no forward mode: data decides its size", lambda: ops.positives(dual)),
+            ("it is updated", lambda: ops.tracked(dual, x)),
+        ]:
+            with pytest.raises(RuntimeError, match=reason):
+                call()
 
 
 # ---- Custom ops ----

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from opkiln.graph.gradient import gradient_ops
+from opkiln.graph.gradient import derivative_ops, gradient_ops
+from opkiln.graph.gradient.higher import up_to
 from opkiln.graph.model import GraphOp
 from opkiln.reference import as_pairs, evaluate
-from opkiln.verify.gradients import verify_gradient
+from opkiln.verify.gradients import checked_pairs, verify_gradient
+from validators import check_program
 
 
 def gradient_of(op, *others):
@@ -61,6 +63,22 @@ def assert_matches_differences(op, *others):
     found = verdicts(op, gradient_of(op, *others))
     assert found
     assert [verdict.detail for verdict in found if not verdict.passed or verdict.skipped] == []
+
+
+def derivative_verdicts(op, *others, order=2):
+    """Of each derivative beyond the gradient, held against differences of the one below it."""
+    found, reasons = derivative_ops(op, [op, *others], up_to(order))
+    assert not reasons
+    for program in (program for each in found for program in each.programs if not isinstance(each, GraphOp)):
+        check_program(program)
+    pairs = checked_pairs(op, {each.signature.name: each for each in found}, order)
+    return [verdict for _, lower, higher in pairs if higher for verdict in verdicts(lower, higher)]
+
+
+def assert_derivatives_match(op, *others, order=2):
+    found = derivative_verdicts(op, *others, order=order)
+    assert found
+    assert [(each.op, each.detail) for each in found if not each.passed or each.skipped] == []
 
 
 def slopes(op, **arguments):

@@ -9,7 +9,7 @@ import pytest
 from gradients.evaluated import assert_matches_differences, function_of, gradient_of, slopes
 from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT
 from opkiln.graph.gradient import gradient_ops
-from opkiln.ir.expressions import ARITHMETIC, FLOAT_ARITHMETIC, TRANSCENDENTAL, Apply
+from opkiln.ir.expressions import ARITHMETIC, CHAIN_RULE, FLOAT_ARITHMETIC, TRANSCENDENTAL, Apply
 from opkiln.ir.statements import Loop
 from opkiln.ir.traverse import statement_expressions, walk
 
@@ -41,7 +41,12 @@ def has_loop(op):
 
 
 def test_every_float_primitive_has_a_rule():
-    assert DERIVATIVES.keys() | PIECEWISE_CONSTANT == ARITHMETIC | FLOAT_ARITHMETIC | TRANSCENDENTAL
+    assert DERIVATIVES.keys() | PIECEWISE_CONSTANT == {
+        *ARITHMETIC,
+        *FLOAT_ARITHMETIC,
+        *TRANSCENDENTAL,
+        *CHAIN_RULE,
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
-"""Reverse-mode automatic differentiation, as a pass from statements to statements.
+"""Automatic differentiation, as passes from statements to statements.
 
 `programs` takes the statements in reverse order. Each one's expressions go onto a `tape`, and `adjoints`
 applies the table of `derivatives` to it. That gives a contribution for each element that was read, which
 `gathers` turns into statements, by inverting `subscripts` where it can. Sequential code has `loop_reversal`.
+
+Forward mode is `tangent_programs`, which applies the same table to each tape through `tangents`.
 """
 
 from opkiln.autodiff.errors import NoGradient

@@ -7,14 +7,12 @@ and `d_a` is the contribution to the gradient of `x[i]`.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
-from opkiln.autodiff.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, THRESHOLDS
-from opkiln.autodiff.errors import NoGradient
-from opkiln.autodiff.kinks import parallel_kinks
+from opkiln.autodiff.slopes import Slopes
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.ir.construct import all_of, call, constant, negation
 from opkiln.ir.conversion import convert
@@ -45,14 +43,10 @@ class Backprop:
     def __init__(self, tape: Tape, active: Container[str | Var]) -> None:
         self._tape = tape
         self._adjoints: dict[Var, list[Adjoint]] = defaultdict(list)
-        self._active: set[Expr] = set()
-        for var, entry in tape.entries.items():
-            if var.dtype.is_float and self._depends_on(entry.value, active):
-                self._active.add(var)
-        self._split_ties = parallel_kinks(tape, self._active)
+        self._slopes = Slopes(tape, active)
 
     def add_adjoint(self, result: Expr, adjoint: Adjoint) -> None:
-        if isinstance(result, Var) and result in self._active:
+        if isinstance(result, Var) and result in self._slopes.active:
             self._adjoints[result].append(adjoint)
 
     def contributions(self) -> list[Contribution]:
@@ -74,20 +68,6 @@ class Backprop:
                 case Reduce():
                     self._reduce(entry.value, total)
         return found[::-1]
-
-    def _depends_on(self, value: Expr, active: Container[str | Var]) -> bool:
-        match value:
-            case Load(tensor):
-                return tensor in active
-            case Var():
-                return value in active
-            case Apply(function, operands):
-                return function not in PIECEWISE_CONSTANT and not self._active.isdisjoint(operands)
-            case Select(_, then, otherwise):
-                return then in self._active or otherwise in self._active
-            case Cast(operand) | Reduce(_, _, operand):
-                return operand in self._active
-        return False
 
     def _pass(self, operand: Expr, value: Expr, scope: Scope) -> None:
         self.add_adjoint(operand, Adjoint(self._tape.record(value, scope), scope))
@@ -122,15 +102,8 @@ class Backprop:
         return Adjoint(self._tape.add(total, scope), scope)
 
     def _apply(self, result: Var, operation: Apply, total: Adjoint) -> None:
-        function, operands = operation.function, operation.operands
-        splits_ties = self._active.issuperset(operands) or result in self._split_ties
-        is_threshold = function in THRESHOLDS and not splits_ties
-        if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
-            raise NoGradient(f"`{function}` has no derivative")
-        partials = rule(Term(total.value), Term(result), *map(Term, operands))
-        for operand, partial in zip(operands, partials, strict=True):
-            if partial is not None and operand in self._active:
-                self._pass(operand, partial.expr, total.scope)
+        for position, partial in self._slopes.scaled(total.value, result, operation).items():
+            self._pass(operation.operands[position], partial, total.scope)
 
     def _reduce(self, reduction: Reduce, total: Adjoint) -> None:
         inner = total.scope + reduction.clauses
@@ -140,7 +113,7 @@ class Backprop:
             others = self._product_of_others(reduction, total.scope)
             self._pass(reduction.value, chain_product(total.value, others), inner)
         else:
-            has_won = self._tape.record(all_of(self._winners(reduction, total.scope)), inner)
+            has_won = self._tape.record(all_of(self._slopes.winners(reduction, total.scope)), inner)
             self.add_adjoint(reduction.value, Adjoint(total.value, (*inner, has_won)))
 
     def _product_of_others(self, reduction: Reduce, scope: Scope) -> Expr:
@@ -152,19 +125,3 @@ class Backprop:
         rest = Term(tape.add(Reduce(Reducer.PROD, reduction.clauses, factor), scope))
         zeros = Term(tape.add(Reduce(Reducer.SUM, reduction.clauses, count), scope))
         return (rest / Term(factor)).unless(zeros.apply("gt", Term(count))).expr
-
-    def _winners(self, reduction: Reduce, scope: Scope) -> Iterator[Expr]:
-        """For each range, the condition that its index is that of the first extreme term."""
-        tape, clauses = self._tape, reduction.clauses
-        finder = Reducer.ARGMAX if reduction.reducer is Reducer.MAX else Reducer.ARGMIN
-        starts = [position for position, clause in enumerate(clauses) if isinstance(clause, Range)]
-        found: list[Expr] = []
-        for span, start, stop in zip(reduction.ranges, starts, [*starts[1:], len(clauses)], strict=True):
-            best = reduction.value
-            if clauses[stop:]:
-                best = tape.add(Reduce(reduction.reducer, clauses[stop:], best), scope + clauses[:stop])
-            winner = tape.add(Reduce(finder, clauses[start:stop], best), scope + clauses[:start])
-            if found:
-                winner = tape.add(Reduce(Reducer.MAX, (*clauses[:start], *found), winner), scope)
-            found.append(call("eq", span.var, winner))
-            yield found[-1]

@@ -1,9 +1,12 @@
-"""The derivative of each primitive."""
+"""The derivative of each primitive.
+
+Higher derivatives differentiate these formulas, so each must hold around a point and not only at it.
+"""
 
 import math
 from collections.abc import Callable
 
-from opkiln.ir.expressions import Const
+from opkiln.ir.expressions import CHAIN_RULE, Const
 from opkiln.ir.terms import Term
 
 
@@ -50,7 +53,7 @@ def _digamma(a: Term) -> Term:
 
 
 def _logaddexp(g: Term, y: Term, a: Term, b: Term) -> tuple[Term, Term]:
-    gap = (a - b).unless(a.apply("eq", b))  # equal infinities share it too
+    gap = (a - b).unless(a.apply("eq", b).apply("and", a.apply("isinf")))  # equal infinities share it too
     return g.times(gap.apply("sigmoid")), g.times((-gap).apply("sigmoid"))
 
 
@@ -58,7 +61,7 @@ def _shared(g: Term, a: Term, b: Term, loses: str) -> Term:
     return g.unless(a.apply(loses, b)).unless(a.apply("eq", b), g * 0.5)
 
 
-# From the result's gradient `g`, the result `y` and the operands, to each operand's gradient.
+# From a gradient or a tangent `g`, the result `y` and the operands, to `g` times the slope in each operand.
 DERIVATIVES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),
@@ -104,6 +107,7 @@ DERIVATIVES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "acosh": lambda g, y, a: (g.over(_root_of_square(a, -1)),),
     "atanh": lambda g, y, a: (g.over((1 - a) * (a + 1)),),
 }
+DERIVATIVES |= {chained: DERIVATIVES[plain] for chained, plain in CHAIN_RULE.items()}
 
 # Where the other operand has no gradient, it is a threshold, and it wins a tie: relu has slope 0 at 0.
 THRESHOLDS: dict[str, Callable[..., tuple[Term | None, ...]]] = {

@@ -19,6 +19,7 @@ from opkiln.ir.traverse import map_children, map_range, substitute
 Values = Mapping[Var, Expr]
 
 _MAX_OPERATIONS = 60_000
+MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
 TOO_LARGE = "its derivative is too large an expression; split the body with workspaces"
 
 

@@ -13,10 +13,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from opkiln.build.cache import Cache, Record, key_of
+from opkiln.build.derivatives import Origin
 from opkiln.build.eviction import opened_cache
 from opkiln.build.folder import install
 from opkiln.build.nvcc import Nvcc
-from opkiln.build.options import Names, Placements, Planning, choose_sets
+from opkiln.build.options import Derivative, Names, Placements, Planning, choose_sets
 from opkiln.build.request import Request
 from opkiln.build.toolchain import Toolchain
 from opkiln.errors import BuildError, BuildWarning
@@ -54,6 +55,7 @@ def build(
     *,
     devices: Names = ("cpu",),
     gradients: bool = False,
+    derivatives: int = 0,
     portable: bool = False,
     isa: str | None = None,
     ops: Names = (),
@@ -69,7 +71,8 @@ def build(
     instruction set of its architecture, or `isa` for one by name. CUDA kernels are for `cuda_arch`, such as
     "sm_90"; else for this machine's GPUs; else for sm_80 and later.
 
-    `gradients` adds `<op>_grad` for each op that has one. `ops` limits the package to the ops named.
+    `gradients` adds `<op>_grad` for each op that has one. `derivatives` adds that, and what torch and JAX
+    need for forward and reverse mode up to that order. `ops` limits the package to the ops named.
     In graphs, `place` puts components or nodes on devices, as in `{"dense": "cuda"}`, and `fuse=False` makes
     each node a kernel of its own. With `emit="c"` nothing is compiled: `output` gets a header, C sources,
     weights and a Makefile, which need no Python.
@@ -81,7 +84,11 @@ def build(
     """
     if emit not in ("python", "c"):
         raise BuildError(f"cannot emit '{emit}': choose python or c")
-    planning = Planning.parse(devices, place, fuse, gradients)
+    if emit == "c" and derivatives:
+        raise BuildError(
+            "`derivatives` are for torch and JAX, so they need a Python package: use `gradients`"
+        )
+    planning = Planning.parse(devices, place, fuse, gradients, derivatives)
     request = _request(_paths(specs), ops, planning, portable, isa, cuda_arch)
     with _file_errors_explained(), opened_cache() as cache:
         if emit == "c":
@@ -102,6 +109,7 @@ def load(
     *,
     devices: Names = ("cpu",),
     gradients: bool = False,
+    derivatives: int = 0,
     portable: bool = False,
     isa: str | None = None,
     ops: Names = (),
@@ -112,11 +120,12 @@ def load(
     """Builds as `build` does, into the cache, and imports the package.
 
     After a spec is edited, loading it gives a new module. The old one goes on working.
+    With `gradients`, a derivative beyond the order `derivatives` is built when it is first needed.
     """
-    planning = Planning.parse(devices, place, fuse, gradients)
+    planning = Planning.parse(devices, place, fuse, gradients, derivatives)
     request = _request(_paths(specs), ops, planning, portable, isa, cuda_arch)
     with _file_errors_explained(), opened_cache() as cache:
-        return _imported(_package(request, cache), cache, request)
+        return _loaded(request, cache)
 
 
 def loads(
@@ -124,6 +133,7 @@ def loads(
     *,
     devices: Names = ("cpu",),
     gradients: bool = False,
+    derivatives: int = 0,
     portable: bool = False,
     isa: str | None = None,
     ops: Names = (),
@@ -138,6 +148,7 @@ def loads(
         SpecText(textwrap.dedent(text)),
         devices=devices,
         gradients=gradients,
+        derivatives=derivatives,
         portable=portable,
         isa=isa,
         ops=ops,
@@ -152,15 +163,18 @@ def load_ops(
     *,
     devices: Names = ("cpu",),
     gradients: bool = False,
+    derivatives: int = 0,
     isa: str | None = None,
     place: Placements | None = None,
     fuse: bool = True,
     cuda_arch: Names | None = None,
 ) -> ModuleType:
     """As `load`, for ops and graphs that are already read. They are always rendered; objects are reused."""
-    request = _request((), (), Planning.parse(devices, place, fuse, gradients), False, isa, cuda_arch)
+    request = _request(
+        (), (), Planning.parse(devices, place, fuse, gradients, derivatives), False, isa, cuda_arch
+    )
     with _file_errors_explained(), opened_cache() as cache:
-        return _imported(_package(request, cache, ops), cache)
+        return _loaded(request, cache, ops)
 
 
 def _paths(specs: StrPath | Iterable[StrPath]) -> tuple[str | SpecText, ...]:
@@ -184,6 +198,23 @@ def _request(
     names = tuple(sorted({ops} if isinstance(ops, str) else set(ops)))
     nvcc = Nvcc.find(cuda_arch) if DeviceKind.CUDA in planning.kinds else None
     return Request(paths, names, choose_sets(portable, isa), Toolchain.find(), planning, nvcc)
+
+
+def _loaded(request: Request, cache: Cache, given: "Sequence[Op] | None" = None) -> ModuleType:
+    package = _package(request, cache, given)
+    module = _imported(package, cache, request if given is None else None)
+    if request.planning.gradients:
+        module._package.derive = partial(_derive, Origin.of(request, package), given)
+    return module
+
+
+def _derive(
+    origin: Origin, given: "Sequence[Op] | None", op: str, tangents: int, is_gradient: bool
+) -> object:
+    """The `Package` of one derivative. Raises `NoDerivative`."""
+    with _file_errors_explained(), opened_cache() as cache:
+        request = origin.request_for(Derivative(op, tangents, is_gradient), cache)
+        return _imported(_package(request, cache, given), cache)._package
 
 
 def _imported(package: Record, cache: Cache, request: Request | None = None) -> ModuleType:

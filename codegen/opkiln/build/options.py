@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opkiln.build.toolchain import architecture_sets, host_set
 from opkiln.errors import BuildError
+from opkiln.spec.limits import MAX_DERIVATIVE_ORDER
 from opkiln.target.devices import Device, DeviceKind
 from opkiln.target.isa import GENERIC, InstructionSet
 
@@ -14,22 +16,46 @@ Placements = str | Mapping[str, str] | Iterable[str]
 _DEVICE_HINT = "choose cpu, cuda or opencl"
 
 
+class Derivative(NamedTuple):
+    """That of `op` which takes `tangents` tangents of each float input, and seeds if it `is_gradient`."""
+
+    op: str
+    tangents: int
+    is_gradient: bool
+
+
 @dataclass(frozen=True)
 class Planning:
-    """`graph.plan.Options` in a form that needs none of the generator, and whether to add gradients."""
+    """`graph.plan.Options` in a form that needs none of the generator, and which derivatives to add.
+
+    `derivatives` is the order up to which all are added. With `only`, the package holds nothing else.
+    """
 
     kinds: tuple[DeviceKind, ...] = (DeviceKind.CPU,)
     place: tuple[tuple[str, Device], ...] = ()
     fuse: bool = True
     gradients: bool = False
+    derivatives: int = 0
+    only: Derivative | None = None
 
     @staticmethod
     def parse(
-        devices: Names = "cpu", place: Placements | None = None, fuse: bool = True, gradients: bool = False
+        devices: Names = "cpu",
+        place: Placements | None = None,
+        fuse: bool = True,
+        gradients: bool = False,
+        derivatives: int = 0,
     ) -> "Planning":
+        if type(derivatives) is not int or not 0 <= derivatives <= MAX_DERIVATIVE_ORDER:
+            raise BuildError(
+                f"`derivatives` must be an order from 0 to {MAX_DERIVATIVE_ORDER}, but is {derivatives!r}:"
+                " 1 adds forward mode, and 2 adds second derivatives too"
+            )
         asked = {device.kind for device in parse_devices(devices)}
         kinds = tuple(kind for kind in DeviceKind if kind in asked)
-        return Planning(kinds, _parse_placements(place or ()), bool(fuse), bool(gradients))
+        return Planning(
+            kinds, _parse_placements(place or ()), bool(fuse), bool(gradients or derivatives), derivatives
+        )
 
     def graph_identity(self) -> tuple[object, ...]:
         """All that changes how a graph is planned."""

@@ -148,7 +148,13 @@ def _package_files(
     binding = place("binding", extension)
     paths = {isa: place(f"kernels-{isa.name}", linked) for isa, linked in libraries.items()}
     modules = python_files(
-        contents.ops, binding, list(paths.items()), request.planning.kinds, contents.no_gradient
+        contents.ops,
+        binding,
+        list(paths.items()),
+        request.planning.kinds,
+        contents.no_gradient,
+        request.planning.derivatives,
+        contents.no_derivative,
     )
     return {
         binding: extension.files[OUTPUT],

@@ -49,7 +49,9 @@ class Request:
             self.toolchain.identity(),
             self.nvcc and self.nvcc.identity(),
         )
-        options = (self.ops, isas, self.planning.graph_identity(), self.planning.gradients)
+        planning = self.planning
+        derived = (planning.gradients, planning.derivatives, planning.only)
+        options = (self.ops, isas, planning.graph_identity(), derived)
         return key_of("package", [spec_identity(file, specs) for file in specs], options, tools)
 
 

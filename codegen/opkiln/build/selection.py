@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 
+from opkiln.build.derivatives import NoDerivative
 from opkiln.build.options import Planning
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
@@ -25,12 +26,14 @@ class Piece:
 class Contents:
     """What a build holds. `no_gradient` says why, for each op that was asked for one and has none.
 
+    `no_derivative` does so for forward mode and higher orders, by the name of the op that is missing.
     `files` are what a cluster needs beside the `pieces`, by their path in the package.
     """
 
     written: tuple[Op, ...]
     derived: tuple[Op, ...] = ()
     no_gradient: Mapping[str, str] = field(default_factory=dict)
+    no_derivative: Mapping[str, str] = field(default_factory=dict)
     pieces: tuple[Piece, ...] = ()
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
@@ -78,12 +81,26 @@ def check_names(ops: Sequence[Op], planning: Planning) -> None:
 def contents_of(ops: Sequence[Op], planning: Planning) -> Contents:
     if not planning.gradients:
         return Contents(tuple(ops))
-    from opkiln.graph.gradient import gradient_ops
+    from opkiln.graph.gradient import derivative_ops, gradient_ops
+    from opkiln.graph.gradient.higher import up_to
+
+    if only := planning.only:
+        op = next(op for op in ops if op.signature.name == only.op)
+        found, missing = derivative_ops(op, ops, [(only.tangents, only.is_gradient)])
+        if missing:
+            raise NoDerivative(*missing.values())
+        return Contents((), tuple(found))
 
     derived, reasons = gradient_ops(ops)
     # A hand-written gradient may be called `<op>_grad` itself. The real one takes its name and calls it.
     taken = {op.signature.name for op in derived}
-    return Contents(tuple(op for op in ops if op.signature.name not in taken), derived, reasons)
+    written = tuple(op for op in ops if op.signature.name not in taken)
+    missing = {}
+    for op in (op for op in written if planning.derivatives and not op.is_internal):
+        names = [each.signature.name for each in (*written, *derived)]
+        found, why = derivative_ops(op, ops, up_to(planning.derivatives), names)
+        derived, missing = (*derived, *found), missing | why
+    return Contents(written, derived, reasons, missing)
 
 
 def with_pieces(contents: Contents, planning: Planning) -> Contents:

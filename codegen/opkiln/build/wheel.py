@@ -25,11 +25,18 @@ _OPTIONS: Mapping[str, tuple[type, ...]] = {
     "ops": _NAMES,
     "devices": _NAMES,
     "gradients": (bool,),
+    "derivatives": (int,),
     "place": (dict,),
     "fuse": (bool,),
     "cuda-arch": _NAMES,
 }
-_KINDS = {str: "a string", list: "a list of strings", bool: "true or false", dict: "a table"}
+_KINDS = {
+    str: "a string",
+    list: "a list of strings",
+    bool: "true or false",
+    int: "an integer",
+    dict: "a table",
+}
 _HATCHLINGS_OWN = (
     "dependencies",
     "enable-by-default",

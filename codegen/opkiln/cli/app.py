@@ -38,6 +38,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Gradients = Annotated[
     bool, typer.Option("--gradients", help="Add NAME_grad for each op that has a gradient.")
 ]
+Derivatives = Annotated[
+    int,
+    typer.Option(metavar="ORDER", help="Add gradients, and forward and reverse mode up to this order."),
+]
 Place = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=DEVICE", help="Put a graph's component or node on a device. May be repeated."),
@@ -72,6 +76,7 @@ def check(
     paths: Paths,
     device: NeededDevices = None,
     gradients: Gradients = False,
+    derivatives: Derivatives = 0,
     place: Place = None,
     isa: Isa = None,
 ) -> None:
@@ -79,7 +84,7 @@ def check(
     from opkiln.cli.plans import check_specs
     from opkiln.graph.model import GraphOp
 
-    ops = check_specs(paths, isa, device, place, gradients)
+    ops = check_specs(paths, isa, device, place, gradients, derivatives)
     print(f"No mistakes in {ops_and_graphs(len(ops), sum(isinstance(op, GraphOp) for op in ops))}.")
 
 
@@ -89,6 +94,7 @@ def build(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The package's folder.")],
     device: Devices = "cpu",
     gradients: Gradients = False,
+    derivatives: Derivatives = 0,
     portable: Annotated[
         bool, typer.Option("--portable", help="Build every instruction set, and pick one at import.")
     ] = False,
@@ -114,6 +120,7 @@ def build(
         output,
         devices=device,
         gradients=gradients,
+        derivatives=derivatives,
         portable=portable,
         isa=isa,
         ops=op or (),
@@ -140,6 +147,9 @@ def verify(
     gradients: Annotated[
         bool, typer.Option("--gradients", help="Also check each derived gradient by finite differences.")
     ] = False,
+    derivatives: Annotated[
+        int, typer.Option(metavar="ORDER", help="As --gradients, for both modes up to this order.")
+    ] = 0,
     isa: Isa = None,
     op: Ops = None,
     place: Place = None,
@@ -150,7 +160,9 @@ def verify(
     from opkiln.cli.loading import Selection
     from opkiln.cli.verdicts import report_verdicts
 
-    if not report_verdicts(Selection(paths, op or (), device, isa, place, fuse), gradients, seed):
+    if not report_verdicts(
+        Selection(paths, op or (), device, isa, place, fuse), gradients, derivatives, seed
+    ):
         raise typer.Exit(1)
 
 
@@ -207,6 +219,7 @@ def explain(
     paths: Paths,
     device: NeededDevices = None,
     gradients: Gradients = False,
+    derivatives: Derivatives = 0,
     isa: Isa = None,
     op: Ops = None,
     place: Place = None,
@@ -217,7 +230,7 @@ def explain(
     """Show each plan: fusion, loops, devices, ports, conversions and memory, and why."""
     from opkiln.cli.plans import explain_passes, explain_specs
 
-    planning = Planning.parse(device or "cpu", place, fuse, gradients)
+    planning = Planning.parse(device or "cpu", place, fuse, gradients, derivatives)
     if passes:
         print(explain_passes(paths, op or (), planning, isa))
         return

@@ -26,8 +26,8 @@ class Selection:
     def devices(self) -> tuple[Device, ...]:
         return parse_devices(self.device_list)
 
-    def planning(self, gradients: bool = False) -> Planning:
-        return Planning.parse(self.device_list, self.place, self.fuse, gradients)
+    def planning(self, gradients: bool = False, derivatives: int = 0) -> Planning:
+        return Planning.parse(self.device_list, self.place, self.fuse, gradients, derivatives)
 
     def check_devices(self) -> None:
         """A missing device is one line, before anything is built."""
@@ -42,12 +42,13 @@ class Selection:
         """Without the ops that have no body for any of the devices. If that is all, the build says so."""
         return self.load([op.signature.name for op in [*filter(self.can_run, ops)] or ops])
 
-    def load(self, names: Sequence[str], gradients: bool = False) -> ModuleType:
+    def load(self, names: Sequence[str], gradients: bool = False, derivatives: int = 0) -> ModuleType:
         try:
             return load(
                 self.paths,
                 devices=self.device_list,
                 gradients=gradients,
+                derivatives=derivatives,
                 isa=self.isa,
                 ops=names,
                 place=self.place,

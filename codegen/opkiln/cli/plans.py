@@ -13,6 +13,7 @@ from opkiln.build.selection import contents_of, graph_options, select_ops
 from opkiln.build.toolchain import host_set
 from opkiln.build.tuned import Tuned, entries_for, with_entries
 from opkiln.errors import BuildError, compiling
+from opkiln.graph.gradient import SUM_AXIS
 from opkiln.graph.model import GraphOp
 from opkiln.graph.placement import has_body
 from opkiln.graph.plan import Launch
@@ -34,9 +35,10 @@ def check_specs(
     devices: str | None = None,
     place: Sequence[str] | None = None,
     gradients: bool = False,
+    derivatives: int = 0,
 ) -> Sequence[Op]:
     """The ops and graphs. Some mistakes, such as a `materialize: false` that cannot hold, need a schedule."""
-    planning = Planning.parse(devices or "cpu", place, gradients=gradients)
+    planning = Planning.parse(devices or "cpu", place, gradients=gradients, derivatives=derivatives)
     target = _instruction_set(isa)
     ops = select_ops(paths, (), planning)
     tuned = entries_for(ops, is_whole=True)
@@ -95,7 +97,7 @@ def _read(
 ) -> tuple[list[Op], Tuned]:
     written = select_ops(paths, names, planning)
     tuned = entries_for(written, planning.kinds, [isa], is_whole=not names)
-    return [op for op in contents_of(written, planning).ops if not op.is_internal], tuned
+    return [op for op in contents_of(written, planning).ops if op.signature.name != SUM_AXIS], tuned
 
 
 def _kernels(

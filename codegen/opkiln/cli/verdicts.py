@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from rich.text import Text
 
@@ -20,15 +21,17 @@ from opkiln.verify.subjects import subjects_of
 _MARKS = {"passed": ("ok    ", "green"), "failed": ("FAILED", "bold red"), "skipped": ("skip  ", "yellow")}
 
 
-def report_verdicts(selection: Selection, gradients: bool, seed: int) -> bool:
+def report_verdicts(selection: Selection, gradients: bool, derivatives: int, seed: int) -> bool:
     """Prints each verdict as it is reached. Returns whether some kernels passed and none failed."""
     ops = select_ops(selection.paths, selection.names, selection.planning())
+    order = selection.planning(derivatives=derivatives).derivatives
     selection.check_devices()
-    differentiated = [op for op in ops if gradients or op.gradient]
+    differentiated = [op for op in ops if gradients or derivatives or op.gradient]
     out = console()
-    width = max(len(op.signature.name) + len("_grad") * (op in differentiated) for op in ops)
+    suffix = "_jvp2_grad" if derivatives > 2 else "_jvp_grad" if derivatives > 1 else "_grad"
+    width = max(len(op.signature.name) + len(suffix) * (op in differentiated) for op in ops)
     tally: Counter[str] = Counter()
-    for device, verdict in _verdicts(selection, ops, differentiated, seed):
+    for device, verdict in _verdicts(selection, ops, differentiated, order, seed):
         outcome = "skipped" if verdict.skipped else "passed" if verdict.passed else "failed"
         where = f"{device}  " if len(selection.devices) > 1 else ""
         variant = f"{verdict.variant}  " if verdict.variant else ""
@@ -42,38 +45,45 @@ def report_verdicts(selection: Selection, gradients: bool, seed: int) -> bool:
 
 
 def _verdicts(
-    selection: Selection, ops: Sequence[Op], differentiated: Sequence[Op], seed: int
+    selection: Selection, ops: Sequence[Op], differentiated: Sequence[Op], order: int, seed: int
 ) -> Iterator[tuple[Device, Verdict]]:
     package = selection.load_runnable(ops)
     for op in ops:
         for device in selection.devices:
             yield from ((device, _excused(each, device)) for each in verify_op(op, package, seed, device))
     if differentiated:
-        yield from _gradient_verdicts(selection, [op.signature.name for op in differentiated], seed)
+        yield from _gradient_verdicts(selection, [op.signature.name for op in differentiated], order, seed)
 
 
 def _gradient_verdicts(
-    selection: Selection, names: Sequence[str], seed: int
+    selection: Selection, names: Sequence[str], order: int, seed: int
 ) -> Iterator[tuple[Device, Verdict]]:
-    from opkiln.verify.gradients import verify_gradient
+    from opkiln.verify.gradients import checked_pairs, verify_gradient
 
-    planning = selection.planning(gradients=True)
+    planning = selection.planning(True, order)
     ops = select_ops(selection.paths, names, planning)
     contents = contents_of(ops, planning)
     absent = {op.signature.name for op in ops if not selection.can_run(op)}
     built = [op.signature.name for op in ops if absent.isdisjoint((op.signature.name, op.gradient))]
-    package = selection.load(built, gradients=True) if built else None
-    gradients = {op.signature.gradient_of: op for op in contents.ops}
+    package = selection.load(built, True, order) if built else None
+    derived = {op.signature.name: op for op in contents.derived}
     for op in (op for op in contents.written if op.signature.name in names):
-        name, gradient = op.signature.name, gradients.get(op.signature.name)
-        for device in selection.devices:
-            has_bodies = gradient and all(next(subjects_of(each, device)).has_body for each in (op, gradient))
-            if gradient and has_bodies and name in built:
-                verdicts = verify_gradient(op, gradient, package, seed, str(device))
+        own = op.signature.name
+        reasons = {**contents.no_derivative, f"{own}_grad": contents.no_gradient.get(own)}
+        for (name, lower, derivative), device in product(
+            checked_pairs(op, derived, order), selection.devices
+        ):
+            if (
+                lower
+                and derivative
+                and own in built
+                and all(next(subjects_of(each, device)).has_body for each in (lower, derivative))
+            ):
+                verdicts = verify_gradient(lower, derivative, package, seed, str(device))
                 yield from ((device, _excused(each, device)) for each in verdicts)
             else:
-                reason = contents.no_gradient.get(name, f"no body for {device.kind}")
-                yield device, Verdict(f"{name}_grad", "", True, reason, skipped=True)
+                reason = reasons.get(name) or f"no body for {device.kind}"
+                yield device, Verdict(name, "", True, reason, skipped=True)
 
 
 def _excused(verdict: Verdict, device: Device) -> Verdict:

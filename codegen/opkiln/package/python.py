@@ -18,11 +18,14 @@ def python_files(
     libraries: Sequence[tuple[InstructionSet, str]],
     kinds: Sequence[DeviceKind] = (DeviceKind.CPU,),
     no_gradient: Mapping[str, str] | None = None,
+    derivatives: int = 0,
+    no_derivative: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """Files by their path in the package. `binding` and `libraries`, the best first, are such paths too.
 
     Each subpackage is named after its contents, so replacing `__init__.py` switches builds at once.
-    `no_gradient` says why an op has none, in a package that was built with gradients.
+    `no_gradient` says why an op has none, in a package that was built with gradients. `derivatives` is the
+    order up to which it has the others, and `no_derivative` says why any of those is missing.
     """
     sources = sorted((RUNTIME / "python").glob("*.py"))
     runtime, files = _subpackage("_runtime", {path.name: path.read_text("utf-8") for path in sources})
@@ -36,6 +39,8 @@ def python_files(
         internal_ops=[view for view in views if view.is_internal],
         has_gradients=bool(no_gradient) or any(op.signature.gradient_of for op in ops),
         no_gradient={name: literal(reason) for name, reason in (no_gradient or {}).items()},
+        derivatives=derivatives,
+        no_derivative={name: literal(reason) for name, reason in (no_derivative or {}).items()},
         runtime=runtime,
         binding=literal(binding),
         libraries=[(literal(path), [literal(name) for name in isa.features]) for isa, path in libraries],

@@ -13,6 +13,8 @@ MAX_SIZES = 64
 MAX_CORE_RANK = 8
 MAX_RANK = 64
 
+MAX_DERIVATIVE_ORDER = 8
+
 # Per graph. Each of its kernels has an op's limits.
 MAX_GRAPH_PORTS = 4096  # OK_MAX_GRAPH_PORTS
 MAX_GRAPH_NODES = 50_000  # with nested graphs flattened

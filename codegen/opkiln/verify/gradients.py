@@ -1,14 +1,14 @@
-"""Checks a compiled gradient against central differences of the op, one input and one direction at a time."""
+"""Checks a compiled gradient or tangent against central differences, one input and direction at a time."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
 import numpy as np
 
 from opkiln.autodiff import gradient_name
-from opkiln.autodiff.signatures import float_ports
+from opkiln.autodiff.signatures import float_ports, gradient_op_name, tangent_op_name
 from opkiln.build.options import parse_devices
 from opkiln.ir.program import Op, Program
 from opkiln.ir.statements import Opaque
@@ -42,13 +42,30 @@ _ROUNDING = {
 _KERNEL_SLACK = 8
 
 _Arrays = Mapping[str, Array]
+# From an input and its change: the terms of the change in the weighted outputs, and a bound on their error.
+_Predictor = Callable[[str, Array], tuple[Array, float | None]]
 _UNUSABLE = (OverBudget, Undecidable, IndexError, ValueError)
+
+
+def checked_pairs(
+    op: Op, derived: Mapping[str, Op], order: int
+) -> Iterator[tuple[str, Op | None, Op | None]]:
+    """The name of each derivative up to `order`, the op that it is differenced from, and itself."""
+    examples = tuple(replace(example, outputs={}) for example in op.examples)
+    for count in range(max(order, 1)):
+        name, higher = (tangent_op_name(op.signature.name, n) for n in (count, count + 1))
+        lower = op if not count else derived.get(name) and replace(derived[name], examples=examples)
+        for each in (gradient_op_name(name), higher)[: 1 + bool(order)]:
+            yield each, lower, derived.get(each)
 
 
 def verify_gradient(
     op: Op, gradient: Op, package: Any, seed: int = 0, device: Device | str | None = None
 ) -> Iterator[Verdict]:
-    """`package` holds both ops. An op without `compute` is differenced through its own kernel."""
+    """`gradient` may be a tangent too. `package` holds both ops.
+
+    An op without `compute` is differenced through its own kernel.
+    """
     name = gradient.signature.name
     programs = {program.label: program for program in gradient.programs}
     for subject in subjects_of(op, parse_devices(str(device or HOST))[0]):
@@ -59,7 +76,8 @@ def verify_gradient(
         if reason := _out_of_reach(subject, trials):
             yield Verdict(name, program.label, True, reason, skipped=True)
             continue
-        checker = _Checker(subject.program, program, package, device, random)
+        kind = _Checker if gradient.signature.gradient_of else _TangentChecker
+        checker = kind(subject.program, program, package, device, random)
         try:
             checker.run(_cases(subject.program, trials, random))
             passed, detail = checker.is_complete, checker.summary(trials.skip_reason)
@@ -118,8 +136,10 @@ class _Checker:
         self._generator = np.random.default_rng(random.getrandbits(64))
         signature = forward.signature
         self._outputs = [port.name for port in float_ports(signature.outputs, signature)]
-        self._compared = {port.name: 0 for port in float_ports(signature.inputs, signature)}
+        self._ports = self._counterparts([port.name for port in float_ports(signature.inputs, signature)])
+        self._compared = dict.fromkeys(self._ports, 0)
         self._narrowest = _narrowest(forward)
+        self._differenced = DType.FLOAT64 if self._reference else self._narrowest
         self._skipped = 0
         self._skip_reason = ""
 
@@ -129,7 +149,7 @@ class _Checker:
 
     def summary(self, skip_reason: str) -> str:
         if not self.is_complete:
-            names = ", ".join(gradient_name(name) for name, count in self._compared.items() if not count)
+            names = ", ".join(self._ports[name] for name, count in self._compared.items() if not count)
             reason = (
                 self._skip_reason or skip_reason or "every direction met a kink, or there were no elements"
             )
@@ -154,17 +174,36 @@ class _Checker:
             name: self._generator.standard_normal(output.value.shape).astype(self._dtype(name))
             for name, output in centre.items()
         }
-        inputs = {**case.inputs, **{gradient_name(name): seed for name, seed in seeds.items()}}
+        predict = self._predictor(case, seeds)
+        for name in (name for name in self._compared if case.inputs[name].size):
+            for count in _ELEMENTS:
+                self._compare(case, name, count, centre, seeds, predict)
+        return True
+
+    def _counterparts(self, inputs: list[str]) -> dict[str, str]:
+        """Each input that is varied, with the derivative's port for it."""
+        results = {port.name for port in self._backward.signature.outputs}
+        return {name: gradient_name(name) for name in inputs if gradient_name(name) in results}
+
+    def _predictor(self, case: Case, seeds: _Arrays) -> _Predictor:
+        actual, bounds = self._call(case, {gradient_name(name): seed for name, seed in seeds.items()})
+
+        def predict(name: str, step: Array) -> tuple[Array, float | None]:
+            port = self._ports[name]
+            error = float(np.where(step == 0, 0, bounds[port] * np.abs(step)).sum()) if bounds else None
+            return np.where(step == 0, 0, actual[port] * step), error
+
+        return predict
+
+    def _call(self, case: Case, more: _Arrays) -> tuple[_Arrays, _Arrays]:
+        """The derivative's results, and their `_bounds`."""
+        inputs = {**case.inputs, **more}
         try:
             actual = named_outputs(self._backward, self._gradient(**inputs, **case.attrs))
         except Exception as error:
             raise Mismatch(f"the call raised {type(error).__name__} ({error}); case: {case}") from error
-        bounds = self._bounds(inputs, case)
-        for name in (name for name in self._compared if case.inputs[name].size):
-            gradient = np.asarray(actual[gradient_name(name)]).astype(np.float64)
-            for count in _ELEMENTS:
-                self._compare(case, name, count, centre, seeds, gradient, bounds.get(gradient_name(name)))
-        return True
+        results = {name: np.asarray(array).astype(np.float64) for name, array in actual.items()}
+        return results, self._bounds(inputs, case)
 
     def _compare(
         self,
@@ -173,17 +212,16 @@ class _Checker:
         count: int | None,
         centre: Mapping[str, Expected],
         seeds: _Arrays,
-        gradient: Array,
-        bound: Array | None,
+        predict: _Predictor,
     ) -> None:
         start = case.inputs[name].astype(np.float64)
-        step = self._step(start, count)
+        step = self._step(name, start, count)
         after, before = (self._outputs_at(case, {**case.inputs, name: start + way}) for way in (step, -step))
         if not after or not before:
             self._skipped += 1
             return
         slope = _slope(before, centre, after, seeds)
-        terms = np.where(step == 0, 0, gradient * step)
+        terms, bound = predict(name, step)
         magnitude = max(slope.magnitude, float(np.abs(terms[np.isfinite(terms)]).sum()))
         usual = slope.bend + magnitude * (
             _ROUNDING[DType.FLOAT64] + _ROUNDING[self._narrowest] * _KERNEL_SLACK
@@ -192,7 +230,7 @@ class _Checker:
             tolerance = usual + slope.noise
         else:
             # The bound covers the kernel's roundings, but not those that the widened op leaves out.
-            tolerance = slope.bend + slope.noise + float(np.where(step == 0, 0, bound * np.abs(step)).sum())
+            tolerance = slope.bend + slope.noise + bound
             tolerance += magnitude * (_ROUNDING[DType.FLOAT64] + _ROUNDING[self._narrowest])
         gap = abs(terms.sum() - slope.value)
         is_flat = magnitude == 0 and bool(np.isfinite(terms).all()) and np.isfinite(tolerance)
@@ -207,13 +245,13 @@ class _Checker:
         else:
             length = float(np.linalg.norm(step))
             raise Mismatch(
-                f"{gradient_name(name)} gives the slope {terms.sum() / length:.6g} where differences"
+                f"{self._ports[name]} gives the slope {terms.sum() / length:.6g} where differences"
                 f" give {slope.value / length:.6g}, within {tolerance / length:.2g}; case: {case}"
             )
 
-    def _step(self, start: Array, count: int | None) -> Array:
+    def _step(self, name: str, start: Array, count: int | None) -> Array:
         """A small change of `count` elements, which the dtype of the differenced op holds exactly."""
-        dtype = DType.FLOAT64 if self._reference else self._narrowest
+        dtype = self._differenced
         sizes = self._generator.uniform(0.5, 1, start.shape) * (np.abs(start) + 0.25) * _STEPS[dtype]
         step = np.where(np.isfinite(start), sizes * self._generator.choice([-1, 1], start.shape), 0)
         if count is not None:
@@ -254,6 +292,33 @@ class _Checker:
 
     def _dtype(self, name: str) -> np.dtype[Any]:
         return storage_dtype(self._forward.tensors[name].dtype)
+
+
+class _TangentChecker(_Checker):
+    """A step is far too small for a 16-bit tangent, so that is the step scaled by a power of 2."""
+
+    def _counterparts(self, inputs: list[str]) -> dict[str, str]:
+        tangents = self._backward.signature.inputs[len(self._forward.signature.inputs) :]
+        return {name: port.name for name, port in zip(inputs, tangents, strict=False)}
+
+    def _step(self, name: str, start: Array, count: int | None) -> Array:
+        scale = _STEPS[self._differenced]
+        return (super()._step(name, start, count) / scale).astype(self._dtype(name)).astype(
+            np.float64
+        ) * scale
+
+    def _predictor(self, case: Case, seeds: _Arrays) -> _Predictor:
+        scale = _STEPS[self._differenced]
+        ports = zip(self._backward.signature.outputs, seeds.values(), strict=True)
+        weights = {port.name: seed.astype(np.float64) * scale for port, seed in ports}
+
+        def predict(name: str, step: Array) -> tuple[Array, float | None]:
+            actual, bounds = self._call(case, {self._ports[name]: (step / scale).astype(self._dtype(name))})
+            terms = np.concatenate([(actual[port] * weight).ravel() for port, weight in weights.items()])
+            errors = (float((bounds[port] * np.abs(weight)).sum()) for port, weight in weights.items())
+            return terms, sum(errors) if bounds else None
+
+        return predict
 
 
 def _slope(

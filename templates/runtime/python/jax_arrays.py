@@ -48,7 +48,7 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
         )
     _check_device(kernels, settings[0], [] if is_traced else arrays)
 
-    from .jax_calls import call_in_xla
+    from .jax_primitive import call_in_xla
 
     return call_in_xla(kernels, abstract, values)
 

@@ -1,19 +1,17 @@
-"""An op as a call of XLA's foreign-function interface, with its rules for `grad` and `vmap`."""
+"""An op as a call of XLA's foreign-function interface."""
 
 import hashlib
 import os
 import struct
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from .abstract_calls import AbstractCall, stand_in
-from .jax_arrays import call, jax
-from .jax_sharding import Function, call_sharded, map_sharded, varying_alike
-from .shapes import Axes, folded
-from .signature import is_inexact
+from .jax_arrays import jax
+from .shapes import Axes
 
 if TYPE_CHECKING:
     from .kernels import Kernels
@@ -22,87 +20,7 @@ if TYPE_CHECKING:
 _MOST_ATTRS = 32  # OK_MAX_ATTRS
 
 
-def call_in_xla(kernels: "Kernels", abstract: AbstractCall, values: Sequence[Any]) -> list[Any]:
-    """`values` are JAX's arrays, NumPy's, and None for each input that is omitted."""
-    is_constant = kernels.package.has_gradients and not any(map(is_inexact, abstract.output_dtypes))
-    if is_constant:
-        values = jax.lax.stop_gradient(list(values))
-    # Zeros of different signs are equal, but make different calls.
-    function = _function(kernels, abstract.settings, repr(abstract.settings), tuple(abstract.input_dtypes))
-    wanted = map(jax.dtypes.canonicalize_dtype, map(jax.numpy.dtype, abstract.input_dtypes))
-    pairs = zip(values, wanted, strict=True)
-    arrays = [None if value is None else jax.numpy.asarray(value, dtype) for value, dtype in pairs]
-    return call_sharded(kernels, abstract.settings, function, arrays)
-
-
-@lru_cache(maxsize=256)
-def _function(
-    kernels: "Kernels", settings: tuple[Any, ...], spelling: str, dtypes: tuple[str, ...]
-) -> Function:
-    """It is kept, so that JAX finds what it has compiled for it."""
-    signature, package = kernels.signature, kernels.package
-    mapped = _mappable(kernels, settings, dtypes)
-    if kernels.gradient is None:
-        function = _without_gradient(mapped, package.why_no_gradient(signature.name))
-    else:
-        function = _with_gradient(kernels, settings, mapped)
-
-    def named(*arrays: Any) -> list[Any]:
-        return function(*varying_alike(arrays))
-
-    named.__name__ = signature.name
-    jitted: Function = jax.jit(named)
-    return jitted
-
-
-def _without_gradient(function: Function, reason: str) -> Function:
-    def refuse(primals: Any, tangents: Any) -> NoReturn:
-        raise NotImplementedError(reason)
-
-    guarded = jax.custom_jvp(function)
-    guarded.defjvp(refuse)
-    return lambda *arrays: guarded(*arrays)
-
-
-def _with_gradient(kernels: "Kernels", settings: Sequence[Any], function: Function) -> Function:
-    name = kernels.signature.name
-    once = _without_gradient(function, f"{name}: second derivatives are not supported")
-
-    def backward(arrays: Sequence[Any], seeds: Sequence[Any]) -> tuple[Any, ...]:
-        assert kernels.gradient is not None
-        return _conjugates(kernels.gradient.of_call(kernels, arrays, _conjugates(seeds), settings, call))
-
-    differentiable = jax.custom_vjp(function)
-    differentiable.defvjp(lambda *arrays: (once(*arrays), arrays), backward)
-    return lambda *arrays: differentiable(*arrays)
-
-
-def _conjugates(gradients: Sequence[Any]) -> tuple[Any, ...]:
-    """A gradient of `<op>_grad` is `d_real + 1j * d_imag`, and one of JAX is its conjugate."""
-    return tuple(each.conj() if each is not None and each.dtype.kind == "c" else each for each in gradients)
-
-
-def _mappable(kernels: "Kernels", settings: Sequence[Any], dtypes: Sequence[str]) -> Function:
-    function = jax.custom_batching.custom_vmap(
-        lambda *arrays: _foreign_call(kernels, settings, dtypes, arrays)
-    )
-
-    def mapped(is_mapped: Sequence[bool], *arrays: Any) -> list[Any]:
-        if whole := folded(kernels, arrays, is_mapped, settings):
-            return _mappable(kernels, whole[1], dtypes)(*whole[0])
-        rows = {position: array for position, array in enumerate(arrays) if is_mapped[position]}
-        return list(jax.lax.map(lambda row: function(*map(row.get, range(len(arrays)), arrays)), rows))
-
-    def rule(size: int, flags: Sequence[bool | None], *arrays: Any) -> tuple[list[Any], list[bool]]:
-        is_mapped = list(map(bool, flags))
-        results = map_sharded(partial(mapped, is_mapped), arrays, is_mapped)
-        return results, [True] * len(results)
-
-    function.def_vmap(rule)
-    return lambda *arrays: function(*arrays)
-
-
-def _foreign_call(
+def foreign_call(
     kernels: "Kernels", settings: Sequence[Any], dtypes: Sequence[str], arrays: Sequence[Any]
 ) -> list[Any]:
     signature = kernels.signature
@@ -123,8 +41,7 @@ def _foreign_call(
         )
         operands = [arrays[position].astype(dtypes[position]) for position in given]
         results = foreign(*operands, call=_request(kernels, abstract, shapes, key), op=signature.name)
-    narrowed = [result.astype(jax.dtypes.canonicalize_dtype(result.dtype)) for result in results]
-    return varying_alike(narrowed, arrays)
+    return [result.astype(jax.dtypes.canonicalize_dtype(result.dtype)) for result in results]
 
 
 def _request(kernels: "Kernels", abstract: AbstractCall, shapes: Sequence[Any], library: int) -> Any:

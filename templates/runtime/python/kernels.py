@@ -18,6 +18,7 @@ from .signature import Array, Port, Shape
 from .staging import StagedCall
 
 if TYPE_CHECKING:
+    from .derivatives import Rules
     from .devices import Drivers
     from .gradients import BoundGradient, Gradient
     from .loader import Package
@@ -90,10 +91,24 @@ class Kernels:
         kernels = self.package.kernels_of(f"{name}_grad")
         return kernels.as_gradient if kernels.signature.gradient_of == name else None
 
-    @property
-    def is_derivative(self) -> bool:
-        """Whether it is part of a backward pass."""
-        return self.signature.gradient_of is not None or self.package.is_internal(self.signature.name)
+    @cached_property
+    def rules(self) -> "Rules":
+        """How a framework differentiates a call."""
+        from .derivatives import Rules, SumRules
+        from .gradients import SUM_AXIS
+
+        name, forward = self.signature.name, self.signature.gradient_of
+        if self.package.is_internal(name):
+            return SumRules(self, self) if name == SUM_AXIS else Rules(self, self)
+        return (
+            Rules(self, self.package.kernels_of(forward), is_gradient=True) if forward else Rules(self, self)
+        )
+
+    def belongs_to(self, op: "Kernels", tangents: int, is_gradient: bool) -> None:
+        """For a derivative of `op`, which may be in another package."""
+        from .derivatives import Rules
+
+        self.rules = Rules(self, op, tangents, is_gradient)
 
     def unpacked(self, arguments: Sequence[Any]) -> tuple[Sequence[Any], Any, Sequence[Any]]:
         """The inputs, `out` and the settings."""

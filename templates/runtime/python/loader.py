@@ -21,6 +21,7 @@ class Package:
     `libraries` holds `(path, CPU features)`, the best first, and `ops` has the class of each op.
     The names of `internal_ops` are not exported: they are in no listing.
     `no_gradient` says why an op has none, and is None in a package without gradients.
+    It has all other derivatives up to the order `derivatives`, but for those in `no_derivative`.
     """
 
     def __init__(
@@ -32,11 +33,17 @@ class Package:
         ops: Mapping[str, str],
         internal_ops: Mapping[str, str] | None = None,
         no_gradient: Mapping[str, str] | None = None,
+        derivatives: int = 0,
+        no_derivative: Mapping[str, str] | None = None,
     ) -> None:
         self._ops_package = ops_package
         self._name, _, self.digest = ops_package.rpartition("._ops_")
         self.has_gradients = no_gradient is not None
         self.no_gradient = no_gradient or {}
+        self._order, self._no_derivative = derivatives, no_derivative or {}
+        self._derivatives: dict[str, Kernels] = {}
+        # `opkiln.load` sets this. It builds a package of one derivative, or raises with a reason.
+        self.derive: Callable[[str, int, bool], Package] | None = None
         self.folder = os.path.dirname(os.path.abspath(ops_folder))
         self.binding = self._load_binding(binding)
         # A partial copy, such as a cluster's worker gets, has only the weights of the ops that it uses.
@@ -89,11 +96,43 @@ class Package:
     def why_no_gradient(self, op: str) -> str:
         if not self.has_gradients:
             reason = "the package was built without gradients (build it with --gradients, or gradients=True)"
-        elif self.kernels_of(op).is_derivative:
-            reason = "it is part of one, and second derivatives are not supported"
+        elif self.kernels_of(op).signature.gradient_of:
+            reason = "it is one itself, which only torch and JAX differentiate"
         else:
             reason = self.no_gradient.get(op, "none was derived")
         return f"{op} has no gradient: {reason}"
+
+    def derivative_of(self, op: "Kernels", tangents: int, is_gradient: bool) -> "Kernels":
+        """The one that takes `tangents` tangents of each float input. Raises NotImplementedError."""
+        own = op.signature.name
+        if not tangents and op.gradient:
+            return op.gradient.kernels
+        if not (tangents and self.has_gradients):
+            raise NotImplementedError(self.why_no_gradient(own))
+        name = f"{own}_jvp{tangents if tangents > 1 else ''}{'_grad' * is_gradient}"
+        if name not in self._derivatives:
+            order = tangents + is_gradient
+            try:
+                kernels = self._holder(name, own, tangents, is_gradient).kernels_of(name)
+            except NotImplementedError as reason:
+                what = "forward mode" if order == 1 else f"derivative of order {order}"
+                raise NotImplementedError(f"{own} has no {what}: {reason}") from None
+            kernels.belongs_to(op, tangents, is_gradient)
+            self._derivatives[name] = kernels
+        return self._derivatives[name]
+
+    def _holder(self, name: str, op: str, tangents: int, is_gradient: bool) -> "Package":
+        order = tangents + is_gradient
+        if self.is_internal(op):
+            raise NotImplementedError("it is internal to the package")
+        if order <= self._order and name not in self._no_derivative:
+            return self
+        if self.derive:
+            return self.derive(op, tangents, is_gradient)
+        option = f"--derivatives {order}, or derivatives={order}"
+        raise NotImplementedError(
+            self._no_derivative.get(name, f"the package was built without it (build it with {option})")
+        )
 
     def attach(
         self,

@@ -74,7 +74,19 @@ def requires_grad(tensor: Any) -> bool:
 def has_tangent(value: object) -> bool:
     if _forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
         return False
-    return _forward_ad.unpack_dual(_unmapped(value)).tangent is not None
+    return _unpacked(_unmapped(value))[1] is not None
+
+
+def without_tangent(tensor: Any) -> Any:
+    return _unpacked(tensor)[0]
+
+
+def _unpacked(tensor: Any) -> tuple[Any, Any]:
+    """`is_grads_batched` wraps tensors that torch cannot unpack. The custom op gets their rows, and does."""
+    if _functorch.is_legacy_batchedtensor(tensor):
+        return tensor, None
+    primal, tangent = _forward_ad.unpack_dual(tensor, level=0)
+    return primal, tangent
 
 
 def _unmapped(tensor: Any) -> Any:

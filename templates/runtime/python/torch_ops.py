@@ -4,9 +4,9 @@ An op that updates inputs is two: one that does so, and one that gives new tenso
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -14,7 +14,7 @@ from . import torch_autocast, torch_onnx
 from .gradients import run_directly
 from .shapes import folded
 from .torch_arrays import has_tangent, needs_gradient, register, torch
-from .torch_autograd import check_recordable, input_gradients, recorded, run_pure, save
+from .torch_autograd import check_recordable, input_gradients, output_tangents, recorded, run_pure, save
 from .torch_fakes import SYMBOLIC, abstract_call_of, device_of, fake_outputs
 
 if TYPE_CHECKING:
@@ -85,36 +85,42 @@ def _tensor(device: Any, value: Any, array: Any, dtype: str) -> Any:
 
 def _call_pure(kernels: "Kernels", settings: Sequence[Any], tensors: Sequence[Any]) -> Sequence[Any]:
     transforms = torch._C._functorch.get_interpreter_stack() or ()
-    if any(transform.key().name in ("Grad", "Jvp") for transform in transforms):
+    if any(transform.key().name in ("Grad", "Jvp") for transform in transforms) or any(
+        map(has_tangent, tensors)
+    ):
         return _several(_Transformed.apply(partial(_dispatch, kernels, settings), *tensors))
-    return _dispatch(kernels, settings, *tensors)
+    return _dispatch(kernels, settings, tensors)
 
 
-def _dispatch(kernels: "Kernels", settings: Sequence[Any], *tensors: Any) -> tuple[Any, ...]:
+def _dispatch(kernels: "Kernels", settings: Sequence[Any], tensors: Sequence[Any]) -> tuple[Any, ...]:
     return _several(custom_op(kernels, is_pure=True)(*tensors, *_encoded(kernels, settings)))
 
 
 class _Transformed(_Function):  # type: ignore[misc]
-    """`torch.func` takes no gradient from a custom op's own formula."""
-
-    generate_vmap_rule = True
+    """`torch.func` takes no gradient from a custom op's own formula, and such an op has no forward mode."""
 
     @staticmethod
     def forward(dispatch: Any, *tensors: Any) -> Any:
-        return dispatch(*tensors)
+        return dispatch(tensors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         kernels, settings = inputs[0].args
-        save(ctx, kernels, inputs[1:], settings, output)
+        save(ctx, kernels, inputs[1:], settings, output, is_dual=True)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        return None, *input_gradients(ctx, seeds, call)
+        return None, *input_gradients(ctx, seeds, ctx.needs_input_grad[1:], call)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise RuntimeError(f"{ctx.kernels.signature.name}: forward mode is not supported")
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
+        return output_tangents(ctx, tangents[1:], call)
+
+    @staticmethod
+    def vmap(info: Any, dimensions: Sequence[int | None], dispatch: Any, *tensors: Any) -> Any:
+        kernels, settings = dispatch.args
+        results = _map(_call_pure, kernels, settings, tensors, dimensions[1:], info.batch_size)
+        return results, (0,) * len(results)
 
 
 def _copied_into(kernels: "Kernels", targets: Sequence[Any], results: Sequence[Any]) -> list[Any]:
@@ -210,7 +216,7 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
         save(ctx, kernels, *_decoded(kernels, inputs), _several(output))
 
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        return *input_gradients(ctx, seeds, call), *[None] * len(kernels.keywords)
+        return *input_gradients(ctx, seeds, ctx.needs_input_grad, call), *[None] * len(kernels.keywords)
 
     op = torch.library.custom_op(
         name,
@@ -247,21 +253,32 @@ def _before_autograd(
 
 def _mapped(kernels: "Kernels", info: Any, dimensions: Sequence[int | None], *arguments: Any) -> Any:
     inputs, settings = _decoded(kernels, arguments)
+    results = _map(_dispatch, kernels, settings, inputs, dimensions, info.batch_size)
+    return _as_returned(results), _as_returned([0] * len(results))
+
+
+def _map(
+    run: Callable[["Kernels", Sequence[Any], Sequence[Any]], Sequence[Any]],
+    kernels: "Kernels",
+    settings: Sequence[Any],
+    inputs: Sequence[Any],
+    dimensions: Sequence[int | None],
+    size: int,
+) -> tuple[Any, ...]:
+    """The results of `vmap`, with the mapped axis first."""
     pairs = list(zip(inputs, dimensions, strict=False))
     tensors = [tensor if dimension is None else tensor.movedim(dimension, 0) for tensor, dimension in pairs]
     is_mapped = [dimension is not None for _, dimension in pairs]
     if whole := folded(kernels, tensors, is_mapped, settings):
-        results: Sequence[Any] = _dispatch(kernels, whole[1], *whole[0])
-    elif info.batch_size == 0:
+        return tuple(run(kernels, whole[1], whole[0]))
+    if size == 0:
         row = [t.new_empty(t.shape[1:]) if m else t for t, m in zip(tensors, is_mapped, strict=True)]
-        results = _no_rows(kernels, row, settings)
-    else:
-        rows = [
-            _dispatch(kernels, settings, *(t[k] if m else t for t, m in zip(tensors, is_mapped, strict=True)))
-            for k in range(info.batch_size)
-        ]
-        results = [torch.stack(column) for column in zip(*rows, strict=True)]
-    return _as_returned(results), _as_returned([0] * len(results))
+        return tuple(_no_rows(kernels, row, settings))
+    rows = [
+        run(kernels, settings, [t[k] if m else t for t, m in zip(tensors, is_mapped, strict=True)])
+        for k in range(size)
+    ]
+    return tuple(torch.stack(column) for column in zip(*rows, strict=True))
 
 
 def _no_rows(kernels: "Kernels", row: Sequence[Any], settings: Sequence[Any]) -> list[Any]:

@@ -1,20 +1,21 @@
-"""The `<op>_grad` of each op and graph in a build."""
+"""The `<op>_grad` of each op and graph in a build, and their other derivatives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from opkiln.autodiff import NoGradient, derived_op
-from opkiln.autodiff.signatures import gradient_op_name
+from opkiln.autodiff.signatures import gradient_op_name, tangent_op_name
 from opkiln.errors import compiling
 from opkiln.frontend.names import class_name
 from opkiln.graph.gradient.broadcasts import SUM_AXIS, sum_axis_op
 from opkiln.graph.gradient.graphs import graph_gradient
+from opkiln.graph.gradient.higher import Derivatives
 from opkiln.graph.gradient.keys import check_gradient_keys
 from opkiln.graph.gradient.wrapping import as_graph
 from opkiln.graph.model import GraphOp
 from opkiln.ir.program import Op
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 
-__all__ = ["SUM_AXIS", "check_gradient_keys", "gradient_ops"]
+__all__ = ["SUM_AXIS", "check_gradient_keys", "derivative_ops", "gradient_ops"]
 
 
 def gradient_ops(ops: Sequence[Op]) -> tuple[tuple[Op, ...], dict[str, str]]:
@@ -45,6 +46,30 @@ def gradient_ops(ops: Sequence[Op]) -> tuple[tuple[Op, ...], dict[str, str]]:
             raise SpecError([Diagnostic(clash.signature.location, message, "rename this op")])
         gradients.append(helper)
     return tuple(gradients), reasons
+
+
+def derivative_ops(
+    op: Op, ops: Sequence[Op], wanted: Iterable[tuple[int, bool]], taken: Iterable[str] = ()
+) -> tuple[list[Op], dict[str, str]]:
+    """Those of one op, by their count of tangents and whether they are gradients; and why any is missing.
+
+    `taken` are the names of the other ops in their package.
+    """
+    name = op.signature.name
+    derivatives = Derivatives(op, {each.signature.name: each for each in ops})
+    classes = {class_name(each): each for each in taken}
+    found, reasons = [], {}
+    for count, is_gradient in wanted:
+        tangent = tangent_op_name(name, count)
+        own = gradient_op_name(tangent) if is_gradient else tangent
+        with compiling(own):
+            try:
+                if clash := classes.get(class_name(tangent)) or classes.get(class_name(own)):
+                    raise NoGradient(f"another op is called `{clash}`; rename that op")
+                found.append(derivatives.gradient(count) if is_gradient else derivatives.tangent(count))
+            except NoGradient as reason:
+                reasons[own] = str(reason)
+    return found, reasons
 
 
 def _gradient_of(op: Op, ops: Mapping[str, Op]) -> Op:
