@@ -1,7 +1,6 @@
 """Each construct of the language, on the evaluator: against differences, or by hand at its edges."""
 
 import math
-import textwrap
 
 import numpy as np
 import pytest
@@ -14,19 +13,6 @@ from opkiln.ir.statements import Loop
 from opkiln.ir.traverse import statement_expressions, walk
 
 NAN, INF = math.nan, math.inf
-
-
-@pytest.fixture
-def op(read):
-    def make(body, inputs="x: T[N]", outputs="y: T[N]", more="", dtypes="float64"):
-        def mapping(ports):
-            return "".join(f"\n  {port.strip()}" for port in ports.split(";"))
-
-        text = f"op: sample\ntypes:\n  T: [{dtypes}]\n"
-        text += f"inputs:{mapping(inputs)}\noutputs:{mapping(outputs)}\n{more}\n"
-        return read(f"{text}compute: |\n{textwrap.indent(textwrap.dedent(body).strip(), '  ')}\n")[0]
-
-    return make
 
 
 def nodes_of(op):
@@ -49,31 +35,31 @@ def test_every_float_primitive_has_a_rule():
     }
 
 
-@pytest.mark.parametrize(
-    "formula",
-    [
-        *(f"{name}(a)" for name in sorted(TRANSCENDENTAL - {"atan2", "acosh", "hypot", "logaddexp"})),
-        *("lgamma(30 * a)", "lgamma(-2 - a)", "cbrt(-a)"),
-        *(f"{name}(a - 0.5) * b" for name in ("abs", "sign", "floor", "ceil", "trunc", "round")),
-        *(
-            f"{name}(3 * a - 1, b - 1)"
-            for name in ("atan2", "copysign", "fmod", "min", "max", "hypot", "logaddexp")
-        ),
-        *(f"(3 * a - 1) {operator} b" for operator in ("+", "-", "*", "/", "//", "%")),
-        *(
-            "acosh(1 + a)",
-            "sqrt(a)",
-            "rsqrt(a)",
-            "-a",
-            "fma(a, b, a)",
-            "a ** b",
-            "(-a) ** 3",
-            "2 ** a",
-            "a ** -0.5",
-        ),
-        *("float64(float32(a) * b)", "a * int32(4 * b)"),
-    ],
-)
+FORMULAS = [
+    *(f"{name}(a)" for name in sorted(TRANSCENDENTAL - {"atan2", "acosh", "hypot", "logaddexp"})),
+    *("lgamma(30 * a)", "lgamma(-2 - a)", "cbrt(-a)"),
+    *(f"{name}(a - 0.5) * b" for name in ("abs", "sign", "floor", "ceil", "trunc", "round")),
+    *(
+        f"{name}(3 * a - 1, b - 1)"
+        for name in ("atan2", "copysign", "fmod", "min", "max", "hypot", "logaddexp")
+    ),
+    *(f"(3 * a - 1) {operator} b" for operator in ("+", "-", "*", "/", "//", "%")),
+    *(
+        "acosh(1 + a)",
+        "sqrt(a)",
+        "rsqrt(a)",
+        "-a",
+        "fma(a, b, a)",
+        "a ** b",
+        "(-a) ** 3",
+        "2 ** a",
+        "a ** -0.5",
+    ),
+    *("float64(float32(a) * b)", "a * int32(4 * b)"),
+]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
 def test_primitives(formula, op):
     body = f"def f(a, b):\n    return {formula}\ny[i] = f(x[i], z[i])"
     ranges = "examples:\n  - {sizes: {N: 4}, ranges: {x: [0.1, 0.9], z: [0.1, 0.9]}}"
@@ -150,51 +136,51 @@ def test_a_maximum_is_searched_only_if_it_matters(last, cancels, op):
     assert_matches_differences(sample)
 
 
-@pytest.mark.parametrize(
-    ("element", "shape", "is_gather"),
-    [
-        ("x[j, i]", "W, H", True),
-        ("x[i, W - 1 - j] * x[0, j]", "H, W", True),
-        ("x[min(i, j), min(i, j)] if min(i, j) < min(H, W) else 0", "H, W", False),
-        ("x[i, i] * j if i < W else 0", "H, W", True),
-        ("x[i, (j + 2) % W]", "H, W", True),
-        ("x[i, min(j + 1, W - 1)]", "H, W", False),
-        ("x[i // 2, j // 3]", "2 * H, 3 * W", True),
-        ("x[j // W, j % W] * i", "2, H * W", True),
-        ("x[(i * H + j) // W, (i * H + j) % W]", "W, H", True),
-        ("sum(x[i, k] * x[i, j] for k in range(j, -1, -2))", "H, W", True),
-        ("sum(x[i, j - k] * x[i, k] for k in range(j + 1))", "H, W", True),
-        ("sum(x[i, 2 * j + k] ** 2 for k in range(2))", "H, W // 2", True),
-        ("sum(max(x[k, m] * x[i, j] for m in range(W)) for k in range(H))", "H, W", True),
-        ("prod(1 + x[k, m] for k in range(i) for m in range(k, W) if m != j)", "H, W", True),
-        ("min(x[k, m] for k in range(H) if k <= i for m in range(j + 1))", "H, W", True),
-        ("x[i, argmax(x[i, k] for k in range(W))] * x[i, j]", "H, W", False),
-    ],
-)
+SUBSCRIPTS = [
+    ("x[j, i]", "W, H", True),
+    ("x[i, W - 1 - j] * x[0, j]", "H, W", True),
+    ("x[min(i, j), min(i, j)] if min(i, j) < min(H, W) else 0", "H, W", False),
+    ("x[i, i] * j if i < W else 0", "H, W", True),
+    ("x[i, (j + 2) % W]", "H, W", True),
+    ("x[i, min(j + 1, W - 1)]", "H, W", False),
+    ("x[i // 2, j // 3]", "2 * H, 3 * W", True),
+    ("x[j // W, j % W] * i", "2, H * W", True),
+    ("x[(i * H + j) // W, (i * H + j) % W]", "W, H", True),
+    ("sum(x[i, k] * x[i, j] for k in range(j, -1, -2))", "H, W", True),
+    ("sum(x[i, j - k] * x[i, k] for k in range(j + 1))", "H, W", True),
+    ("sum(x[i, 2 * j + k] ** 2 for k in range(2))", "H, W // 2", True),
+    ("sum(max(x[k, m] * x[i, j] for m in range(W)) for k in range(H))", "H, W", True),
+    ("prod(1 + x[k, m] for k in range(i) for m in range(k, W) if m != j)", "H, W", True),
+    ("min(x[k, m] for k in range(H) if k <= i for m in range(j + 1))", "H, W", True),
+    ("x[i, argmax(x[i, k] for k in range(W))] * x[i, j]", "H, W", False),
+]
+
+
+@pytest.mark.parametrize(("element", "shape", "is_gather"), SUBSCRIPTS)
 def test_subscripts(element, shape, is_gather, op):
     sample = op(f"y[i, j] = {element}", "x: T[H, W]", f"y: T[{shape}]")
     assert has_loop(sample) != is_gather
     assert_matches_differences(sample)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y[i] = tanh(x[i] * y[i - 1]) if i > 0 else x[0]",
-        "y[i] = x[i] + sum(sin(y[k]) * x[k] for k in range(i))",
-        "y[i] = x[i] * x[i]\nfor k in range(N - 2, -1, -1):\n    y[k] = y[k] * sin(y[k + 1])",
-        "total = T(1)\nfor k in range(N):\n    total = total * cos(x[k] + total)\n"
-        "    y[k] = total\ny[0] += total",
-        "for k in range(N):\n    if x[k] > 0.8:\n        break\n    y[k] = x[k] * (y[k - 1] if k > 0 else 1)",
-        "a, b = x[0], x[N - 1]\nfor k in range(5):\n    a, b = sin(a * b), a\ny[i] = a * x[i] + b",
-        "y[i] = x[i]\nfor k in range(N):\n    for m in range(1, N - k):\n"
-        "        if y[m] < y[m - 1]:\n            y[m], y[m - 1] = y[m - 1], y[m]",
-        "for k in range(N):\n    if x[k] > 0:\n        y[k // 2] += x[k] ** 2\n"
-        "    else:\n        y[0] -= exp(x[k])",
-        "y[i] = x[i]\nfor k in range(N):\n    if k > 1:\n        break\n    y[k] += 1",
-        "y[i] = x[i]\nfor k in range(N):\n    y[argmin(y[m] for m in range(N))] = exp(x[k])",
-    ],
-)
+LOOPS = [
+    "y[i] = tanh(x[i] * y[i - 1]) if i > 0 else x[0]",
+    "y[i] = x[i] + sum(sin(y[k]) * x[k] for k in range(i))",
+    "y[i] = x[i] * x[i]\nfor k in range(N - 2, -1, -1):\n    y[k] = y[k] * sin(y[k + 1])",
+    "total = T(1)\nfor k in range(N):\n    total = total * cos(x[k] + total)\n"
+    "    y[k] = total\ny[0] += total",
+    "for k in range(N):\n    if x[k] > 0.8:\n        break\n    y[k] = x[k] * (y[k - 1] if k > 0 else 1)",
+    "a, b = x[0], x[N - 1]\nfor k in range(5):\n    a, b = sin(a * b), a\ny[i] = a * x[i] + b",
+    "y[i] = x[i]\nfor k in range(N):\n    for m in range(1, N - k):\n"
+    "        if y[m] < y[m - 1]:\n            y[m], y[m - 1] = y[m - 1], y[m]",
+    "for k in range(N):\n    if x[k] > 0:\n        y[k // 2] += x[k] ** 2\n"
+    "    else:\n        y[0] -= exp(x[k])",
+    "y[i] = x[i]\nfor k in range(N):\n    if k > 1:\n        break\n    y[k] += 1",
+    "y[i] = x[i]\nfor k in range(N):\n    y[argmin(y[m] for m in range(N))] = exp(x[k])",
+]
+
+
+@pytest.mark.parametrize("body", LOOPS)
 def test_recurrences_and_loops(body, op):
     assert_matches_differences(op(body))
 

@@ -19,7 +19,14 @@ def kernels(seeds, folder, options):
     from properties.kernels import Settings, check_seeds
     from support import quick_compiler
 
-    settings = Settings(options.isa, options.device, options.gradients, options.any_schedule, options.quick)
+    settings = Settings(
+        options.isa,
+        options.device,
+        options.gradients,
+        options.any_schedule,
+        options.quick,
+        options.derivatives,
+    )
     failed = idle = 0
     for start in range(0, len(seeds), PACKAGE_SIZE):
         with quick_compiler() if options.quick else nullcontext():
@@ -38,7 +45,9 @@ def schedules(seeds, folder, options):
 
     failed = 0
     for seed in seeds:
-        if failure := schedule_seed(seed, folder, options.isa, options.gradients, options.validate):
+        if failure := schedule_seed(
+            seed, folder, options.isa, options.gradients, options.validate, options.derivatives
+        ):
             print(failure, flush=True)
             failed += 1
     print(f"{len(seeds)} specs: {failed} failed")
@@ -73,6 +82,7 @@ def main():
     parser.add_argument("--isa", help="an instruction set other than this CPU's best")
     parser.add_argument("--device", default="cpu", help="where the kernels run: cpu, cuda or opencl")
     parser.add_argument("--gradients", action="store_true", help="check the ops' gradients instead")
+    parser.add_argument("--derivatives", type=int, default=0, help="or their others, up to this order")
     parser.add_argument("--any-schedule", action="store_true", help="kernels: with random legal schedules")
     parser.add_argument("--quick", action="store_true", help="kernels: -O0, first dtypes and short trials")
     parser.add_argument("--validate", action="store_true", help="schedules: check the IR after each pass")

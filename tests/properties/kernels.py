@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from gradients.evaluated import first_variant
 from opkiln.build.api import load_ops
 from opkiln.frontend import read_ops
-from opkiln.graph.gradient import gradient_ops
 from opkiln.verify import verify_op
-from properties.schedules import with_random_schedules
+from properties.schedules import derived_ops, with_random_schedules
 from properties.statements import random_spec
 from support import quick_trials
 
@@ -17,6 +16,7 @@ from support import quick_trials
 @dataclass(frozen=True)
 class Settings:
     """With `gradients`, each op's gradient takes its place, at sizes that differences could not afford.
+    With `derivatives`, so do its other derivatives up to that order.
 
     `quick` keeps only the first dtypes and cuts the trials short. It leaves the compiler as it is.
     """
@@ -26,6 +26,7 @@ class Settings:
     gradients: bool = False
     any_schedule: bool = False
     quick: bool = False
+    derivatives: int = 0
 
     def __str__(self):
         given = {f"--{name.replace('_', '-')}": value for name, value in vars(self).items() if value}
@@ -80,18 +81,14 @@ def _ops_of(seed, folder, settings):
     ops = read_ops([path])
     if settings.quick:
         ops = [first_variant(op) for op in ops]
-    if settings.gradients:
-        ops = _plain_gradients(ops)
+    if settings.gradients or settings.derivatives:
+        ops = list(map(_plain, derived_ops(ops, settings.gradients, settings.derivatives)))
     if settings.any_schedule:
         ops = [with_random_schedules(op, seed, settings.isa, settings.device) for op in ops]
     return ops
 
 
-def _plain_gradients(ops):
-    """As ordinary ops, whose results are not summed over the axes along which an input was broadcast."""
-    plain = []
-    for op in (op for op in gradient_ops(ops)[0] if op.signature.gradient_of):
-        signature = replace(op.signature, gradient_of=None)
-        programs = tuple(replace(p, signature=replace(p.signature, gradient_of=None)) for p in op.programs)
-        plain.append(replace(op, signature=signature, programs=programs))
-    return plain
+def _plain(op):
+    """As an ordinary op, whose results are not summed over the axes along which an input was broadcast."""
+    programs = tuple(replace(p, signature=replace(p.signature, gradient_of=None)) for p in op.programs)
+    return replace(op, signature=replace(op.signature, gradient_of=None), programs=programs)

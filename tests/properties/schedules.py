@@ -8,7 +8,8 @@ from opkiln.backends.cpu.schedule.pipeline import schedule as schedule_for_cpu
 from opkiln.backends.gpu.schedule.pipeline import schedule as schedule_for_gpu
 from opkiln.build.toolchain import host_set
 from opkiln.frontend import read_ops
-from opkiln.graph.gradient import gradient_ops
+from opkiln.graph.gradient import derivative_ops, gradient_ops
+from opkiln.graph.gradient.higher import up_to
 from opkiln.ir.schedule import Schedule
 from opkiln.loops.context import Variant
 from opkiln.passes.context import unobserved
@@ -41,7 +42,13 @@ def with_random_schedules(op, seed, isa=None, device="cpu"):
     return replace(op, programs=tuple(map(scheduled, op.programs)))
 
 
-def schedule_seed(seed, folder, isa=None, gradients=False, validates=False):
+def derived_ops(ops, gradients, order):
+    """The ops' gradients if they are asked for, and their other derivatives up to `order`."""
+    found = [op for op in gradient_ops(ops)[0] if not op.is_internal] if gradients else []
+    return found + [each for op in ops for each in derivative_ops(op, ops, up_to(order))[0]]
+
+
+def schedule_seed(seed, folder, isa=None, gradients=False, validates=False, derivatives=0):
     """What went wrong, or None. Without `isa`, the seeds take the instruction sets in turn."""
     sets = list(INSTRUCTION_SETS.values())
     target, observe = (
@@ -52,7 +59,7 @@ def schedule_seed(seed, folder, isa=None, gradients=False, validates=False):
     path.write_text(random_spec(seed), encoding="utf-8")
     try:
         ops = read_ops([path])
-        ops = [op for op in gradient_ops(ops)[0] if not op.is_internal] if gradients else ops
+        ops = derived_ops(ops, gradients, derivatives) if gradients or derivatives else ops
         for program in (program for op in ops for program in op.programs):
             assert schedule_for_cpu(program, target, observe).plans
             assert schedule_for_gpu(program, observe).plans

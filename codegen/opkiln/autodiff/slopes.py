@@ -20,12 +20,12 @@ class Slopes:
         for var, entry in tape.entries.items():
             if var.dtype.is_float and self._depends_on(entry.value, varied):
                 self.active.add(var)
-        self._split_ties = parallel_kinks(tape, self.active)
+        self.parallel_kinks = parallel_kinks(tape, self.active)
 
     def scaled(self, factor: Expr, result: Var, operation: Apply) -> dict[int, Expr]:
         """`factor` times the slope of `result` in each active operand, by that operand's position."""
         function, operands = operation.function, operation.operands
-        splits_ties = self.active.issuperset(operands) or result in self._split_ties
+        splits_ties = self.active.issuperset(operands) or result in self.parallel_kinks
         is_threshold = function in THRESHOLDS and not splits_ties
         if not (rule := (THRESHOLDS if is_threshold else DERIVATIVES).get(function)):
             raise NoGradient(f"`{function}` has no derivative")

@@ -5,7 +5,9 @@ gives
     t_a = t_x[i]; t_b = t_a * cos(a); t_c = t_a * b + t_b * a
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 
@@ -13,7 +15,7 @@ from opkiln.autodiff.slopes import Slopes
 from opkiln.autodiff.tape import Scope, Tape
 from opkiln.autodiff.tape_to_expr import ExprBuilder
 from opkiln.ir.construct import all_of, call, constant, less, negation
-from opkiln.ir.conversion import convert, widened
+from opkiln.ir.conversion import cast_number, convert, widened
 from opkiln.ir.expressions import Apply, Cast, Expr, Load, Reduce, Reducer, Select, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.terms import Term, chain_product
@@ -32,35 +34,76 @@ def tangent_of(
 
     `stored` is an element that already holds the value.
     """
-    tape = Tape(names, locals_)
-    result = tape.record(value, ())
-    tangent = _Tangents(tape, tensors, locals_, names).found.get(result)
-    if tangent is None:
+
+    def read(place: Load | Var) -> Expr:
+        return locals_[place] if isinstance(place, Var) else replace(place, tensor=tensors[place.tensor])
+
+    def record(expr: Expr) -> tuple[Tape, Expr, Slopes]:
+        tape = Tape(names, locals_)
+        return tape, tape.record(expr, ()), Slopes(tape, {*tensors, *locals_})
+
+    tape, result, slopes = record(value)
+    if result not in slopes.active:
         return None
-    kept = {result: stored} if stored and isinstance(result, Var) and not tape.is_read(result) else {}
-    return convert(ExprBuilder(tape, names, kept).expr(tangent), value.dtype)
+    if not slopes.parallel_kinks:
+        kept = {result: stored} if stored and isinstance(result, Var) and not tape.is_read(result) else {}
+        tangent = _Tangents(tape, slopes, read, names).found[result]
+        return convert(ExprBuilder(tape, names, kept).expr(tangent), value.dtype)
+
+    sides = []
+    for side in _one_sided(tape, result, slopes, names):
+        own, result, slopes = record(side)
+        sides.append(
+            Term(ExprBuilder(own, names, {}).expr(_Tangents(own, slopes, read, names).found[result]))
+        )
+    return convert((sides[0] * 0.5 + sides[1] * 0.5).expr, value.dtype)
+
+
+def _one_sided(tape: Tape, result: Expr, slopes: Slopes, names: NameSupply) -> Iterator[Expr]:
+    """The value twice, with its parallel kinks as selections that settle ties as on either side of them.
+
+    Splitting each tie evenly gives the mean of the two slopes too, but not that of the higher derivatives:
+    `max(x, 0) + log1p(exp(-abs(x)))` would have no curvature at 0.
+    """
+    weights = itertools.count(2)
+
+    def weight(place: Load | Var) -> Expr:
+        """Along a direction that hardly any kink follows."""
+        return constant(cast_number(math.sqrt(next(weights)), DType.FLOAT32), place.dtype.computed_as)
+
+    probes = _Tangents(tape, slopes, weight, names)
+    for side in ("ge", "lt"):
+        selections: dict[Var, Expr] = {}
+        for var in sorted(slopes.parallel_kinks, key=lambda kink: tape.entries[kink].position):
+            kink, builder = tape.entries[var].value, ExprBuilder(tape, names, dict(selections))
+            assert isinstance(kink, Apply)
+            a, *others = (Term(builder.expr(each)) for each in kink.operands)
+            rises = [Term(builder.expr(probes.found.get(x, constant(0, var.dtype)))) for x in kink.operands]
+            b, other_rise = (others[0], rises[1]) if others else (-a, -rises[0])
+            is_larger = a.apply("gt", b).unless(a.apply("eq", b), rises[0].apply(side, other_rise))
+            selections[var] = (
+                a.unless(is_larger, b) if kink.function == "min" else b.unless(is_larger, a)
+            ).expr
+        yield ExprBuilder(tape, names, selections).expr(result)
 
 
 class _Tangents:
     """`found` has each active entry's tangent, on the same tape. That of a 16-bit float is float32."""
 
     def __init__(
-        self, tape: Tape, tensors: Mapping[str, str], locals_: Mapping[Var, Var], names: NameSupply
+        self, tape: Tape, slopes: Slopes, read: Callable[[Load | Var], Expr], names: NameSupply
     ) -> None:
-        self._tape, self._tensors, self._locals, self._names = tape, tensors, locals_, names
-        self._slopes = Slopes(tape, {*tensors, *locals_})
+        self._tape, self._slopes, self._read, self._names = tape, slopes, read, names
         self.found: dict[Expr, Expr] = {}
         for var, entry in list(tape.entries.items()):
-            if var in self._slopes.active:
+            if var in slopes.active:
                 self.found[var] = self._tangent(var, entry.value, entry.scope)
 
     def _tangent(self, var: Var, value: Expr, scope: Scope) -> Expr:
         tape = self._tape
         match value:
-            case Load(tensor):
-                return tape.record(widened(replace(value, tensor=self._tensors[tensor])), scope)
-            case Var():
-                return self._locals[value]
+            case Load() | Var():
+                return tape.record(widened(self._read(value)), scope)
             case Cast(operand):
                 return tape.record(convert(self.found[operand], var.dtype.computed_as), scope)
             case Select(condition, then, otherwise):

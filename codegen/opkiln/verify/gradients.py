@@ -285,10 +285,15 @@ class _Checker:
         if not self._backward.statements:
             return {}
         try:
-            result = evaluate(self._backward, inputs, case.attrs, slack=_KERNEL_SLACK / 2)
+            outputs = evaluate(self._backward, inputs, case.attrs, slack=_KERNEL_SLACK / 2).outputs
+            bounds = {name: output.error for name, output in outputs.items()}
+            if self._narrowest.is_half:  # the reference rounds each 16-bit store too, so that is in no bound
+                wide = {name: _widened_array(array) for name, array in inputs.items()}
+                for name, exact in evaluate(widened(self._backward), wide, case.attrs).outputs.items():
+                    bounds[name] = bounds[name] + np.abs(exact.value - outputs[name].value.astype(np.float64))
         except _UNUSABLE:
             return {}
-        return {name: output.error for name, output in result.outputs.items()}
+        return bounds
 
     def _dtype(self, name: str) -> np.dtype[Any]:
         return storage_dtype(self._forward.tensors[name].dtype)
@@ -319,6 +324,10 @@ class _TangentChecker(_Checker):
             return terms, sum(errors) if bounds else None
 
         return predict
+
+
+def _widened_array(array: Array) -> Array:
+    return array if array.dtype.kind in "biu" else array.astype(np.float64)
 
 
 def _slope(
