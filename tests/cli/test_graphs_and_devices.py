@@ -140,6 +140,14 @@ def test_verify_checks_derived_gradients_on_request_and_written_ones_always(opki
     assert "FAILED scale_grad" in output
 
 
+def test_derivatives_are_verified_and_explained_on_request(opkiln):
+    status, output, _ = opkiln("verify scale.yaml --derivatives 2")
+    passed = [line.split()[1] for line in output.splitlines() if line.startswith("ok")]
+    assert (status, passed) == (0, ["scale", "scale_grad", "scale_jvp", "scale_jvp_grad", "scale_jvp2"])
+    assert "scale_jvp" in opkiln("explain scale.yaml --derivatives 1")[1]
+    assert "must be an order from 0 to 8" in opkiln("build scale.yaml -o out --derivatives 9")[2]
+
+
 def test_devices_says_what_works_and_why_the_rest_does_not(opkiln, opencl, monkeypatch):
     monkeypatch.setenv("NVCC", "no-such-nvcc")
     cpu, cuda, opencl = json.loads(opkiln("devices --json")[1])

@@ -72,6 +72,12 @@ def operands_on_different_axes(ops):
     return with_gradients(function, X[:, :1], X[0], ROW)
 
 
+def second_derivative(ops):
+    product = manual(ops.times, (P("a"), P()), P("a"))
+    slope = jax.grad(lambda row: jnp.sin(product(X, row)).sum())
+    return jax.jit(lambda row: (jax.jvp(slope, [row], [row]), jax.grad(lambda row: slope(row)[0])(row)))(ROW)
+
+
 def scan(ops):
     def function(x, row):
         return jax.lax.scan(lambda carry, _: (ops.times(carry, row), None), x, length=2)[0]

@@ -55,7 +55,7 @@ CASES = {
     "written": (lambda ops, x: (ops.grow(x),), [(3,)]),
     "graph": (lambda ops, x, phase: (ops.layer(x, phase),), [(2, 3), (3,)]),
 }
-SAMPLE = ["broadcast", "omitted", "update", *map(exhaustive, ("complex", "written", "graph"))]
+SAMPLE = ["broadcast", "omitted", *map(exhaustive, ("update", "complex", "written", "graph"))]
 
 
 def drawn(case):
@@ -122,6 +122,8 @@ def test_third_derivatives_and_the_compiler(kernels, torch):
         return third, wrap(lambda x: torch.func.jvp(loss, (x,), (phase,)))(x)
 
     compiled = partial(torch.compile, backend="aot_eager", fullgraph=True)
+    _, linear = torch.func.linearize(kernels.grow, x)
+    torch.testing.assert_close(linear(phase), x.exp() * phase)
     torch.testing.assert_close(derivatives(kernels, compiled), derivatives(formulas(torch)))
 
 
@@ -141,7 +143,17 @@ def test_forward_mode_needs_no_bound_on_a_loop(kernels, torch):
         torch.func.grad(kernels.halve)(x)
 
 
-@pytest.mark.parametrize("case", ["broadcast", *map(exhaustive, list(CASES)[1:])])
+def test_a_hessian_in_jax(kernels, jax):
+    def hessian(ops, x):
+        return jax.hessian(lambda x: (ops.wave(x, x[0])[0] ** 2).sum())(x)
+
+    x = np.float32([[0.2, 0.5], [0.7, 0.1]])
+    actual, expected = (jax.jit(partial(hessian, ops))(x) for ops in (kernels, formulas(jax.numpy)))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", CASES)
 def test_jax(case, kernels, jax):
     every = tuple(range(len(CASES[case][1])))
     modes = [partial(mode, argnums=every) for mode in (jax.jacfwd, jax.jacrev)]

@@ -11,6 +11,7 @@ CASES = [
     "replicated_table",
     "replicated_table_unchecked",
     "operands_on_different_axes",
+    "second_derivative",
     "scan",
     "vmap_and_psum",
     "update",

@@ -149,8 +149,9 @@ def test_vmap_over_nothing(ops, torch):
     assert torch.vmap(ops.positives)(torch.ones(0, 3)).twice.shape == (0, 0, 2)
 
 
-def test_a_tangent_is_never_dropped(ops, without_gradients, torch):
+def test_a_tangent_is_never_dropped(ops, without_gradients, torch, compiled):
     x, custom_op, forward_ad = torch.ones(2), ops.Times.torch_op(), torch.autograd.forward_ad
+    bound = ops.Times().bind(late := x.clone(), x)
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x, 3 * x)
         assert forward_ad.unpack_dual(custom_op(dual, dual, None)).tangent.tolist() == [6, 6]
@@ -158,9 +159,20 @@ def test_a_tangent_is_never_dropped(ops, without_gradients, torch):
             ("built without gradients", lambda: without_gradients.scale(dual)),
             ("positives has no forward mode: data decides its size", lambda: ops.positives(dual)),
             ("it is updated", lambda: ops.tracked(dual, x)),
+            ("no bound call", lambda: (late.copy_(dual), bound.run())),
         ]:
             with pytest.raises(RuntimeError, match=reason):
                 call()
+    with pytest.raises(RuntimeError, match="cannot differentiate an exported program"):
+        torch.func.jvp(lambda a: custom_op(a, a, None), (x,), (x,))
+
+    def inside_a_graph(x):
+        outside = ops.times(x, x)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(ops.times(forward_ad.make_dual(x, 3 * x), x)).tangent
+        return ops.times(outside, tangent)
+
+    assert compiled(inside_a_graph)(2 * x).tolist() == [48, 48]
 
 
 # ---- Custom ops ----

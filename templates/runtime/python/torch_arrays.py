@@ -74,7 +74,7 @@ def requires_grad(tensor: Any) -> bool:
 def has_tangent(value: object) -> bool:
     if _forward_ad._current_level < 0 or not isinstance(value, torch.Tensor):
         return False
-    return _unpacked(_unmapped(value))[1] is not None
+    return torch._C._is_fwd_grad_enabled() and _unpacked(_unmapped(value))[1] is not None
 
 
 def without_tangent(tensor: Any) -> Any:
@@ -176,7 +176,7 @@ def _layout(tensor: Any) -> tuple[object, ...]:
 def _refresh(label: str, tensor: Any, layout: tuple[object, ...], resolved: Any) -> None:
     """`resolved` stands in for a tensor whose negation or conjugation torch has put off."""
     require_same_layout(label, layout, _layout(tensor))
-    if tensor.requires_grad and torch.is_grad_enabled():
+    if needs_gradient(tensor):
         refuse_gradient([(label, tensor)], "autograd records no bound call")
     if resolved is not None:
         resolved.copy_(tensor)

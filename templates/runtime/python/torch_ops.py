@@ -201,7 +201,7 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
 
     def run(*arguments: Any) -> Any:
         inputs, settings = _decoded(kernels, arguments)
-        with torch.no_grad():
+        with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
             outputs = (
                 run_pure(kernels, inputs, settings)
                 if is_pure
@@ -246,6 +246,11 @@ def _before_autograd(
         return _as_returned(torch_onnx.results(kernels, inputs, settings, returned, is_pure))
     is_missed = any(map(has_tangent if is_pure else needs_gradient, inputs))
     if is_missed and check_recordable(kernels, inputs, None):
+        if is_pure and torch._C._are_functorch_transforms_active():
+            raise NotImplementedError(
+                f"{kernels.signature.name}: torch.func cannot differentiate an exported program;"
+                " use dual tensors, or call the op's function"
+            )
         results = recorded(kernels, inputs, partial(_call_pure, kernels, settings))
         return _as_returned([results[output] for output in returned])
     return usual.call_boxed(keys, *arguments)

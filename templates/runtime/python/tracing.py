@@ -37,7 +37,7 @@ def call_intercepted(operation: Any, *arguments: Any) -> Any:
         from .torch_eager import call_eagerly
 
         return call_eagerly(kernels, *arguments)
-    from .torch_compiler import call_in_graph
+    from .torch_compiler import call_in_graph, dual_level
 
-    results = call_in_graph(kernels.key, *arguments)
+    results = call_in_graph(kernels.key, dual_level(), *arguments)
     return results[0] if kernels.output_type is None else operation.Outputs(*results)
