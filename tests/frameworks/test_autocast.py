@@ -111,19 +111,13 @@ def test_bound_calls_and_gradient_ops_cast_nothing(mixed, operands, torch):
         assert mixed.first_grad(x, weight, bias, torch.ones(3, 2)).d_x.dtype == torch.float32
 
 
-def model(linear, multiply):
+def model(torch, linear, multiply):
     def loss(x, weight, bias):
-        with torch_autocast(x):
+        with torch.autocast("cpu"):
             hidden = linear(x, weight, bias)
             return hidden, multiply(hidden, bias)
 
     return loss
-
-
-def torch_autocast(tensor):
-    import torch
-
-    return torch.autocast(tensor.device.type, torch.bfloat16)
 
 
 @pytest.mark.parametrize("mode", ["eager", "aot_eager", "export", "func"])
@@ -142,11 +136,11 @@ def test_results_and_gradients_are_torchs(mixed, operands, torch, mode):
         results = function(*inputs)
         return results, torch.autograd.grad(results, inputs, tuple(map(torch.ones_like, results)))
 
-    results, gradients = outcome(model(mixed.first, mixed.second))
+    results, gradients = outcome(model(torch, mixed.first, mixed.second))
     assert [each.dtype for each in results] == [torch.bfloat16, torch.float32]
     assert [each.dtype for each in gradients] == [torch.bfloat16, torch.float32, torch.float32]
     inputs = [each.clone().requires_grad_() for each in (operands[0].bfloat16(), *operands[1:])]
-    expected = model(torch.nn.functional.linear, torch.mul)(*inputs)
+    expected = model(torch, torch.nn.functional.linear, torch.mul)(*inputs)
     assert_same(torch, results, expected)
     assert_same(torch, gradients, torch.autograd.grad(sum(each.sum() for each in expected), inputs))
 
@@ -157,6 +151,21 @@ def test_a_backward_pass_under_autocast_keeps_the_forward_dtype(mixed, torch):
     with torch.autocast("cpu"):
         y.backward()
     assert_same(torch, x.grad, weight)
+
+
+@pytest.mark.exhaustive
+def test_forward_mode_and_second_derivatives(mixed, operands, torch):
+    x, weight, _ = operands
+
+    def derivatives(linear, multiply):
+        def loss(x):
+            with torch.autocast("cpu"):
+                return multiply(y := linear(x, weight), y.float()).sum()
+
+        return torch.func.jvp(loss, (x,), (torch.ones_like(x),)), torch.func.hessian(loss)(x)
+
+    expected = derivatives(torch.nn.functional.linear, torch.mul)
+    assert_same(torch, derivatives(mixed.first, mixed.second), expected)
 
 
 def test_compiled_code_follows_the_callers_autocast(mixed, operands, torch):

@@ -17,11 +17,13 @@ def exported(torch, tmp_path):
     require_module("onnxscript")
     import onnx
 
-    def export(function, *inputs, dynamic=None, is_program=False):
+    def export(function, *inputs, dynamic=None, is_program=False, **options):
         model = type("Model", (torch.nn.Module,), {"forward": staticmethod(function)})().eval()
         if is_program:
             model, dynamic = torch.export.export(model, inputs, dynamic_shapes=dynamic), None
-        torch.onnx.export(model, inputs, tmp_path / "net.onnx", dynamic_shapes=dynamic, verbose=False)
+        torch.onnx.export(
+            model, inputs, tmp_path / "net.onnx", dynamic_shapes=dynamic, verbose=False, **options
+        )
         model = onnx.load(tmp_path / "net.onnx")
         onnx.checker.check_model(model)
         return [node for node in model.graph.node if node.domain == "opkiln"]
@@ -87,7 +89,10 @@ def test_the_librarys_ops_keep_their_names(torch, exported, imported):
     def model(x):
         return (library.quantize_int8(library.saxpy(x, x, alpha=40.0), 0.5),)
 
-    nodes = exported(model, x := torch.rand(4))
+    x = torch.rand(4)
+    with pytest.raises(RuntimeError, match="dynamo=True"), pytest.warns(DeprecationWarning):
+        exported(model, x, dynamo=False)
+    nodes = exported(model, x.clone().requires_grad_())  # although the package has no gradients
     assert b"threadIdx" not in nodes[0].SerializeToString()
     spec = imported()
     assert [op.signature.name for op in read_all([spec])] == ["net"]

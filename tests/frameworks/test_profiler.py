@@ -45,5 +45,6 @@ def test_forward_and_backward(ops, torch, events_of, mode):
     def step():
         return torch.func.grad(loss)(x) if mode == "func" else torch.autograd.grad(loss(x), x)[0]
 
+    assert ops.times(x, x).grad_fn.name() == "TimesBackward"
     assert step().tolist() == [2, 2, 2]
     assert [event.name for event in events_of(step)] == ["opkiln::times", "opkiln::times_grad"]

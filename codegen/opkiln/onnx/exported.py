@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from opkiln.onnx.builder import Builder
 from opkiln.onnx.carried import Callees
 from opkiln.onnx.draft import ELEMENT_TYPES, Callee, Node, Tensor
 from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.names import snake_case
 from opkiln.onnx.sizes import Dim, Shape, Size
 from opkiln.package.interface import has_axis, keyword_types
 from opkiln.passes.folding import SizeFolder
@@ -39,6 +41,8 @@ def exported_call(
 ) -> list[Tensor]:
     if g.version != VERSION:
         raise Unsupported(f"version {g.version} of the domain {DOMAIN} is not supported, only {VERSION}")
+    if g.origin.name.startswith("symbolic_multi_out"):  # torch's name for any such node
+        g = replace(g, origin=replace(g.origin, name=snake_case(name, "node")))
     values = dict(attributes)
     callee = callees.find(name, values.pop("_spec", AttributeProto()).s)
     symbolic = [each.decode() for each in values.pop("_symbolic_attrs", AttributeProto()).strings]

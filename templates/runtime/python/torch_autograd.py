@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -162,11 +163,18 @@ class OpkilnCall(_Function):  # type: ignore[misc]
         return output_tangents(ctx, tangents[2:], run_directly)
 
 
+@cache
+def _function_called(name: str) -> Any:
+    """The profiler, `grad_fn` and anomaly detection all show a function's class."""
+    return type(name, (OpkilnCall,), {})
+
+
 def call_with_gradient(
     kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence[Any]
 ) -> Sequence[Any]:
     """A call on plain tensors, of which some `needs_gradient`."""
     if check_recordable(kernels, inputs, out):
-        return recorded(kernels, inputs, lambda each: OpkilnCall.apply(kernels, settings, *each))
+        function = _function_called(kernels.operation.__name__)
+        return recorded(kernels, inputs, lambda each: function.apply(kernels, settings, *each))
     with torch.no_grad():
         return run_directly(kernels, inputs, out, settings)

@@ -27,20 +27,22 @@ def is_exporting(inputs: Sequence[Any]) -> bool:
     """torch's flag is the whole process's, and its stand-in for a node would give real tensors zeros."""
     if "torch.onnx" not in sys.modules or not torch.onnx.is_in_onnx_export():
         return False
+    if torch._C._is_tracing():
+        raise RuntimeError("torch's older ONNX exporter cannot write opkiln's ops: export with dynamo=True")
     return any(map(torch._subclasses.fake_tensor.is_fake, inputs))
 
 
 def results(
     kernels: "Kernels", inputs: Sequence[Any], settings: Sequence[Any], returned: Sequence[int], is_pure: bool
 ) -> list[Any]:
-    """In place of one of the op's custom ops."""
+    """In place of a call, or of a custom op in a program that was exported before."""
     outputs = _node_outputs(kernels, settings, inputs)
     for output, position in () if is_pure else kernels.updated.items():
-        inputs[position].copy_(outputs[output])
+        outputs[output] = inputs[position].copy_(outputs[output])
     return [outputs[output] for output in returned]
 
 
-def _node_outputs(kernels: "Kernels", settings: Sequence[Any], inputs: Sequence[Any]) -> Sequence[Any]:
+def _node_outputs(kernels: "Kernels", settings: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     """Every output of a call that updates nothing, hidden ones too."""
     signature = kernels.signature
     named = {k: v for k, v in zip(kernels.keywords[1:], settings[1:], strict=True) if v is not None}

@@ -33,7 +33,9 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
     """A call through torch's dispatcher. It gives a list of the results."""
     signature = kernels.signature
     given = kernels.entries(out)
-    is_recorded = any(map(needs_gradient, (*inputs, *given))) and check_recordable(kernels, inputs, out)
+    is_exported = torch_onnx.is_exporting(inputs)
+    needs_record = not is_exported and any(map(needs_gradient, (*inputs, *given)))
+    is_recorded = needs_record and check_recordable(kernels, inputs, out)
     abstract = abstract_call_of(kernels, inputs, settings)
     settings = [
         old if isinstance(old, SYMBOLIC) else new
@@ -47,7 +49,9 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
             name = signature.inputs[position].name
             raise TypeError(f"{signature.name}: '{name}', which is updated, must be a tensor, but is not")
 
-    if is_recorded or not kernels.updated or torch._C._are_functorch_transforms_active():
+    if is_exported:
+        results = torch_onnx.results(kernels, tensors, settings, range(len(signature.outputs)), False)
+    elif is_recorded or not kernels.updated or torch._C._are_functorch_transforms_active():
         results = recorded(kernels, tensors, partial(_call_pure, kernels, settings))
     else:
         fresh = iter(_several(custom_op(kernels)(*tensors, *_encoded(kernels, settings))))
