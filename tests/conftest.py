@@ -1,4 +1,3 @@
-import fcntl
 import gc
 import os
 import shutil
@@ -8,7 +7,8 @@ import textwrap
 import pytest
 
 import opkiln
-from support import ROOT, SPECS, quick_compiler, require_device, require_tool
+from sampled_library import built_once, write_sample
+from support import ROOT, quick_compiler, require_device, require_tool
 
 pytest_plugins = ["outcomes", "pytester"]
 
@@ -88,13 +88,14 @@ def load_spec(write_spec):
 
 
 @pytest.fixture(scope="session")
-def library():
-    """The standard library. One worker builds it while any other waits."""
-    folder = os.environ["OPKILN_CACHE_DIR"]
-    os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, "library.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        return opkiln.load(SPECS)
+def sampled_specs():
+    """The standard library's folder, in a sample of its dtypes."""
+    return write_sample()
+
+
+@pytest.fixture(scope="session")
+def library(sampled_specs):
+    return built_once(sampled_specs)
 
 
 @pytest.fixture(scope="session")

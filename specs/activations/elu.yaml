@@ -3,7 +3,7 @@ doc: >-
   The exponential linear unit: `x` where positive, else `alpha * (exp(x) - 1)`. It keeps its relative accuracy
   near 0.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   alpha: 1.0
 inputs:

@@ -3,7 +3,7 @@ doc: >-
   The Gaussian error linear unit: `x` times the normal distribution function of `x`. As in torch, -inf gives
   NaN, and far below zero the exact form is accurate in absolute terms only.
 types:
-  T: [float32, float16, bfloat16]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   approximate:
     choices: [none, tanh]

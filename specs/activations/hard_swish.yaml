@@ -1,7 +1,7 @@
 op: hard_swish
 doc: MobileNetV3's piecewise form of swish, `x * clip(x + 3, 0, 6) / 6`. As in torch, -inf gives NaN.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

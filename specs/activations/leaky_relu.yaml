@@ -1,7 +1,7 @@
 op: leaky_relu
 doc: A rectifier that scales negative elements by `negative_slope`. NaN stays NaN.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   negative_slope: 0.01
 inputs:

@@ -3,7 +3,7 @@ doc: >-
   The logarithm of softmax over the last axis, or over `axis`. It stays finite where softmax underflows to 0.
   An element of -inf gives -inf. A row that holds NaN or +inf, or nothing but -inf, gives NaN throughout.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., D]
 workspaces:

@@ -1,7 +1,7 @@
 op: relu
 doc: The rectifier, `max(x, 0)`. NaN stays NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

@@ -1,7 +1,7 @@
 op: sigmoid
 doc: The logistic function, `1 / (1 + exp(-x))`. It keeps its relative accuracy in both tails.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

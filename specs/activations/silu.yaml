@@ -1,7 +1,7 @@
 op: silu
 doc: The sigmoid linear unit, `x * sigmoid(x)`, also called swish. As in torch, -inf gives NaN.
 types:
-  T: [float32, float16, bfloat16]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

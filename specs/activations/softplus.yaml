@@ -3,7 +3,7 @@ doc: >-
   A smooth rectifier, `log(1 + exp(beta * x)) / beta`. This form of it cannot overflow, so it needs no
   threshold above which to turn linear.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   beta:
     type: float

@@ -1,7 +1,7 @@
 op: tanh
 doc: The hyperbolic tangent of each element. Large elements give exactly 1 or -1.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

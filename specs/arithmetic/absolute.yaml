@@ -1,7 +1,7 @@
 op: absolute
 doc: The magnitude of each element.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

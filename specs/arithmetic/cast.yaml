@@ -4,8 +4,8 @@ doc: >-
   overflow to infinity. A float becomes an integer by truncation: it saturates, and NaN gives 0, where NumPy
   leaves both undefined.
 types:
-  From: [float32, float64, float16, int32, int64, bool]
-  To: [float32, float64, float16, int64]
+  From: [float32, float64, float16, bfloat16, int32, int64, bool]
+  To: [float32, float64, float16, bfloat16, int64]
 inputs:
   x: From[...]
 outputs:

@@ -1,7 +1,7 @@
 op: ceil
 doc: Each element rounded up to a whole number. The dtype stays the same.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

@@ -3,7 +3,7 @@ doc: >-
   Limit each element to the interval from `low` to `high`. The limits broadcast as in NumPy, and either may be
   left out. Where they cross, `high` wins. A NaN in any of the three gives NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
   low:

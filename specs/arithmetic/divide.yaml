@@ -1,7 +1,7 @@
 op: divide
 doc: Element-wise quotient, broadcast as in NumPy. A zero divisor gives an infinity, or NaN for 0 / 0.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   a: T[...]
   b: T[...]

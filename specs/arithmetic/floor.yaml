@@ -1,7 +1,7 @@
 op: floor
 doc: Each element rounded down to a whole number. The dtype stays the same.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

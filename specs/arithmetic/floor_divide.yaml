@@ -2,7 +2,7 @@ op: floor_divide
 doc: >-
   Element-wise quotient rounded towards minus infinity, as Python's `//`. Integer division by zero gives 0.
 types:
-  T: [float32, float64, int64]
+  T: [float32, float64, float16, bfloat16, int64]
 inputs:
   a: T[...]
   b: T[...]

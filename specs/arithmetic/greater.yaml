@@ -1,7 +1,7 @@
 op: greater
 doc: Element-wise `a > b`, broadcast as in NumPy. False where either is NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   a: T[...]
   b: T[...]

@@ -1,7 +1,7 @@
 op: log
 doc: The natural logarithm of each element. Zero gives -inf, and a negative element NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

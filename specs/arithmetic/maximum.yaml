@@ -1,7 +1,7 @@
 op: maximum
 doc: The larger of each pair of elements, broadcast as in NumPy. A NaN in either gives NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   a: T[...]
   b: T[...]

@@ -1,7 +1,7 @@
 op: negative
 doc: Each element with its sign flipped. That of zero flips too.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[...]
 outputs:

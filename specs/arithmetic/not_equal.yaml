@@ -1,7 +1,7 @@
 op: not_equal
 doc: Element-wise `a != b`, broadcast as in NumPy. NaN differs from everything, itself included.
 types:
-  T: [float32, float64, int64]
+  T: [float32, float64, float16, bfloat16, int64]
 inputs:
   a: T[...]
   b: T[...]

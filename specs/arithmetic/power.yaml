@@ -3,7 +3,7 @@ doc: >-
   Element-wise `a` to the power `b`, broadcast as in NumPy. A negative base gives NaN unless the exponent is
   whole. Anything to the power 0 is 1, and so is 1 to any power.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   a: T[...]
   b: T[...]

@@ -3,7 +3,7 @@ doc: >-
   Element-wise remainder with the sign of the divisor, as Python's `%`. A zero divisor gives NaN, or 0 for
   integers.
 types:
-  T: [float32, float64, int64]
+  T: [float32, float64, float16, bfloat16, int64]
 inputs:
   a: T[...]
   b: T[...]

@@ -1,7 +1,7 @@
 op: subtract
 doc: Element-wise difference, broadcast as in NumPy. Integers wrap.
 types:
-  T: [float32, float64, int32, int64]
+  T: [float32, float64, float16, bfloat16, int32, int64]
 inputs:
   a: T[...]
   b: T[...]

@@ -3,7 +3,7 @@ doc: >-
   Elements of `a` where the condition holds, and of `b` elsewhere. All three broadcast as in NumPy. A NaN that
   is not chosen has no effect.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   condition: bool[...]
   a: T[...]

@@ -5,7 +5,7 @@ doc: |
   Start `total` and `total_size` at zero, call this as each client reports, then call `fed_avg_finish`.
   Unlike `fed_avg`, it never needs all the clients' weights at once.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   total: T[P]
   total_size: T[]

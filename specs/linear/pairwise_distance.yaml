@@ -4,7 +4,7 @@ doc: >-
   It sums squared differences rather than expanding them into products, so close points keep their accuracy
   and equal points give exactly 0.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   squared: {type: bool, default: false, doc: Leave out the square root.}
 inputs:

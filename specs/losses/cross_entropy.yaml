@@ -4,7 +4,7 @@ doc: >-
   is torch's `reduction="none"`. Classes lie along the last axis, or along `axis`. A label that is neither a
   class nor `ignore_index` raises IndexError.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   ignore_index: {type: int, default: -100, doc: A label whose loss is 0.}
   label_smoothing:

@@ -3,7 +3,7 @@ doc: >-
   Batch normalisation for inference, with each channel's stored mean and variance. The statistics are not
   updated. Reshape data of another rank to four axes, with the channels second.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   eps: {type: float, default: 1e-5, doc: Added to the variance.}
 inputs:

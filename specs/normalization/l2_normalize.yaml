@@ -3,7 +3,7 @@ doc: >-
   Scale each row to Euclidean length 1. Rows lie along the last axis, or along `axis`. A row of zeros stays
   zeros. As in torch, the squares are summed unscaled, so a float32 row longer than about 1.8e19 gives zeros.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   eps: {type: float, default: 1e-12, doc: The least length that a row is divided by.}
 inputs:

@@ -5,7 +5,7 @@ doc: >-
   channels that do not exist count as 0. An even window reaches one channel further down than up, as in torch;
   ONNX has it the other way round.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   size: {type: int, default: 5, doc: The number of channels in the window.}
   alpha: 1e-4

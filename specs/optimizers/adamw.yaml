@@ -1,7 +1,7 @@
 op: adamw
 doc: One step of Adam with decoupled weight decay, in place, as `torch.optim.AdamW`. `step` counts from 1.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   lr: 1e-3
   beta1: 0.9

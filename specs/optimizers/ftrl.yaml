@@ -5,7 +5,7 @@ doc: |
   A weight's rate is `lr / (beta + sqrt(squares))`. The penalty is `l1 * |w| + l2 / 2 * w ** 2`, and a weight
   is exactly zero while `|linear| <= l1`.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   lr: 0.1
   beta: 1.0

@@ -1,7 +1,7 @@
 op: momentum
 doc: One step of gradient descent with momentum, in place. `velocity` starts at zero. `sgd` has more options.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   lr: 1e-3
   momentum: 0.9

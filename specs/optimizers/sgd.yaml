@@ -5,7 +5,7 @@ doc: |
   On its first step torch sets the velocity to the gradient, undampened: pass `first_step=True` to do the same.
   It does likewise on every step where `momentum` is zero.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   lr: 1e-3
   momentum: 0.0

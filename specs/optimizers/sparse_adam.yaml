@@ -6,7 +6,7 @@ doc: |
   gradients, in order; torch sums them first, which `scatter_add` can do. As in torch, `eps` is added before
   the bias correction, where `adam` adds it after.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   lr: 1e-3
   beta1: 0.9

@@ -5,7 +5,7 @@ doc: |
   The mask depends only on `seed` and on `offset` plus the element's row-major position. For a fresh mask,
   change `seed` or advance `offset` by the number of elements. The same call on a gradient is the backward pass.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   p: 0.5
   seed: {type: int}

@@ -3,7 +3,7 @@ doc: >-
   The position of the largest element along the last axis, or along `axis`. The first wins a tie, and a NaN
   beats every number. An empty axis is refused.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., D]
 requires:

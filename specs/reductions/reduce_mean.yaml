@@ -1,7 +1,7 @@
 op: reduce_mean
 doc: The mean over the last axis, or over `axis`. An empty axis gives NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., D]
 outputs:

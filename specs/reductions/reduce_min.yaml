@@ -1,7 +1,7 @@
 op: reduce_min
 doc: The smallest element along the last axis, or along `axis`. Any NaN gives NaN. An empty axis is refused.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., D]
 requires:

@@ -3,7 +3,7 @@ doc: >-
   The product over the last axis, or over `axis`. An empty axis gives 1. The order of the factors is not
   fixed, which matters where a partial product overflows or underflows.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., D]
 outputs:

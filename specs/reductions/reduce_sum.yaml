@@ -4,7 +4,7 @@ doc: >-
   summation. The result has the input's dtype, so the only integers taken are int64, which wrap: cast narrower
   ones and bools first.
 types:
-  T: [float32, float64, int64]
+  T: [float32, float64, float16, bfloat16, int64]
 inputs:
   x: T[..., D]
 outputs:

@@ -5,7 +5,7 @@ doc: |
   `softening` is Plummer's length: its square is added to each squared distance, so that close bodies feel a
   finite force. Without it, two bodies in one place give NaN.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   g: 1.0
   softening: 0.0

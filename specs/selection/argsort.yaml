@@ -5,7 +5,7 @@ doc: |
   Equal values keep their order, and NaN comes last, as in `numpy.argsort(x, kind="stable")`. This is a merge
   sort, which takes N log N steps for any data. Threads share out the rows.
 types:
-  T: [float32, float64, int32, int64]
+  T: [float32, float64, float16, bfloat16, int32, int64]
 inputs:
   x: T[..., N]
 dims:

@@ -6,7 +6,7 @@ doc: |
   dropped, until none remains or `limit` are kept. The lower index wins a tie. A box whose score is NaN or
   below `score_threshold` is never kept.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   iou_threshold: 0.5
   score_threshold: -.inf

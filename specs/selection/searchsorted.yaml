@@ -5,7 +5,7 @@ doc: |
   `side` says whether that is before or after its equals. NaN counts as greater than any number, as in NumPy.
   The row's order is not checked. Each value takes log K steps.
 types:
-  T: [float32, float64, int64]
+  T: [float32, float64, float16, bfloat16, int64]
 attrs:
   side: {choices: [left, right]}
 inputs:

@@ -5,7 +5,7 @@ doc: |
   NaN comes last, as in NumPy. This is a merge sort, so it is stable and takes N log N steps for any data.
   Threads share out the rows.
 types:
-  T: [float32, float64, int32, int64]
+  T: [float32, float64, float16, bfloat16, int32, int64]
 inputs:
   x: T[..., N]
 dims:

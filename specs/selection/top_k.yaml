@@ -5,7 +5,7 @@ doc: |
   Of equal values, the one with the lower index comes first. NaN is greater than any number, as in torch.
   Each row is read once and kept in order by insertion, which suits a `k` much smaller than the row.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   k: {type: int}
 inputs:

@@ -4,7 +4,7 @@ doc: >-
   batch and heads, broadcast, so heads can share keys and values. As in torch, a query that may see no key
   gives zeros.
 types:
-  T: [float32, float16, bfloat16]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   scale:
     type: float

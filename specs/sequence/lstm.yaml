@@ -4,7 +4,7 @@ doc: |
 
   The weights are laid out as in torch: the rows of the input, forget, cell and output gates, in that order.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x: T[..., L, D]
   weight_ih: T[4 * H, D]
@@ -22,6 +22,7 @@ inputs:
 workspaces:
   projected: T[..., L, 4 * H]
   gates: T[..., 4 * H]
+  cell: T[..., H]  # unlike `c`, it is not rounded to 16 bits at each step
 outputs:
   y: T[..., L, H]
   h: T[..., H]
@@ -30,16 +31,17 @@ compute: |
   # The input's share of the gates depends on no earlier step, so it is one matrix product.
   projected[..., t, g] = bias[g] + sum(x[..., t, d] * weight_ih[g, d] for d in range(D))
   h[..., j] = h0[..., j]
-  c[..., j] = c0[..., j]
+  cell[..., j] = c0[..., j]
   for t in range(L):
       for g in range(4 * H):
           gates[..., g] = projected[..., t, g] + sum(weight_hh[g, j] * h[..., j] for j in range(H))
       for j in range(H):
           admit, forget = sigmoid(gates[..., j]), sigmoid(gates[..., H + j])
           candidate, emit = tanh(gates[..., 2 * H + j]), sigmoid(gates[..., 3 * H + j])
-          c[..., j] = forget * c[..., j] + admit * candidate
-          h[..., j] = emit * tanh(c[..., j])
+          cell[..., j] = forget * cell[..., j] + admit * candidate
+          h[..., j] = emit * tanh(cell[..., j])
           y[..., t, j] = h[..., j]
+  c[..., j] = cell[..., j]
 examples:
   - sizes: {"...": [8], L: 16, D: 48, H: 64}
     ranges: {weight_ih: [-0.1, 0.1], weight_hh: [-0.05, 0.05]}

@@ -4,7 +4,7 @@ doc: >-
   angles come as tables, so any base, offset or frequency scaling can be used. The usual angle for position
   `s` and pair `p` is `s * 10000 ** (-p / Pairs)`.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   pairing:
     choices: [halves, adjacent]

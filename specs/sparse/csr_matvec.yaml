@@ -4,7 +4,7 @@ doc: |
 
   The first three inputs are the arrays of a SciPy `csr_array`. A row's columns may be unsorted, and repeats add up.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
   Index: [int64, int32]
 inputs:
   data: T[Entries]

@@ -1,7 +1,7 @@
 op: scatter_add
 doc: Add each of `rows` to the row of `table` that its index names, in place. Rows with the same index add up.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   table: T[Rows, D]
   indices: int64[N]

@@ -4,7 +4,7 @@ doc: |
 
   The table's own values take part, so fill it with `-inf` for the maximum of the rows alone. NaN propagates.
 types:
-  T: [float32, float64]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   table: T[Rows, D]
   indices: int64[N]

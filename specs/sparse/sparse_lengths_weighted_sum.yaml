@@ -3,7 +3,7 @@ doc: |
   Look rows up in a table, scale each by its weight, and sum each run of `lengths[s]` of them.
   An empty run gives zeros.
 types:
-  T: [float32, float16]
+  T: [float32, float64, float16, bfloat16]
   Index: [int64, int32]
 inputs:
   table: T[Rows, D]

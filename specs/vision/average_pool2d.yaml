@@ -1,7 +1,7 @@
 op: average_pool2d
 doc: The mean of each square window. Rows and columns that do not fill a last window are dropped.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   kernel: {type: int, default: 2, doc: The side of the window.}
   stride: {type: int, default: kernel}

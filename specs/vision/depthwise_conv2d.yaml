@@ -3,7 +3,7 @@ doc: >-
   Convolve each channel with a kernel of its own. It equals `grouped_conv2d` with one group for each channel,
   and takes the same weight. For several outputs from each channel, use that op.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   stride: 1
   pad: {type: int, default: 0, doc: Zeros added on each of the four sides.}

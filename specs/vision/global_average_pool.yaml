@@ -3,7 +3,7 @@ doc: >-
   The mean of each channel over the whole image. Height and width are dropped, not kept with length 1, so the
   result can go straight into `fully_connected`. An empty image gives NaN.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 inputs:
   x:
     type: T[N, C, H, W]

@@ -4,7 +4,7 @@ doc: >-
   flipped. Input and output channels are each cut into `groups` consecutive runs, and a run of outputs sees
   only the matching run of inputs. The attrs apply to height and width alike.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   stride: 1
   pad: {type: int, default: 0, doc: Zeros added on each of the four sides.}

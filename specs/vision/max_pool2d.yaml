@@ -3,7 +3,7 @@ doc: >-
   The largest element of each square window. Padding never wins, and any NaN in a window gives NaN. Rows and
   columns that do not fill a last window are dropped.
 types:
-  T: [float32]
+  T: [float32, float64, float16, bfloat16]
 attrs:
   kernel: {type: int, default: 2, doc: The side of the window.}
   stride: {type: int, default: kernel}

@@ -26,7 +26,7 @@ import pytest
 
 from opkiln import SpecError
 from opkiln.cli.plans import check_specs
-from support import ROOT, SPECS, quick_compiler, require_module
+from support import ROOT, quick_compiler, require_module
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -151,8 +151,8 @@ def is_slow(arguments):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    (tmp_path / "specs").symlink_to(SPECS)
+def folder(tmp_path, monkeypatch, sampled_specs):
+    (tmp_path / "specs").symlink_to(sampled_specs)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path

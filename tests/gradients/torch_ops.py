@@ -263,6 +263,11 @@ CASES = [
         lambda logits, labels: F.cross_entropy(logits, labels, reduction="none", label_smoothing=0.1),
         {"label_smoothing": 0.1},
     ),
+    Case(
+        "linear_ce",
+        {"x": normal(4, 5), "weight": normal(9, 5), "label": integers(8, -100, 0, 3)},
+        lambda x, weight, label: F.cross_entropy(x @ weight.T, label, reduction="none"),
+    ),
     Case("matmul", {"a": normal(2, 7, 19), "b": normal(19, 9)}, torch.matmul),
     Case("fully_connected", {"x": normal(2, 7, 19), "weight": normal(9, 19), "bias": normal(9)}, F.linear),
     Case("pairwise_distance", {"a": _points, "b": np.concatenate([_points[:2], normal(3, 5)])}, torch.cdist),

@@ -2,7 +2,18 @@ import importlib
 
 import pytest
 
-from support import require_module
+from sampled_library import built_once
+from support import SPECS, require_module
+
+
+@pytest.fixture(params=["sampled", pytest.param("whole", marks=pytest.mark.exhaustive)])
+def specs(request, sampled_specs):
+    return SPECS if request.node.get_closest_marker("exhaustive") else sampled_specs
+
+
+@pytest.fixture
+def library(specs):
+    return built_once(specs)
 
 
 @pytest.fixture(scope="session")

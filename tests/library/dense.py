@@ -1,7 +1,10 @@
 """Inputs and comparisons that the tests of the dense ops share."""
 
 import numpy as np
+import pytest
 
+# The sampled library has float64 for only a few ops.
+FLOATS = [np.float32, pytest.param(np.float64, marks=pytest.mark.exhaustive)]
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e-8, -1e-8, 100.0, -100.0]
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
 

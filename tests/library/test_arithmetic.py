@@ -1,5 +1,6 @@
 """The element-wise ops against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -43,7 +44,7 @@ def test_rounded_functions(library, name, arity):
     for dtype in dtypes_of(library, name):
         inputs = (samples(dtype)[:, None], samples(dtype))[-arity:]
         expected = getattr(np, name)(*(x.astype(np.float64) for x in inputs)).astype(dtype)
-        tolerances = {"rtol": TOLERANCE[dtype.name] / 10, "atol": np.finfo(dtype).tiny}
+        tolerances = {"rtol": TOLERANCE[dtype.name] / 10, "atol": float(ml_dtypes.finfo(dtype).tiny)}
         np.testing.assert_allclose(getattr(library, name)(*inputs), expected, **tolerances, strict=True)
 
 
@@ -66,9 +67,9 @@ def test_clip_with_special_and_crossed_limits(library):
         x = samples(dtype)
         low, high = x[:, None], x[:, None, None]
         assert_same(library.clip(x, low, high), np.minimum(np.maximum(x, low), high))
-        assert_same(library.clip(x, -1, 2), np.clip(x, -1, 2))
-        assert_same(library.clip(x, low=0), np.clip(x, 0, None))
-        assert_same(library.clip(x, high=0), np.clip(x, None, 0))
+        assert_same(library.clip(x, -1, 2), np.clip(x, -1, 2).astype(dtype))
+        assert_same(library.clip(x, low=0), np.clip(x, 0, None).astype(dtype))
+        assert_same(library.clip(x, high=0), np.clip(x, None, 0).astype(dtype))
 
 
 def test_cast_between_every_pair(library):

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from library.dense import FLOATS
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("clients", "size"), [(1, 1), (5, 37), (7, 200_003)])
 def test_both_forms_give_the_weighted_average(library, dtype, clients, size):
     rng = np.random.default_rng(0)
@@ -22,14 +24,14 @@ def test_both_forms_give_the_weighted_average(library, dtype, clients, size):
 
 def test_an_average_of_no_samples_is_refused(library):
     with pytest.raises(ValueError, match="data_size"):
-        library.fed_avg(np.ones((2, 3)), np.zeros(2))
+        library.fed_avg(np.ones((2, 3), np.float32), np.zeros(2, np.float32))
     with pytest.raises(ValueError, match="total_size"):
-        library.fed_avg_finish(np.zeros(3), 0)
+        library.fed_avg_finish(np.zeros(3, np.float32), 0)
 
 
 @pytest.mark.parametrize("data_size", [-1, np.nan])
 def test_a_refused_client_leaves_the_totals_alone(library, data_size):
-    total, total_size = np.ones(3), np.array(2.0)
+    total, total_size = np.ones(3, np.float32), np.array(2, np.float32)
     with pytest.raises(ValueError, match="data_size"):
-        library.fed_avg_add(total, total_size, np.ones(3), data_size)
+        library.fed_avg_add(total, total_size, np.ones(3, np.float32), data_size)
     assert (total.tolist(), total_size) == ([1, 1, 1], 2)

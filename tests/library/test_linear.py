@@ -30,7 +30,7 @@ def test_fully_connected(library, m, k, n):
 def test_pairwise_distance(library, m, d, n, squared, metric):
     for dtype in dtypes_of(library, "pairwise_distance"):
         a, b = draw((2, m, d), dtype), draw((n, d), dtype, seed=1)
-        expected = [cdist(points, b, metric) for points in a]
+        expected = [cdist(points.astype(float), b.astype(float), metric) for points in a]
         assert_close(library.pairwise_distance(a, b, squared=squared), expected, dtype, 0)
 
 
@@ -44,5 +44,5 @@ def test_nearest_centroid(library, n, d, k):
     for dtype in dtypes_of(library, "nearest_centroid"):
         # Whole numbers make the distances exact, and ties common.
         points, centroids = np.round(draw((n, d), dtype)), np.round(draw((k, d), dtype, seed=1))
-        expected = cdist(points, centroids, "sqeuclidean").argmin(axis=1)
+        expected = cdist(points.astype(float), centroids.astype(float), "sqeuclidean").argmin(axis=1)
         np.testing.assert_array_equal(library.nearest_centroid(points, centroids), expected, strict=True)

@@ -26,6 +26,18 @@ def test_cross_entropy(library, reference, rows, classes, attrs):
         )
 
 
+@pytest.mark.parametrize(("rows", "width", "words"), [(1, 1, 1), (37, 19, 1031)])
+def test_linear_ce(library, reference, rows, width, words):
+    labels = np.random.default_rng(0).integers(words, size=rows)
+    labels[1::5] = -100
+    for dtype in dtypes_of(library, "linear_ce"):
+        x, weight = draw((rows, width), dtype), draw((words, width), dtype, seed=1)
+        expected = reference(x.astype(float) @ weight.astype(float).T, labels)
+        assert_close(library.linear_ce(x, weight, labels), expected, dtype)
+    with pytest.raises(IndexError, match="logit"):
+        library.linear_ce(x, weight, labels + words)
+
+
 def test_classes_on_the_channel_axis(library, reference):
     logits, labels = draw((2, 5, 3, 19)), np.random.default_rng(0).integers(5, size=(2, 3, 19))
     assert_close(library.cross_entropy(logits, labels, axis=1), reference(logits, labels), np.float32)

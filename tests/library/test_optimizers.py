@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from library.dense import FLOATS
+
 STEPS = 4
 
 
-@pytest.fixture(params=[np.float32, np.float64])
+@pytest.fixture(params=FLOATS)
 def dtype(request):
     return request.param
 
@@ -71,7 +73,7 @@ def test_sgd(library, torch, problem, options):
 
 def test_nesterov_needs_momentum(library):
     with pytest.raises(ValueError, match="nesterov"):
-        library.sgd(*np.ones((3, 2)), nesterov=True)
+        library.sgd(*np.ones((3, 2), np.float32), nesterov=True)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def test_ftrl_minimises_its_objective(library, problem):
 
 
 def test_ftrl_keeps_an_unseen_weight_at_zero(library):
-    assert not np.any(library.ftrl(*np.zeros((4, 11)), beta=0.0))
+    assert not np.any(library.ftrl(*np.zeros((4, 11), np.float32), beta=0.0))
 
 
 def test_sparse_adam(library, torch, problem):
@@ -132,8 +134,8 @@ def test_sparse_adam(library, torch, problem):
 
 
 def test_sparse_adam_steps_once_for_each_repeat(library):
-    grad = np.random.default_rng(0).standard_normal((3, 11))
-    together, apart = np.ones((2, 3, 4, 11))
+    grad = np.random.default_rng(0).standard_normal((3, 11), np.float32)
+    together, apart = np.ones((2, 3, 4, 11), np.float32)
     library.sparse_adam(*together, [2, 0, 2], grad)
     for index, row in zip([2, 0, 2], grad, strict=True):
         library.sparse_adam(*apart, [index], row[None])
@@ -142,7 +144,7 @@ def test_sparse_adam_steps_once_for_each_repeat(library):
 
 
 def test_sparse_adam_changes_nothing_for_a_bad_index(library):
-    state = np.ones((3, 4, 11))
+    state = np.ones((3, 4, 11), np.float32)
     with pytest.raises(IndexError, match="index 4 "):
-        library.sparse_adam(*state, [0, 4], np.full((2, 11), 2.0))
+        library.sparse_adam(*state, [0, 4], np.full((2, 11), 2.0, np.float32))
     assert (state == 1).all()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
-FLOATS = [np.float32, np.float64]
+from library.dense import FLOATS
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -21,7 +21,7 @@ def test_gravity(library, dtype, softening, count):
 
 
 def test_softening_lets_bodies_meet(library):
-    assert not library.gravity(np.ones((2, 3)), np.ones(2), softening=0.1).any()
+    assert not library.gravity(np.ones((2, 3), np.float32), np.ones(2, np.float32), softening=0.1).any()
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

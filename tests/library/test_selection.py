@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-FLOATS = [np.float32, np.float64]
+from library.dense import FLOATS
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -70,7 +70,11 @@ def test_non_max_suppression(library, dtype, count, attrs):
 
 
 def test_boxes_without_area_are_kept_once_each(library):
-    assert library.non_max_suppression(np.ones((3, 4)), np.array([1.0, 3, 2])).tolist() == [1, 2, 0]
+    assert library.non_max_suppression(np.ones((3, 4), np.float32), np.float32([1.0, 3, 2])).tolist() == [
+        1,
+        2,
+        0,
+    ]
 
 
 def with_ties(shape, dtype):

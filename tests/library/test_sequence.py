@@ -1,7 +1,10 @@
 from itertools import groupby
 
+import ml_dtypes
 import numpy as np
 import pytest
+
+from library.dense import FLOATS
 
 TOLERANCES = {np.float32: 2e-5, np.float64: 1e-12}
 
@@ -15,7 +18,7 @@ def scan_inputs(dtype, batch, steps, channels, states):
     return x, delta, a, b, c, rng.standard_normal(channels, dtype)
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("sizes", [((), 1, 1, 1), ((2,), 9, 5, 3), ((), 30, 33, 19), ((3,), 40, 130, 16)])
 def test_selective_scan(library, dtype, sizes):
     inputs = scan_inputs(dtype, *sizes)
@@ -38,7 +41,7 @@ def test_a_scan_continues_from_its_state(library):
     np.testing.assert_array_equal(rest.state, whole.state)
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("optional", [True, False])
 @pytest.mark.parametrize(("batch", "steps", "width", "hidden"), [(1, 1, 1, 1), (3, 7, 5, 9), (9, 20, 37, 50)])
 def test_lstm(library, torch, dtype, optional, batch, steps, width, hidden):
@@ -57,8 +60,21 @@ def test_lstm(library, torch, dtype, optional, batch, steps, width, hidden):
         np.testing.assert_allclose(result, expected.numpy(), atol=TOLERANCES[dtype], rtol=0, strict=True)
 
 
+def test_16_bit_states_are_rounded_only_at_the_end(library):
+    """In bfloat16, 256 + 1 is 256."""
+    ones = np.ones((512, 1), ml_dtypes.bfloat16)
+    assert library.selective_scan(ones, ones, ones[:1] * 0, ones, ones).state.tolist() == [[512]]
+    assert library.lstm(ones, ones[:4] * 50, ones[:4] * 0).c.tolist() == [512]
+
+
 def test_an_lstm_of_no_steps_returns_its_first_state(library):
-    y, h, c = library.lstm(np.ones((0, 3)), np.ones((8, 3)), np.ones((8, 2)), h0=[1.0, 2], c0=[3.0, 4])
+    y, h, c = library.lstm(
+        np.ones((0, 3), np.float32),
+        np.ones((8, 3), np.float32),
+        np.ones((8, 2), np.float32),
+        h0=[1.0, 2],
+        c0=[3.0, 4],
+    )
     assert (y.shape, h.tolist(), c.tolist()) == ((0, 2), [1, 2], [3, 4])
 
 

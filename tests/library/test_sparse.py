@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-FLOATS = [np.float32, np.float64]
+from library.dense import FLOATS
+
 INDICES = [np.int64, np.int32]
 POOLS = ["sparse_lengths_sum", "sparse_lengths_mean", "sparse_lengths_weighted_sum"]
 
@@ -34,9 +35,9 @@ def test_scatter(library, dtype, op, ufunc, count, width):
 @pytest.mark.parametrize("op", ["scatter_add", "scatter_max"])
 @pytest.mark.parametrize("bad", [-1, 4])
 def test_a_bad_index_scatters_nothing(library, op, bad):
-    table = np.zeros((4, 9))
+    table = np.zeros((4, 9), np.float32)
     with pytest.raises(IndexError, match=f"index {bad} "):
-        getattr(library, op)(table, [0, 1, bad], np.ones((3, 9)))
+        getattr(library, op)(table, [0, 1, bad], np.ones((3, 9), np.float32))
     assert not table.any()
 
 
@@ -102,4 +103,4 @@ def test_csr_matvec(library, dtype, index, shape, density):
 )
 def test_csr_matvec_refuses_a_damaged_matrix(library, indices, indptr, error):
     with pytest.raises(error, match="csr_matvec"):
-        library.csr_matvec(np.ones(2), indices, indptr, np.ones(2))
+        library.csr_matvec(np.ones(2, np.float32), indices, indptr, np.ones(2, np.float32))

@@ -35,8 +35,8 @@ def assert_verifies(ops, package, device):
 
 
 @pytest.mark.parametrize("name", PATHS)
-def test_every_kernel_on_the_cpu(library, name):
-    ops = read_all([PATHS[name]])
+def test_every_kernel_on_the_cpu(library, specs, name):
+    ops = read_all([specs / PATHS[name].relative_to(SPECS)])
     assert name in ("examples", *(op.signature.name for op in ops))
     assert_verifies(ops, library, "cpu")
 
