@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo generated test test-all test-exhaustive test-oldest test-newest lint bench sanitize gpu-check clean
+.PHONY: demo generated test test-all test-exhaustive test-oldest test-newest test-frameworks test-frameworks-oldest test-frameworks-newest lint bench sanitize gpu-check clean
 
 demo: generated
 	$(BIN)/python -m examples.demo
@@ -19,16 +19,16 @@ test: $(VENV)/.has-test
 test-all: $(VENV)/.has-frameworks
 	$(PYTEST)
 
-# The whole library on OpenCL, all its gradients, and ResNet-18. The other tests take a sample of each.
+# The library in all its dtypes and on OpenCL, all its gradients, and ResNet-18. The other tests take samples.
 test-exhaustive: $(VENV)/.has-frameworks
 	$(PYTEST) -m exhaustive
 
 # A smoke test at each end of the ranges in pyproject.toml. The other tests run on torch's oldest version.
 export SMOKE_EXTRAS := dask,jax,onnx
 test-oldest: SMOKE_PYTHON = python=$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
-test-oldest: RESOLUTION = lowest-direct
+test-oldest test-frameworks-oldest: RESOLUTION = lowest-direct
 test-newest: SMOKE_PYTHON = python
-test-newest: RESOLUTION = highest
+test-newest test-frameworks-newest: RESOLUTION = highest
 test-newest: SMOKE_FLAGS = -k "not oldest"
 test-oldest test-newest: test-%: $(VENV)/.has-versions
 	rm -rf $(VENV)/$*
@@ -36,6 +36,14 @@ test-oldest test-newest: test-%: $(VENV)/.has-versions
 	$(BIN)/uv pip install --quiet --python $(VENV)/$* --resolution $(RESOLUTION) --editable ".[$(SMOKE_EXTRAS)]"
 	$(BIN)/uv pip install --quiet --python $(VENV)/$* pytest pytest-xdist
 	$(VENV)/$*/bin/python -m pytest -p no:cacheprovider tests/smoke.py $(SMOKE_FLAGS)
+
+# Those two environments with torch too, and all the tests of torch and JAX. Too heavy for CI.
+test-frameworks: test-frameworks-oldest test-frameworks-newest
+test-frameworks-oldest test-frameworks-newest: test-frameworks-%: test-%
+	$(BIN)/uv pip install --quiet --python $(VENV)/$* --resolution $(RESOLUTION) --editable ".[$(SMOKE_EXTRAS),torch]"
+	$(BIN)/uv pip install --quiet --python $(VENV)/$* hatchling onnxscript
+	SMOKE_EXTRAS=$(SMOKE_EXTRAS),torch $(VENV)/$*/bin/python -m pytest -p no:cacheprovider \
+		tests/smoke.py tests/frameworks tests/package/test_torch_tensors.py $(SMOKE_FLAGS) $(PYTEST_FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check
