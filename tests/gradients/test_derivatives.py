@@ -17,6 +17,7 @@ from opkiln.backends.cpu.schedule.pipeline import schedule
 from opkiln.frontend import read_ops
 from opkiln.graph.gradient import derivative_ops, gradient_ops
 from opkiln.graph.gradient.higher import Derivatives, up_to
+from opkiln.ir.traverse import reductions, statement_expressions
 from opkiln.target.isa import AVX2
 from properties.statements import random_spec
 from support import SPECS, quick_trials
@@ -71,10 +72,11 @@ def test_names_never_clash(op):
     [
         ("y = prod(x[k] for k in range(N))", [0, 2, 3], [[0, 3, 2], [3, 0, 0], [2, 0, 0]]),
         ("y = prod(x[k] for k in range(N))", [0, 0, 3], [[0, 3, 0], [3, 0, 0], [0, 0, 0]]),
-        (
+        pytest.param(
             "y = prod(x[k] for k in range(N))",
             [0, 0, 0],
             np.fromfunction(np.vectorize(lambda *at: len({*at}) == 3), (3, 3, 3)),
+            marks=pytest.mark.exhaustive,
         ),
         ("y = logaddexp(x[0], x[1])", [1, 1], [[0.25, -0.25], [-0.25, 0.25]]),
         ("y = max(x[0], 0) + log1p(exp(-abs(x[0])))", [0], [0.5]),
@@ -133,6 +135,15 @@ def test_the_tangent_of_a_product_is_tiled(path, products):
     assert sum(len(nest.products) for nest in plan.nests) >= products
 
 
+def test_a_maximum_that_cancels_is_never_searched():
+    softmax = library("activations/softmax.yaml")
+    statements = [s for op in derivative_ops(softmax, [], up_to(2))[0] for s in op.programs[0].statements]
+    found = {
+        each.reducer for s in statements for expr in statement_expressions(s) for each in reductions(expr)
+    }
+    assert found == {"max", "sum"}
+
+
 def test_a_hand_written_gradient_decides_the_tangent(read):
     ops = read(test_written.SQUARE.replace("2 * x[i] * d_y[i]", "5 * x[i] ** 3 * d_y[i]"))
     derivatives, x = Derivatives(ops[0], {"backward": ops[1]}), np.float32([2])
@@ -159,7 +170,7 @@ def test_verify_tells_a_wrong_tangent(op):
     assert (verdict.passed, verdict.detail.partition(" gives")[0]) == (False, "t_x")
 
 
-@pytest.mark.parametrize("seed", sampled(range(20), 10))
+@pytest.mark.parametrize("seed", sampled(range(20), 20))
 def test_random_specs(seed, read):
     sample = first_variant(*read(random_spec(seed)))
     with quick_trials(steps=100):

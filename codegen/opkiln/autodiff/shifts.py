@@ -101,9 +101,9 @@ def _applied(operation: Apply, parts: Sequence[_Change | None]) -> _Change | Non
         raise _DoesNotCancel
     first, degrees = changes[0], [part.degree if part else 0 for part in parts]
     match operation.function, first.is_factor:
-        case ("add", False) | ("mul", True):
+        case ("add", False) | ("mul" | "chain_mul", True):
             degree = degrees[0] + degrees[1]
-        case ("sub", False) | ("div", True):
+        case ("sub", False) | ("div" | "chain_div", True):
             degree = degrees[0] - degrees[1]
         case "neg", _:
             degree = first.degree if first.is_factor else -first.degree

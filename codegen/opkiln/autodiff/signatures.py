@@ -103,7 +103,7 @@ def _differentiated(op: Op, by: Collection[str] | None) -> tuple[Sequence[Port],
 def _derived(signature: Signature, seeds: Iterable[Port], results: Iterable[Port], most: int) -> Signature:
     inputs, outputs = (*signature.inputs, *seeds), tuple(results)
     if (count := len(inputs) + len(outputs)) > most:
-        raise NoGradient(f"the gradient would have {count} inputs and outputs, and the limit is {most}")
+        raise NoGradient(f"the derivative would have {count} inputs and outputs, and the limit is {most}")
     differentiated = {port.dtype for port in (*inputs[len(signature.inputs) :], *outputs)}
     return replace(
         signature,
