@@ -65,18 +65,27 @@ typedef struct ok_interrupt {
     bool (*poll)(struct ok_interrupt *self);
 } ok_interrupt;
 
+typedef struct ok_call ok_call;
+
+/* Gives a graph the outputs whose shapes only its run decides. The graph fills in the shape of `tensors[port]`
+ * and calls `supply`, once and on the calling thread, for the data and the strides. */
+typedef struct ok_supplier {
+    ok_status (*supply)(struct ok_supplier *self, ok_call *call, int32_t port);
+} ok_supplier;
+
 /* How a call runs. All zeros means on the CPU, with every thread. */
 typedef struct {
     ok_device *device;       /* where the tensors and the scratch are; NULL for the host */
     void *deferred;          /* on a device: a fault record, if the caller reads it later itself */
     double *step_seconds;    /* a graph adds the time of each step here, unless this is NULL */
     ok_interrupt *interrupt; /* may be NULL */
+    ok_supplier *supplier;   /* may be NULL if the plan knows every output's shape */
     bool is_alone;           /* use only the calling thread */
 } ok_options;
 
 static inline bool ok_is_interrupted(ok_interrupt *interrupt) { return interrupt && interrupt->poll(interrupt); }
 
-typedef struct {
+struct ok_call {
     /* From the caller: the inputs, then the outputs. An omitted input is its default, with strides of 0.
      * An output that updates an input is a copy of that input's descriptor. Nothing that is written
      * overlaps itself or any other tensor, except as `ok_kernel.may_share` allows. */
@@ -84,7 +93,8 @@ typedef struct {
     ok_scalar attrs[OK_MAX_ATTRS];
     ok_options options;
 
-    /* From the plan. sizes[0] is the product of `batch_shape`. An `at_most` size is its capacity. */
+    /* From the plan. sizes[0] is the product of `batch_shape`. An `at_most` size is its capacity, and an
+     * open one is 0. */
     int64_t sizes[OK_MAX_SIZES];
     int32_t batch_rank;
     int64_t batch_shape[OK_MAX_RANK];
@@ -95,15 +105,15 @@ typedef struct {
     int32_t threads;
     int32_t plan; /* which of the kernel's schedules suits these sizes */
 
-    /* From `run`: the final value of each `at_most` size, at its place in `sizes`. */
+    /* From `run`: the final value of each `at_most` or open size, at its place in `sizes`. */
     int64_t final_sizes[OK_MAX_SIZES];
     ok_error error;
-} ok_call;
+};
 
 typedef struct {
     /* Depends on sizes, attrs and strides, never on contents. Repeat it when an attr changes. */
     ok_status (*prepare)(ok_call *call);
-    /* Allocates nothing. `stream` is NULL on the CPU. */
+    /* Allocates nothing but what data sizes. `stream` is NULL on the CPU. */
     ok_status (*run)(ok_call *call, void *scratch, void *stream);
     /* For each output, a bit for each input that may be the very same array. NULL if none may, as in a graph. */
     const uint64_t *may_share;

@@ -69,7 +69,7 @@ ok_status ok_run_on_parts(const ok_kernel *kernel, const int32_t *ports, ok_call
     return join_parts(ports, call, kernel->run(call, scratch, stream));
 }
 
-/* ---- What is known. Only OK_INFER leaves anything open. ---- */
+/* ---- What is known. Only OK_INFER and open sizes leave anything unknown. ---- */
 
 static bool size_is_known(const ok_plan *plan, int slot)
 {
@@ -102,7 +102,8 @@ static inline bool evaluated(ok_plan *plan, const char *text, const char *uses)
 {
     bool overflow = plan->overflow;
     plan->overflow = false;
-    if (plan->status || (plan->mode == OK_INFER && !all_known(plan, uses))) return false;
+    bool may_be_unknown = plan->mode == OK_INFER || plan->op->has_open_sizes;
+    if (plan->status || (may_be_unknown && !all_known(plan, uses))) return false;
     if (overflow) refuse_overflow(plan, text, uses);
     return !overflow;
 }
@@ -278,7 +279,7 @@ int64_t ok_solve(ok_plan *plan, int slot, int port, int axis, int64_t factor, in
 static void take_final_size(ok_plan *plan, int slot)
 {
     int64_t final = plan->call->final_sizes[slot], capacity = plan->call->sizes[slot];
-    if (final < 0 || final > capacity)
+    if (final < 0 || (size_is_known(plan, slot) && final > capacity))
         FAIL(plan, OK_RUNTIME_ERROR, "%s must be from 0 to %" PRId64 ", but the body set it to %" PRId64,
              plan->op->sizes[slot].name, capacity, final);
     set_size(plan, slot, final);
@@ -287,8 +288,9 @@ static void take_final_size(ok_plan *plan, int slot)
 int64_t ok_derive(ok_plan *plan, int slot, int64_t value)
 {
     const ok_size *size = &plan->op->sizes[slot];
+    if (plan->mode == OK_BIND) plan->call->sizes[slot] = 0;
     if (evaluated(plan, size->text, size->uses)) {
-        if (!size->at_most || plan->mode == OK_BIND)
+        if (!size->at_most || (plan->mode == OK_BIND && !size->is_open))
             set_size(plan, slot, value);
         else if (plan->mode == OK_TRIM)
             take_final_size(plan, slot);

@@ -4,13 +4,13 @@
 
 #include "runtime/opkiln.h"
 
-#define OK_LIBRARY_VERSION 3
+#define OK_LIBRARY_VERSION 4
 #define OK_MAX_TYPES 64
 #define OK_DTYPE_COUNT (OK_COMPLEX128 + 1)
 
 #define OK_NONE (-1)    /* in place of a position in a table */
 #define OK_OMITTED (-1) /* the rank of an input that the caller left out */
-#define OK_UNKNOWN (-1) /* a length, under OK_INFER */
+#define OK_UNKNOWN (-1) /* a length, under OK_INFER or if an open size decides it */
 
 /* One element, as the unsigned integer of its width. */
 typedef union {
@@ -47,6 +47,7 @@ typedef struct {
     const char *name;
     const char *text, *uses; /* of an entry of `dims` */
     bool at_most;
+    bool is_open; /* it is `at_most`, with no capacity: see `ok_supplier` */
     int32_t port; /* the input that it is read from, or OK_NONE */
 } ok_size;
 
@@ -70,6 +71,7 @@ typedef struct {
     int32_t kernel_count; /* for each kind of device */
     bool has_axis;        /* the axis after `...` may stand anywhere in the caller's arrays */
     bool has_final_sizes; /* some size is `at_most` */
+    bool has_open_sizes;
     const ok_port *ports; /* inputs, outputs, workspaces */
     const ok_type *types;
     const ok_choice *choices;

@@ -161,8 +161,7 @@ def _choice_field(choice: ChoiceAttr, name: str, slot: int) -> Field:
 
 
 def _figure(size: DerivedSize, signature: Signature, names: Identifiers) -> Figure:
-    doc = f"at most {size.text}" if size.at_most else size.text
-    return Figure(names.unused(size.name), signature.sizes.index(size.name), c_comment(doc))
+    return Figure(names.unused(size.name), signature.sizes.index(size.name), c_comment(size.meaning))
 
 
 def _variant(program: Program, kernel: int, names: Identifiers) -> Variant:
@@ -177,6 +176,9 @@ def _variant(program: Program, kernel: int, names: Identifiers) -> Variant:
         notes = ", ".join(filter(None, [f"[{axes}]", port.format * (port.format != "ND"), role, optional]))
         element = _element(program.declared_dtypes[port.name])
         name = names[port.name]
+        if signature.is_late(*port.shape):
+            notes += ", which the run allocates and the caller must free"
+            return ArrayParameter(name, f"{element} **{name}", _doc(notes, port.doc))
         return ArrayParameter(name, f"{'' if role else 'const '}{element} *{name}", _doc(notes, port.doc))
 
     suffixes = [str(program.types[name]) for name, dtypes in signature.types.items() if len(dtypes) > 1]

@@ -24,7 +24,7 @@ from opkiln.frontend.syntax import Expression, identifiers, parse_expression, va
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import BATCH_SIZE, ZERO, Const, Expr, Var
 from opkiln.ir.names import NameSupply
-from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, Port, Signature
+from opkiln.ir.program import Attr, ChoiceAttr, DerivedSize, OpenSize, Port, Signature
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 from opkiln.spec.limits import MAX_SIZES
@@ -210,7 +210,10 @@ class _Declarer:
             return lowerer.bounded(operand(value, var.dtype), node)
 
     def _dim(self, dim: DimSpec) -> None:
-        if dim.value is not None:
+        if dim.source is not None:
+            size: DerivedSize = OpenSize.named(dim.name.value, dim.source.value)
+            self.formulas[size.name] = Formula(size, size.value, dim.location)
+        elif dim.value is not None:
             expression = parse_expression(dim.value, self.reporter)
             value = lower_size(self._lowerer(expression), expression.node)
             size = DerivedSize(dim.name.value, value, spelling(expression), dim.at_most)

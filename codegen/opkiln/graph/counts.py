@@ -1,7 +1,8 @@
-"""Counts: the `at_most` sizes that nodes give a graph.
+"""Counts: the sizes that nodes give a graph.
 
-A count stands for its capacity until the node that makes it has run, and for its final value afterwards.
-Memory is laid out once, with every count at its capacity.
+An `at_most` count stands for its capacity until the node that makes it has run, and for its final value
+afterwards. Memory is laid out once, with each at its capacity. An open count has none to plan for, so what
+depends on it is *late*, and gets its memory during the run.
 """
 
 from collections.abc import Iterable, Set
@@ -11,7 +12,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.expressions import Apply, Expr, Var
 from opkiln.ir.facts import Facts
 from opkiln.ir.guards import counted_sizes
-from opkiln.ir.program import DerivedSize, Signature
+from opkiln.ir.program import DerivedSize, OpenSize, Signature
 from opkiln.ir.traverse import free_vars
 
 
@@ -19,6 +20,23 @@ def capacities(signature: Signature) -> dict[Var, Expr]:
     """Of each count. One may depend on the counts before it."""
     derived = (size for size in signature.bindings if isinstance(size, DerivedSize))
     return {Var(size.name): size.value for size in derived if size.at_most}
+
+
+def open_sizes(signature: Signature) -> set[Var]:
+    return {Var(size.name) for size in signature.bindings if isinstance(size, OpenSize)}
+
+
+def counts_behind(signature: Signature, *expressions: Expr) -> set[Var]:
+    """The counts that must be made before these have their values."""
+    names = {var for expr in expressions for var in free_vars(expr)}
+    counts = set()
+    for size in reversed(signature.bindings):
+        if isinstance(size, DerivedSize) and Var(size.name) in names:
+            if size.at_most:
+                counts.add(Var(size.name))
+            else:
+                names |= free_vars(size.value)
+    return counts
 
 
 def counts_made(call: Call) -> dict[str, Var]:

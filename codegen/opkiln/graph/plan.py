@@ -31,7 +31,8 @@ class Home(StrEnum):
 class Buffer:
     """`place` is the position of a port in the call, or of a slot in the plan. Weights have none.
 
-    A buffer that `is_splat` stores one element, which stands for an omitted input.
+    A buffer that `is_splat` stores one element, which stands for an omitted input. One that `is_late` has an
+    open size behind its shape, and gets its memory during the run.
     """
 
     name: str
@@ -41,11 +42,15 @@ class Buffer:
     home: Home
     place: int | None = None
     is_splat: bool = False
+    is_late: bool = False
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A range of a device's arena, as long as the largest of the buffers that share it."""
+    """A range of a device's arena, as long as the largest of the buffers that share it.
+
+    One of late buffers lies outside the arena, and grows as they need.
+    """
 
     device: Device
     buffers: tuple[str, ...]

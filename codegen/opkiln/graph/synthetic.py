@@ -6,13 +6,16 @@ from dataclasses import replace
 from opkiln.frontend.complex.parts import in_parts
 from opkiln.graph.model import Call, Value
 from opkiln.ir.checks import Guard
-from opkiln.ir.expressions import BATCH_SIZE, TRUE, Expr, Var
+from opkiln.ir.construct import integer
+from opkiln.ir.conversion import convert
+from opkiln.ir.expressions import BATCH_SIZE, TRUE, ZERO, Expr, Load, Var
 from opkiln.ir.names import NameSupply
-from opkiln.ir.program import Attr, Port, Program, Requirement, Signature, Tensor
+from opkiln.ir.program import Attr, DerivedSize, Port, Program, Requirement, Signature, Tensor
 from opkiln.ir.statements import Define, Loop, Source
 from opkiln.ir.traverse import free_vars, statement_expressions
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
+from opkiln.spec.limits import MAX_OPEN_SIZE
 
 
 def synthetic_call(
@@ -67,6 +70,23 @@ def requiring_call(
         graph.name, graph.location, graph, ports, outputs, tensors, [statement], requirements
     )
     return call, Value(verdict)
+
+
+def sizing_call(source: Tensor, size: Var, node: str, location: Location) -> tuple[Call, Value]:
+    """A call that reads an open size from the one element of `source`, and a value to be its output."""
+    x, done = replace(source, name="x"), Tensor("done", DType.BOOL, ())
+    element = convert(Load("x", (ZERO,) * len(x.shape), x.dtype), DType.INT64)
+    statements = (
+        Define("size", (), element, Source("size = x", location)),
+        Define("done", (), TRUE, Source("done = True", location)),
+    )
+    count = DerivedSize("size", integer(MAX_OPEN_SIZE), "the limit", at_most=True)
+    inputs, outputs = (port_of(x, location),), (port_of(done, location),)
+    signature = Signature("size", "", location, {}, (), (), inputs, (), outputs, (count,), ())
+    tensors = {"x": x, "done": done, "size": Tensor("size", DType.INT64, ())}
+    program = Program(signature, {}, {}, tensors, (), statements, ())
+    value = replace(done, name=f"{node}/done")
+    return Call(program, {"x": source.name}, {"done": value.name}, {Var("size"): size}), Value(value)
 
 
 def port_of(tensor: Tensor, location: Location) -> Port:

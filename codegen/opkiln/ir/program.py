@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 from opkiln.ir.checks import Guard
-from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
+from opkiln.ir.expressions import BATCH_SIZE, Const, Expr, Var
 from opkiln.ir.schedule import Schedule
 from opkiln.ir.statements import Define, Loop, Opaque, Source, Statement
-from opkiln.ir.traverse import bound_vars, inner_vars, statement_expressions
+from opkiln.ir.traverse import bound_vars, free_vars, inner_vars, statement_expressions
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
+from opkiln.spec.limits import MAX_OPEN_SIZE
 from opkiln.spec.model import Autocast, Document
 
 Choice = str | int | float
@@ -86,6 +88,22 @@ class DerivedSize:
     value: Expr
     text: str
     at_most: bool = False
+    is_open: ClassVar[bool] = False
+
+    @property
+    def meaning(self) -> str:
+        return f"at most {self.text}" if self.at_most and not self.is_open else self.text
+
+
+@dataclass(frozen=True)
+class OpenSize(DerivedSize):
+    """A graph's size that a node gives. No memory is planned for its capacity, which is only a limit."""
+
+    is_open: ClassVar[bool] = True
+
+    @staticmethod
+    def named(name: str, source: str) -> "OpenSize":
+        return OpenSize(name, Const(MAX_OPEN_SIZE, DType.INT64), f"from {source}", at_most=True)
 
 
 @dataclass(frozen=True)
@@ -126,6 +144,19 @@ class Signature:
         """In the order of `ok_call.sizes`."""
         bound = (size.name for size in self.bindings if not isinstance(size, Attr))
         return (BATCH_SIZE.name, *bound, *self.given_sizes)
+
+    @cached_property
+    def late_sizes(self) -> frozenset[Var]:
+        """The open sizes, and those whose formulas need one."""
+        late: set[Var] = set()
+        for size in self.bindings:
+            if isinstance(size, DerivedSize) and (size.is_open or (late and late & free_vars(size.value))):
+                late.add(Var(size.name))
+        return frozenset(late)
+
+    def is_late(self, *expressions: Expr) -> bool:
+        """Whether an open size decides any of them."""
+        return bool(self.late_sizes) and any(self.late_sizes & free_vars(expr) for expr in expressions)
 
     def dtypes(self, port: Port) -> tuple[DType, ...]:
         """Those that the port can have."""

@@ -46,7 +46,7 @@ def _sections(op: Op, keywords: list[str]) -> str:
         "Returns": [_port(port) for port in results(signature)],
         "Updates in place": [str(port.updates) for port in signature.outputs if port.hidden],
         "Types": [_entry(name, ", ".join(dtypes)) for name, dtypes in signature.types.items()],
-        "Sizes": [_entry(size.name, f"at most {size.text}" if size.at_most else size.text) for size in dims],
+        "Sizes": [_entry(size.name, size.meaning) for size in dims],
         "Requires": list(dict.fromkeys(requirement.source.text.strip() for requirement in requirements)),
     }
     filled = {heading: "\n".join(entries) for heading, entries in sections.items() if entries}

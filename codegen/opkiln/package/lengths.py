@@ -42,7 +42,9 @@ def result_lengths(signature: Signature) -> Lengths | None:
     final = {length: f"_final_{number}" for number, length in enumerate(open_axes)}
     try:
         statements = [_binding(signature, each) for each in signature.bindings if name_of(each) in needed]
-        statements += [f"{name} = _sizes.at_most({_python(length)})" for length, name in final.items()]
+        for length, name in final.items():
+            capacity = "None" if signature.is_late(length) else _python(length)
+            statements.append(f"{name} = _sizes.at_most({capacity})")
         shapes = [_shape(port.shape, final) for port in results(signature)]
     except _Unspellable:
         return None

@@ -63,6 +63,7 @@ class SizeRow:
     text: str = '""'
     uses: str = '""'
     at_most: bool = False
+    is_open: bool = False
     port: int | str = _NONE
 
 
@@ -87,6 +88,10 @@ class OpTables:
     @property
     def has_final_sizes(self) -> bool:
         return any(size.at_most for size in self.sizes)
+
+    @property
+    def has_open_sizes(self) -> bool:
+        return any(size.is_open for size in self.sizes)
 
 
 def library_sources(
@@ -180,7 +185,8 @@ def _size_rows(signature: Signature) -> tuple[SizeRow, ...]:
         if isinstance(size, SolvedSize):
             rows.append(SizeRow(c_string(size.name), port=inputs.index(size.input)))
         elif isinstance(size, DerivedSize):
-            rows.append(SizeRow(c_string(size.name), c_string(size.text), uses_c(size.value), size.at_most))
+            texts = c_string(size.name), c_string(size.text), uses_c(size.value)
+            rows.append(SizeRow(*texts, size.at_most, size.is_open))
     return tuple(rows)
 
 

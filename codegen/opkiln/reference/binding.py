@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opkiln.ir.expressions import BATCH_SIZE, Expr
+from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
 from opkiln.ir.program import Attr, Port, Program, SolvedSize
 from opkiln.reference.frames import Frame
 from opkiln.reference.machine import Machine
@@ -23,7 +23,10 @@ class Refused(ValueError):
 
 @dataclass(frozen=True)
 class Binding:
-    """`scalars` holds every size, every attr, and every choice: a number, or the position of a name."""
+    """`scalars` holds every size that is not late, every attr, and every choice.
+
+    A choice is a number, or the position of a name.
+    """
 
     scalars: Mapping[str, Scalar]
     batch: Shape
@@ -81,7 +84,8 @@ def bind(
         if isinstance(entry, SolvedSize):
             scalars[entry.name] = _solve(entry, parts[entry.input][1][entry.axis], scalars)
         elif not isinstance(entry, Attr):
-            scalars[entry.name] = scalar(entry.value, scalars)
+            if Var(entry.name) not in signature.late_sizes:
+                scalars[entry.name] = scalar(entry.value, scalars)
         elif entry.default is not None:
             scalars.setdefault(entry.var.name, scalar(entry.default, scalars))
 
@@ -89,6 +93,8 @@ def bind(
         if not scalar(requirement.condition, scalars):
             raise Refused(f"{signature.name} requires {requirement.source.text}")
     for port in (*signature.inputs, *signature.workspaces, *signature.outputs):
+        if signature.is_late(*port.shape):
+            continue
         shape = shape_of(port.shape, scalars)
         if min(shape, default=0) < 0:
             raise Refused(f"{port.name} would have the shape {shape}")

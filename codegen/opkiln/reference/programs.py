@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from opkiln.ir.expressions import Var
 from opkiln.ir.guards import counted_sizes
-from opkiln.ir.program import Port, Program, Requirement
+from opkiln.ir.program import DerivedSize, Port, Program, Requirement
 from opkiln.ir.statements import Define, Loop, Opaque, Statement
 from opkiln.ir.traverse import free_vars, loads, tensors_read
 from opkiln.reference.binding import Binding, Refused, Scalar, Shape, bind, frame_of, scalar, shape_of
@@ -19,6 +20,7 @@ from opkiln.reference.loops import run_loop
 from opkiln.reference.machine import Budget, Machine, Undecidable
 from opkiln.reference.rounding import RoundingMachine
 from opkiln.reference.values import Array, Value, storage_dtype, working_dtype
+from opkiln.spec.limits import MAX_OPEN_SIZE
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,11 @@ def _lifetimes(program: Program) -> tuple[Mapping[int, list[Requirement]], Mappi
     tests, releases = defaultdict(list), defaultdict(list)
     for requirement in program.requirements:
         read = _read_by(requirement)
-        awaited = [program.final_after.get(var.name, "") for var in free_vars(requirement.condition)]
+        sizes = free_vars(requirement.condition)
+        for size in reversed(program.signature.bindings):
+            if isinstance(size, DerivedSize) and Var(size.name) in sizes:
+                sizes |= free_vars(size.value)
+        awaited = [program.final_after.get(var.name, "") for var in sizes]
         done = max((made.get(name, 0) for name in (*read, *awaited)), default=0)
         tests[done].append(requirement)
         last_use.update((name, max(done, last_use.get(name, 0))) for name in read)
@@ -200,7 +206,7 @@ class _Run:
     def _final_sizes(self, names: Iterable[str]) -> dict[str, int]:
         sizes = {}
         for name in names:
-            final, capacity = self.machine.tensors[name], self.binding.scalars[name]
+            final, capacity = self.machine.tensors[name], self.binding.scalars.get(name, MAX_OPEN_SIZE)
             if final.bound.any():
                 raise Undecidable(f"the final value of {name}")
             sizes[name] = int(final.data)
@@ -211,8 +217,10 @@ class _Run:
     def _settle(self, names: Sequence[str]) -> None:
         """From here on these sizes have their final values, in tensors and in later capacities too."""
         scalars, tensors = {**self.binding.scalars, **self._final_sizes(names)}, self.machine.tensors
-        for size in counted_sizes(self.program):
-            if size.name not in tensors:
+        for size in self.program.signature.bindings:
+            if not isinstance(size, DerivedSize) or size.is_open or size.name in tensors:
+                continue
+            if all(var.name in scalars for var in free_vars(size.value)):
                 scalars[size.name] = scalar(size.value, scalars)
         self.binding = replace(self.binding, scalars=scalars)
         for name, value in tensors.items():

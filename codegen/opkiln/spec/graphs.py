@@ -4,7 +4,7 @@ from opkiln.spec.diagnostics import Diagnostic
 from opkiln.spec.examples import array_mistake, array_of
 from opkiln.spec.graph_model import ConstantSpec, GraphSpec, NodeSpec, ParallelSpec, Setting
 from opkiln.spec.limits import MAX_GRAPH_PORTS
-from opkiln.spec.model import Entry, TensorSpec, Text, Value
+from opkiln.spec.model import DimSpec, Entry, TensorSpec, Text, Value
 from opkiln.spec.ops import DocumentBuilder, doc_of, text_of, value_of
 from opkiln.spec.tree import Node
 
@@ -37,7 +37,7 @@ class _GraphBuilder(DocumentBuilder):
             attrs=self.section("attrs", self.attr),
             inputs=self.section("inputs", self.tensor),
             outputs=self.section("outputs", self._output),
-            dims=self.section("dims", self.dim),
+            dims=self.section("dims", self._dim),
             requires=self.items("requires", lambda node: node.text),
             examples=self.examples(),
             constants=self.section("constants", self._constant),
@@ -49,6 +49,11 @@ class _GraphBuilder(DocumentBuilder):
         )
         self.check_limits(graph, "graph", MAX_GRAPH_PORTS)
         return graph
+
+    def _dim(self, name: Text, node: Node) -> DimSpec:
+        if not isinstance(node.value, dict):
+            return self.dim(name, node)
+        return DimSpec(name, source=text_of(node, "from") if node.is_sound else None)
 
     def _output(self, name: Text, node: Node) -> TensorSpec:
         return TensorSpec(name, format=text_of(node, "format"), doc=doc_of(node))

@@ -105,10 +105,14 @@ class TensorSpec(Named):
 
 @dataclass(frozen=True)
 class DimSpec(Named):
-    """`value` is the size, or with `at_most` its bound. A YAML integer arrives as its decimal text."""
+    """`value` is the size, or with `at_most` its bound. A YAML integer arrives as its decimal text.
+
+    A graph's open size has no `value`, and is read from its `source`.
+    """
 
     value: Text | None = None
     at_most: bool = False
+    source: Text | None = None
 
 
 @dataclass(frozen=True)

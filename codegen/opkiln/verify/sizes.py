@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from random import Random
 
-from opkiln.ir.expressions import BATCH_SIZE, Expr
+from opkiln.ir.expressions import BATCH_SIZE, Expr, Var
 from opkiln.ir.program import Attr, DerivedSize, Program, SolvedSize
 from opkiln.ir.traverse import free_vars
 from opkiln.reference import Scalar, scalar
@@ -101,7 +101,8 @@ def _scalars(program: Program, chosen: Mapping[str, Scalar]) -> dict[str, Scalar
     scalars = {BATCH_SIZE.name: 1, **chosen, **given_scalars(program, chosen)}
     for entry in program.signature.bindings:
         if isinstance(entry, DerivedSize):
-            scalars[entry.name] = scalar(entry.value, scalars)
+            if Var(entry.name) not in program.signature.late_sizes:
+                scalars[entry.name] = scalar(entry.value, scalars)
         elif isinstance(entry, Attr) and entry.default is not None:
             scalars.setdefault(entry.var.name, scalar(entry.default, scalars))
     return scalars
@@ -111,6 +112,7 @@ def _objections(program: Program, chosen: Mapping[str, Scalar], shortest: int) -
     scalars = _scalars(program, chosen)
     conditions = (requirement.condition for requirement in program.signature.requirements)
     axes = dict.fromkeys(axis for tensor in program.tensors.values() for axis in tensor.shape)
+    axes = {axis: None for axis in axes if not program.signature.is_late(axis)}
     return [
         *(condition for condition in conditions if not scalar(condition, scalars)),
         *(axis for axis in axes if scalar(axis, scalars) < shortest),

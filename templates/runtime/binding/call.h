@@ -92,6 +92,20 @@ __attribute__((noinline)) static PyObject *supply_target(invocation *self, int p
     return Py_NewRef(self->arrays[port]);
 }
 
+static bool is_late(const ok_tensor *tensor)
+{
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] == OK_UNKNOWN) return true;
+    return false;
+}
+
+RARE static PyObject *postpone_output(const invocation *self, int port)
+{
+    if (!self->arrays[port]) return Py_NewRef(Py_None);
+    return PyErr_Format(PyExc_ValueError, "%s: 'out' for '%s' must be None, since only the run decides its shape",
+                        self->op->name, self->op->ports[port].name);
+}
+
 /* A new reference to the array that an output goes into, which its tensor then describes. */
 static PyObject *supply_output(invocation *self, int port)
 {
@@ -102,6 +116,7 @@ static PyObject *supply_output(invocation *self, int port)
         return Py_NewRef(array);
     }
 
+    if (self->op->has_open_sizes && is_late(&self->tensors[port])) return postpone_output(self, port);
     int64_t moved_shape[OK_MAX_RANK];
     const int64_t *shape = callers_shape(self, port, moved_shape);
     if (array) {
@@ -122,6 +137,7 @@ __attribute__((noinline)) static void drop_outputs(PyObject **outputs, int count
 __attribute__((noinline)) static outcome supply_and_prepare(invocation *self, PyObject **outputs)
 {
     const ok_op *op = self->op;
+    self->outputs = outputs;
     for (int output = 0; output < op->output_count; output++) {
         outputs[output] = supply_output(self, op->input_count + output);
         if (outputs[output]) continue;
@@ -136,15 +152,54 @@ __attribute__((noinline)) static outcome supply_and_prepare(invocation *self, Py
 
 /* ---- Running ---- */
 
+typedef struct {
+    ok_supplier base;
+    invocation *invocation;
+    signal_watch *watch;
+    bool has_raised;
+} late_outputs;
+
+RARE static PyObject *supply_late_view(invocation *self, int port)
+{
+    int64_t moved_shape[OK_MAX_RANK];
+    PyObject *shape = shape_tuple(callers_shape(self, port, moved_shape), self->tensors[port].rank);
+    PyObject *view = shape ? PyObject_CallFunction(self->make_view, "iN", port - self->op->input_count, shape) : NULL;
+    self->arrays[port] = view;
+    PyObject *supplied = view ? supply_output(self, port) : NULL;
+    self->arrays[port] = NULL;
+    Py_XDECREF(view);
+    Py_XDECREF(supplied);
+    return supplied ? Py_NewRef(Py_None) : NULL; /* Python holds on to the memory */
+}
+
+RARE static ok_status supply_late(ok_supplier *base, ok_call *call, int32_t port)
+{
+    late_outputs *late = (late_outputs *)base;
+    invocation *self = late->invocation;
+    if (late->watch->released) PyEval_RestoreThread(late->watch->released);
+    PyObject *array = self->family == VIEWS ? supply_late_view(self, port) : supply_output(self, port);
+    if (array) {
+        Py_DECREF(self->outputs[port - self->op->input_count]);
+        self->outputs[port - self->op->input_count] = array;
+    }
+    if (late->watch->released) late->watch->released = PyEval_SaveThread();
+    late->has_raised = !array;
+    call->error.message[0] = 0; /* the exception says it */
+    return array ? OK_SUCCESS : OK_MEMORY_ERROR;
+}
+
 /* On a device, a kernel may wait for its stream, or compile. A call that only seemed brief, because data decide
  * its loops, gives up the GIL when it first polls. */
 __attribute__((noinline)) static outcome run_with(invocation *self, void *scratch)
 {
     bool is_brief = self->kind == OK_CPU && self->call.work < WORK_WORTH_RELEASING_GIL;
     signal_watch watch = {{poll_signals}, self->op, pthread_self(), is_brief ? NULL : PyEval_SaveThread(), 0, false};
+    late_outputs late = {{supply_late}, self, &watch, false};
     self->call.options.interrupt = &watch.base;
+    self->call.options.supplier = &late.base;
     ok_status status = self->kernel->run(&self->call, scratch, self->stream);
     if (watch.released) PyEval_RestoreThread(watch.released);
+    if (late.has_raised) return FAILED;
     if (watch.has_raised) return explain_interrupt(self->op);
     return status ? raise_status(self, status) : DONE;
 }

@@ -36,6 +36,8 @@ typedef struct {
     int8_t type_positions[OK_MAX_TYPES];
     int64_t axis;                   /* once the inputs are read: counted from the end, so negative */
     int64_t axis_as_given;
+    PyObject **outputs;             /* during a run; None for each that it has yet to ask for */
+    PyObject *make_view;            /* borrowed; gives a call on views such an output, from its position and shape */
     bool has_targets;               /* some output goes into the caller's memory */
 
     /* By port. They point into `few`, or into `many` for a graph with more ports than that holds. */

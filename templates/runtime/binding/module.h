@@ -164,7 +164,8 @@ RARE static PyObject *result_shapes(const invocation *self)
     return tuple_of(shapes, op->result_count);
 }
 
-/* `site` is (device kind, ordinal, stream, fault record, step_seconds, scratch, the scratch's bytes). */
+/* `site` is (device kind, ordinal, stream, fault record, step_seconds, scratch, the scratch's bytes,
+ * `make_view`). */
 RARE static bool plan_views(invocation *self, PyObject *state, PyObject *const *arguments,
                             Py_ssize_t count, void **scratch, long long *scratch_bytes)
 {
@@ -172,8 +173,8 @@ RARE static bool plan_views(invocation *self, PyObject *state, PyObject *const *
     if (!entry) return false;
     if (!start_invocation(self, entry, OK_BIND, VIEWS)) return PyErr_NoMemory() != NULL;
     ok_options *options = &self->call.options;
-    return PyArg_ParseTuple(arguments[0], "iiKKKKL", &self->kind, &self->ordinal, &self->stream,
-                            &options->deferred, &options->step_seconds, scratch, scratch_bytes) &&
+    return PyArg_ParseTuple(arguments[0], "iiKKKKLO", &self->kind, &self->ordinal, &self->stream,
+                            &options->deferred, &options->step_seconds, scratch, scratch_bytes, &self->make_view) &&
            succeeded(entry, read_and_plan(self, arguments + 1));
 }
 
@@ -197,10 +198,11 @@ RARE static PyObject *op_run_views(PyObject *state, PyObject *const *arguments, 
     if (!plan_views(&self, state, arguments, count, &scratch, &scratch_bytes)) return NULL;
     PyObject *outputs[self.op->output_count + 1];
     if (supply_and_prepare(&self, outputs) != DONE) return NULL;
+    bool has_room = scratch_bytes >= 0 && self.call.scratch_bytes <= (size_t)scratch_bytes;
+    outcome result = has_room ? run_with(&self, scratch) : DONE;
     drop_outputs(outputs, self.op->output_count);
-    if (scratch_bytes < 0 || self.call.scratch_bytes > (size_t)scratch_bytes)
-        return PyLong_FromSize_t(self.call.scratch_bytes);
-    if (run_with(&self, scratch) != DONE) return NULL;
+    if (!has_room) return PyLong_FromSize_t(self.call.scratch_bytes);
+    if (result != DONE) return NULL;
     if (!self.op->has_final_sizes) return Py_NewRef(Py_None);
     return plan_final_shapes(&self) == DONE ? result_shapes(&self) : NULL;
 }

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <time.h>
 
-#define ALIGNMENT 256 /* of a slot: enough for any device */
-#define MAX_BYTES 0x1p47
+#include "graph/blocks.h"
+
 #define SPARE_BYTES 65536 /* a count below its capacity may pick a schedule with other workspaces */
 #define POLLED_WORK 1e8    /* a graph with more polls for an interrupt between its steps */
 
@@ -17,8 +17,9 @@ typedef struct {
     ok_call *call;
     ok_scalar *room;  /* the terms with each count at its capacity, which decide memory and strides */
     ok_scalar *terms; /* the same, with the counts that are known so far */
-    int64_t *sizes;   /* those that `terms` follow from, where the route has counts */
-    size_t *offsets; /* by slot */
+    int64_t *room_sizes, *sizes; /* those that these two follow from, where the route has counts */
+    size_t *offsets;             /* by slot */
+    ok_block *blocks; /* where the route has counts: each late slot, then each place's workspace beyond its arena */
     ok_site sites[OK_MAX_PLACES];
 } ok_trip;
 
@@ -65,15 +66,15 @@ static ok_status lay_out_slots(ok_trip *trip) {
     size_t *sizes = memset(trip->offsets, 0, (size_t)route->slot_count * sizeof *sizes);
     for (const ok_buffer *buffer = route->buffers; buffer < route->buffers + route->buffer_count; buffer++) {
         if (buffer->home != OK_IN_ARENA) continue;
-        const double bytes = is_bypassed(trip, buffer) ? 0 : byte_count(trip, buffer);
-        if (!(bytes < MAX_BYTES))
+        const double bytes = buffer->is_late || is_bypassed(trip, buffer) ? 0 : byte_count(trip, buffer);
+        if (!(bytes < OK_MAX_BLOCK_BYTES))
             return ok_fail(trip->call, OK_MEMORY_ERROR, "%s: a value would need %.3g bytes", trip->graph->name, bytes);
         if (bytes > (double)sizes[buffer->number]) sizes[buffer->number] = (size_t)bytes;
         places[buffer->number] = buffer->place;
     }
     for (int slot = 0; slot < route->slot_count; slot++) {
         ok_site *site = &trip->sites[places[slot]];
-        const size_t bytes = (sizes[slot] + ALIGNMENT - 1) & -(size_t)ALIGNMENT;
+        const size_t bytes = (sizes[slot] + OK_BLOCK_ALIGNMENT - 1) & -(size_t)OK_BLOCK_ALIGNMENT;
         trip->offsets[slot] = site->slot_bytes;
         site->arena_bytes = site->slot_bytes += bytes;
     }
@@ -83,6 +84,10 @@ static ok_status lay_out_slots(ok_trip *trip) {
 /* Before `run` has its arenas, an address in one is only good for its alignment. */
 static ok_status address_of(const ok_trip *trip, const ok_buffer *buffer, void **address, ok_error *error) {
     const ok_site *site = &trip->sites[buffer->place];
+    if (buffer->home == OK_IN_ARENA && buffer->is_late) {
+        *address = trip->blocks[buffer->number].memory;
+        return OK_SUCCESS;
+    }
     if (buffer->home == OK_IN_ARENA) {
         *address = is_bypassed(trip, buffer) ? trip->call->tensors[buffer->port].data
                                              : (void *)((uintptr_t)site->arena + trip->offsets[buffer->number]);
@@ -120,6 +125,17 @@ static void describe_packed(const ok_trip *trip, const ok_buffer *buffer, uint64
     for (int64_t stride = !buffer->is_splat; rank-- > 0; stride *= room[rank]) tensor->strides[rank] = stride;
 }
 
+static ok_status describe(const ok_trip *trip, const ok_step *step, int port, ok_call *inner) {
+    const ok_buffer *buffer = &trip->route->buffers[step->buffers[port]];
+    const uint64_t hidden = step->is_fused ? buffer->unit_axes : 0;
+    if (buffer->home == OK_IN_PORT) {
+        describe_port(trip, buffer, hidden, &inner->tensors[port]);
+        return OK_SUCCESS;
+    }
+    describe_packed(trip, buffer, hidden, &inner->tensors[port]);
+    return address_of(trip, buffer, &inner->tensors[port].data, &inner->error);
+}
+
 /* Fills in the call of one step's kernel, whose `tensors` has room, and prepares it. Each run repeats this:
  * the graph's `prepare` has no memory to keep it in, and knows neither the addresses nor the counts. */
 static ok_status prepare_step(const ok_trip *trip, const ok_step *step, ok_call *inner) {
@@ -140,14 +156,7 @@ static ok_status prepare_step(const ok_trip *trip, const ok_step *step, ok_call 
     for (int n = 0; n < step->attr_count; n++) inner->attrs[n] = trip->terms[step->attrs[n]];
 
     for (int n = 0; n < step->buffer_count; n++) {
-        const ok_buffer *buffer = &trip->route->buffers[step->buffers[n]];
-        const uint64_t hidden = step->is_fused ? buffer->unit_axes : 0;
-        if (buffer->home == OK_IN_PORT) {
-            describe_port(trip, buffer, hidden, &inner->tensors[n]);
-            continue;
-        }
-        describe_packed(trip, buffer, hidden, &inner->tensors[n]);
-        const ok_status status = address_of(trip, buffer, &inner->tensors[n].data, &inner->error);
+        const ok_status status = describe(trip, step, n, inner);
         if (status) return status;
     }
     return step->kernel->prepare(inner);
@@ -158,7 +167,8 @@ static ok_status measure_steps(ok_trip *trip) {
     const ok_route *route = trip->route;
     trip->call->work = route->place_count > 1 ? 1e6 : 0; /* it waits for a device */
     for (const ok_step *step = route->steps; step < route->steps + route->step_count; step++) {
-        if (!step->kernel || is_skipped(trip, step)) continue;
+        if (step->is_late) trip->call->work += POLLED_WORK + 1; /* for all that is known */
+        if (!step->kernel || step->is_late || is_skipped(trip, step)) continue;
         ok_tensor tensors[step->buffer_count + 1];
         ok_call inner;
         inner.tensors = tensors;
@@ -193,7 +203,7 @@ static ok_status run_kernel(const ok_trip *trip, const ok_step *step, ok_call *i
     ASAN_UNPOISON_MEMORY_REGION(scratch, inner->scratch_bytes);
     for (int n = 0; n < step->buffer_count; n++) {
         const ok_buffer *buffer = &trip->route->buffers[step->buffers[n]];
-        if (buffer->home == OK_IN_ARENA)
+        if (buffer->home == OK_IN_ARENA && !buffer->is_late)
             ASAN_UNPOISON_MEMORY_REGION(inner->tensors[n].data, (size_t)byte_count(trip, buffer));
     }
     const ok_status status = step->kernel->run(inner, scratch, NULL);
@@ -206,40 +216,101 @@ static ok_status run_kernel(const ok_trip *trip, const ok_step *step, ok_call *i
 }
 #endif
 
-/* Only a count can lead here, when the step needs more workspace than it would at the capacity. */
-static ok_status run_with_own_scratch(const ok_trip *trip, const ok_step *step, ok_call *inner) {
-    ok_site own = trip->sites[step->place];
-    own.arena_bytes = (inner->scratch_bytes + ALIGNMENT - 1) & -(size_t)ALIGNMENT;
-    ok_status status = OK_SUCCESS;
-    if (own.device) status = trip->route->transport->reserve(&own, &inner->error);
-    else if (!(own.arena = aligned_alloc(ALIGNMENT, own.arena_bytes)))
-        status = ok_fail(inner, OK_MEMORY_ERROR, "not enough memory for %zu bytes of workspace", own.arena_bytes);
-    if (status) return status;
-    status = run_kernel(trip, step, inner, own.arena);
-    if (own.device) trip->route->transport->release(&own);
-    else free(own.arena);
-    return status;
+/* ---- What counts decide ---- */
+
+static void release_block(const ok_trip *trip, int place, ok_block *block) {
+    ok_site own = trip->sites[place];
+    own.arena = block->memory;
+    if (!own.device) free(own.arena);
+    else if (own.arena) trip->route->transport->release(&own);
+    *block = (ok_block){0};
 }
 
-static ok_status launch(const ok_trip *trip, const ok_step *step, ok_call *inner) {
-    const ok_site *site = &trip->sites[step->place];
-    const ok_status status = prepare_step(trip, step, inner);
-    if (status) return status;
-    if (site->slot_bytes + inner->scratch_bytes > site->arena_bytes) return run_with_own_scratch(trip, step, inner);
-    return run_kernel(trip, step, inner, (char *)((uintptr_t)site->arena + site->slot_bytes));
+/* What the block holds is lost. */
+static ok_status grow_block(const ok_trip *trip, int place, ok_block *block, double bytes, ok_error *error) {
+    if (block->memory && bytes <= (double)block->bytes) return OK_SUCCESS;
+    release_block(trip, place, block);
+    if (bytes >= 0 && bytes < OK_MAX_BLOCK_BYTES) {
+        ok_site own = trip->sites[place];
+        own.arena_bytes = (size_t)bytes;
+        const ok_status status = own.device ? trip->route->transport->reserve(&own, error) : OK_SUCCESS;
+        if (status) return status;
+        *block = (ok_block){own.device ? own.arena : ok_allocate_block(own.arena_bytes), own.arena_bytes};
+    }
+    if (block->memory) return OK_SUCCESS;
+    snprintf(error->message, sizeof error->message, "not enough memory for %.0f bytes", bytes);
+    return OK_MEMORY_ERROR;
+}
+
+static void release_blocks(const ok_trip *trip) {
+    const ok_route *route = trip->route;
+    for (const ok_buffer *buffer = route->buffers; buffer < route->buffers + route->buffer_count; buffer++)
+        if (buffer->home == OK_IN_ARENA && buffer->is_late) release_block(trip, buffer->place, &trip->blocks[buffer->number]);
+    for (int place = 0; place < route->place_count; place++)
+        release_block(trip, place, &trip->blocks[route->slot_count + place]);
+}
+
+/* Gives a late buffer its memory. */
+static ok_status claim(const ok_trip *trip, const ok_buffer *buffer, ok_error *error) {
+    if (buffer->home == OK_IN_ARENA)
+        return grow_block(trip, buffer->place, &trip->blocks[buffer->number], byte_count(trip, buffer), error);
+    ok_call *call = trip->call;
+    ok_tensor *port = &call->tensors[buffer->number];
+    for (int axis = 0; axis < buffer->rank; axis++)
+        port->shape[port->rank - buffer->rank + axis] = trip->room[buffer->shape[axis]].integer;
+    ok_supplier *supplier = call->options.supplier;
+    const ok_status status = supplier ? supplier->supply(supplier, call, buffer->number)
+                                      : ok_fail(call, OK_RUNTIME_ERROR, "this caller cannot make an output during the run");
+    if (status) *error = call->error;
+    return status;
 }
 
 /* Before a step, its counts become their capacities, which earlier counts may have lowered. After it, with
  * `finished`, they become its results. */
 static ok_status recount(const ok_trip *trip, const ok_step *step, const ok_call *finished) {
     for (const ok_count *count = step->counts; count < step->counts + step->count_count; count++) {
+        if (count->is_open && !finished) continue;
         const int64_t capacity = trip->terms[count->capacity].integer;
         const int64_t size = finished ? finished->final_sizes[count->kernel_slot] : capacity;
         if (size < 0 || size > capacity)
             return blame(trip, step->nodes, OK_RUNTIME_ERROR, (ok_error){"an at_most size is out of range"});
         trip->sizes[count->graph_slot] = trip->call->final_sizes[count->graph_slot] = size;
+        trip->room_sizes[count->graph_slot] = count->is_open ? size : trip->room[count->capacity].integer;
     }
-    return measure(trip, trip->sizes, trip->terms);
+    const ok_status status = measure(trip, trip->room_sizes, trip->room);
+    return status ? status : measure(trip, trip->sizes, trip->terms);
+}
+
+typedef struct {
+    ok_supplier base;
+    const ok_trip *trip;
+    const ok_step *step;
+} step_supplier;
+
+static ok_status supply_step(ok_supplier *base, ok_call *inner, int32_t port) {
+    const step_supplier *self = (const step_supplier *)base;
+    const ok_buffer *buffer = &self->trip->route->buffers[self->step->buffers[port]];
+    ok_status status = self->step->counts ? recount(self->trip, self->step, inner) : OK_SUCCESS;
+    if (status) inner->error = self->trip->call->error;
+    else if (buffer->is_late) status = claim(self->trip, buffer, &inner->error);
+    return status ? status : describe(self->trip, self->step, port, inner);
+}
+
+/* ---- Steps ---- */
+
+static ok_status launch(const ok_trip *trip, const ok_step *step, ok_call *inner) {
+    const ok_site *site = &trip->sites[step->place];
+    ok_status status = prepare_step(trip, step, inner);
+    if (status) return status;
+    step_supplier supplier = {{supply_step}, trip, step};
+    if (step->asks_for_outputs) inner->options.supplier = &supplier.base;
+    if (site->slot_bytes + inner->scratch_bytes <= site->arena_bytes)
+        return run_kernel(trip, step, inner, (char *)((uintptr_t)site->arena + site->slot_bytes));
+
+    /* Only a count can lead here. */
+    ok_block *workspace = &trip->blocks[trip->route->slot_count + step->place];
+    status = grow_block(trip, step->place, workspace, (double)inner->scratch_bytes, &inner->error);
+    return status ? status : run_kernel(trip, step, inner, workspace->memory);
 }
 
 static ok_status take_step(const ok_trip *trip, const ok_step *step) {
@@ -251,7 +322,9 @@ static ok_status take_step(const ok_trip *trip, const ok_step *step) {
     ok_tensor tensors[step->buffer_count + 1];
     ok_call inner;
     inner.tensors = tensors;
-    status = step->kernel ? launch(trip, step, &inner) : transfer(trip, step, &inner.error);
+    for (int n = 0; !status && n < step->claim_count; n++)
+        status = claim(trip, &trip->route->buffers[step->claims[n]], &inner.error);
+    if (!status) status = step->kernel ? launch(trip, step, &inner) : transfer(trip, step, &inner.error);
     if (!status && site->device && trip->call->options.step_seconds) status = trip->route->transport->wait(site, &inner.error);
     if (status) return blame(trip, step->nodes, status, inner.error);
     return step->counts ? recount(trip, step, &inner) : OK_SUCCESS;
@@ -333,15 +406,20 @@ ok_status ok_run_graph(const ok_graph *graph, ok_call *call, void *scratch, void
 
     ok_scalar room[trip.route->term_count + 1], terms[trip.route->term_count + 1];
     size_t offsets[trip.route->slot_count + 1];
-    int64_t sizes[OK_MAX_SIZES];
+    int64_t room_sizes[OK_MAX_SIZES], sizes[OK_MAX_SIZES];
+    ok_block blocks[trip.route->has_counts ? trip.route->slot_count + OK_MAX_PLACES : 1];
     trip.terms = trip.room = room;
     trip.offsets = offsets;
     if ((status = lay_out_slots(&trip))) return status;
     if (trip.route->has_counts) {
+        trip.room_sizes = memcpy(room_sizes, call->sizes, sizeof room_sizes);
         trip.sizes = memcpy(sizes, call->sizes, sizeof sizes);
         trip.terms = memcpy(terms, room, sizeof terms);
+        trip.blocks = memset(blocks, 0, sizeof blocks);
     }
     trip.sites[0].arena = scratch;
     trip.sites[0].arena_bytes = call->scratch_bytes;
-    return holding_weights(&trip, trip.route->place_count == 1 ? take_steps : take_steps_abroad);
+    status = holding_weights(&trip, trip.route->place_count == 1 ? take_steps : take_steps_abroad);
+    if (trip.route->has_counts) release_blocks(&trip);
+    return status;
 }

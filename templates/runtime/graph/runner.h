@@ -1,7 +1,8 @@
 /* Runs a graph from tables. To its caller, a graph is a kernel like any other.
  *
  * A *term* is a position among the values that a route's `measure` works out from the call's sizes and attrs.
- * A *count* is an `at_most` size: its capacity until the step that makes it has run, and then its final value. */
+ * A *count* is an `at_most` size: its capacity until the step that makes it has run, and then its final value.
+ * An *open* count has no capacity. What depends on one is *late*, and is given its memory during the run. */
 #ifndef OPKILN_RUNNER_H
 #define OPKILN_RUNNER_H
 
@@ -30,6 +31,7 @@ typedef struct {
     int8_t place, element_bytes, rank; /* `rank` and `shape` leave out `...` */
     bool is_batched;
     bool is_splat;        /* one element stands for all */
+    bool is_late;         /* then so is every buffer of its slot */
     uint64_t unit_axes;   /* a bit for each axis that fused kernels do not see */
     const int32_t *shape; /* terms */
     size_t offset;        /* within the file */
@@ -41,6 +43,7 @@ typedef struct {
 typedef struct {
     int32_t kernel_slot, graph_slot; /* in `sizes` */
     int32_t capacity;                /* a term */
+    bool is_open;
 } ok_count;
 
 /* Without a kernel, a copy from the first buffer to the second. Lists of terms are in the kernel's order. */
@@ -51,6 +54,10 @@ typedef struct {
     bool is_fused;
     bool is_staging; /* it copies between a port and its staging buffer */
     bool has_batch; /* its `...` is the graph's, followed by `batch` */
+    bool is_late;
+    bool asks_for_outputs; /* its kernel sets its counts, and then calls an `ok_supplier` for each output */
+    int8_t claim_count;
+    const int32_t *claims; /* the late buffers that it is the first to write */
     const int32_t *buffers, *sizes, *attrs, *batch;
     const ok_count *counts; /* those that it makes */
 } ok_step;

@@ -151,7 +151,10 @@ class Context(Generic[Result]):
 
     @property
     def outputs(self) -> tuple[Array, ...]:
-        """The arrays that a run writes. Where a size is `at_most`, the part that the last run filled."""
+        """The arrays that a run writes. Where a size is `at_most`, the part that the last run filled.
+
+        Each run makes a new array for an output with an open size, which is None before the first.
+        """
         return self._call.outputs
 
     def run(self, /, **overrides: Any) -> Result:

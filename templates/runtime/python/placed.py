@@ -52,6 +52,8 @@ class PlacedCall:
         self._loans = [view.loan for view in self._views if view.loan is not None]
         self._bound_stream = self._stream
         self._awaited_streams: set[int] = set()
+        # For each output that the last run asked for: its allocations, and what follows the run.
+        self._late_outputs: list[tuple[list[View], list[Callable[[int], object]]]] = []
 
         updated = set(arguments.updated.values())
         inputs = [
@@ -59,8 +61,9 @@ class PlacedCall:
             for position, array in enumerate(arguments.arrays)
         ]
         shapes, may_share, can_trim = kernels.plan_views(self._site(), *_packed(inputs), None, *self.settings)
-        self._results: list[View | Array] = []
-        outputs = [self._output(arguments, inputs, k, shape, can_trim) for k, shape in enumerate(shapes)]
+        self._results: list[Any] = [None] * len(shapes)
+        late = [k for k, shape in enumerate(shapes) if None in shape and k not in arguments.targets]
+        outputs = [None if k in late else self._output(arguments, inputs, k, shape, can_trim) for k, shape in enumerate(shapes)]
         outputs += [inputs[arguments.updated[k]] for k in range(len(shapes), len(may_share))]
         self._separate_inputs(arguments, inputs, outputs, may_share)
 
@@ -100,10 +103,11 @@ class PlacedCall:
 
         for step in self._before:
             step(stream)
+        self._late_outputs.clear()
         shapes = self._launch_timed(settings, step_seconds) if step_seconds else self._launch(settings, 0)
         if is_captured:
             _CAPTURED.update({id(each): each for each in (*self._allocated, *self._loans)})
-        for step in self._after:
+        for step in (*self._after, *(step for _, steps in self._late_outputs for step in steps)):
             step(stream)
         if others:
             self._memory.wait(stream)
@@ -149,11 +153,11 @@ class PlacedCall:
         first.value = first.value or time.perf_counter() - started
         return shapes
 
-    def _site(self, step_seconds: int = 0, scratch: tuple[int, int] | None = None) -> tuple[int, ...]:
+    def _site(self, step_seconds: int = 0, scratch: tuple[int, int] | None = None) -> tuple[Any, ...]:
         """As `plan_views` in the binding takes it."""
         record = self._record.address if self._record else 0
         device = (KINDS.index(self.place.kind), self.place.ordinal or 0)
-        return (*device, self._stream, record, step_seconds, *(scratch or self._scratch))
+        return (*device, self._stream, record, step_seconds, *(scratch or self._scratch), self._late_view)
 
     def _choose_frameworks(self) -> None:
         """`_framework` allocates at the call's place, and gives the stream. The results may be another's."""
@@ -242,11 +246,21 @@ class PlacedCall:
             result = self._allocate(
                 self._result_framework, shape, dtype, self._result_place, f"'{port.name}'"
             )
-        self._results.append(result)
+        self._results[output] = result
         if output in arguments.updated:
             return inputs[arguments.updated[output]]
         # A body with an `at_most` size leaves part of a target alone.
         return self._placed(result, is_read=can_trim and output in arguments.targets, is_written=True)
+
+    def _late_view(self, output: int, shape: Sequence[int]) -> bytes:
+        """An output whose shape the run has just decided. A later run makes another."""
+        arguments, inputs, _ = self._owners
+        allocated, after = len(self._allocated), len(self._after)
+        view: View = self._output(arguments, inputs, output, shape, False)
+        self._late_outputs.append((self._allocated[allocated:], self._after[after:]))
+        del self._allocated[allocated:], self._after[after:]
+        self._whole = (*self._whole[:output], self._for_caller(output), *self._whole[output + 1 :])
+        return view.packed()
 
     def _separate_inputs(
         self, arguments: Arguments, inputs: list[Any], outputs: Sequence[Any], may_share: Sequence[int]

@@ -34,7 +34,7 @@ def trunc(a: Any) -> Any:
 
 
 def at_most(capacity: Any) -> Any:
-    """A length that only a run will tell."""
+    """A length that only a run will tell. An open size has None for its capacity."""
     if not isinstance(capacity, torch.SymInt):
         return torch.library.get_ctx().new_dynamic_size(max=capacity) if capacity != 0 else 0
     length = torch.library.get_ctx().new_dynamic_size()

@@ -121,6 +121,8 @@ typedef struct {
     ok_tensor tensors[OPKILN_MOST_PORTS];
     size_t bytes[OPKILN_MOST_PORTS];
     const ok_kernel *kernel;
+    ok_supplier supplier;
+    void **late[OPKILN_MOST_PORTS]; /* for an output whose shape the run decides: where its address goes */
 } invocation;
 
 /* Takes on the status of a step that has written its message into the call. */
@@ -146,13 +148,20 @@ static int dtype_position(const invocation *self, const ok_port *port)
     return self->request->kernel / type->stride % type->count;
 }
 
+static bool is_late(const ok_tensor *tensor)
+{
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] == OK_UNKNOWN) return true;
+    return false;
+}
+
 static bool pack(invocation *self, int position)
 {
     const ok_op *op = self->request->op;
     const ok_port *port = &op->ports[position];
     ok_dtype dtype = port->type == OK_NONE ? port->dtype : op->types[port->type].dtypes[dtype_position(self, port)];
     ok_tensor *tensor = &self->tensors[position];
-    int64_t elements = 1, bytes;
+    int64_t elements = !is_late(tensor), bytes;
     bool overflow = false;
     for (int axis = tensor->rank - 1; axis >= 0; axis--) {
         tensor->strides[axis] = elements;
@@ -318,6 +327,13 @@ static bool take_arrays(invocation *self, const void *const *arrays)
         const ok_port *declared = &op->ports[port];
         bool updates = port >= op->input_count && declared->partner != OK_NONE;
         self->tensors[port].data = (void *)arrays[updates ? declared->partner : port];
+        self->late[port] = NULL;
+        if (is_late(&self->tensors[port])) {
+            self->late[port] = self->tensors[port].data;
+            self->tensors[port].data = NULL;
+            if (self->late[port]) *self->late[port] = NULL;
+            else refuse(self->request, OK_VALUE_ERROR, "'%s' is NULL", declared->name);
+        }
         if (self->tensors[port].data) continue;
         if (is_optional(op, port))
             omit(self, port);
@@ -330,6 +346,14 @@ static bool take_arrays(invocation *self, const void *const *arrays)
                 refuse(self->request, OK_VALUE_ERROR, "'%s' is written, so it must not overlap '%s'",
                        op->ports[output].name, op->ports[other].name);
     return !self->request->status;
+}
+
+static ok_status supply(ok_supplier *supplier, ok_call *call, int32_t port)
+{
+    invocation *self = (invocation *)((char *)supplier - offsetof(invocation, supplier));
+    *self->late[port] = call->tensors[port].data = pack(self, port) ? malloc(self->bytes[port] + 1) : NULL;
+    if (call->tensors[port].data) return OK_SUCCESS;
+    return ok_fail(call, OK_MEMORY_ERROR, "not enough memory for '%s'", self->request->op->ports[port].name);
 }
 
 static bool run_on_host(invocation *self, void *scratch, size_t bytes)
@@ -356,6 +380,8 @@ opkiln_status ok_run_request(ok_request *request, const void *const *arrays, voi
     invocation self;
     if (!lay_out(&self, request) || !choose_kernel(&self) || !take_arrays(&self, arrays))
         return (opkiln_status)request->status;
+    self.supplier.supply = supply;
+    self.call.options.supplier = &self.supplier;
     bool ran = self.call.options.device ? succeeded(&self, ok_run_on_device(op, self.kernel, &self.call, self.bytes))
                                         : run_on_host(&self, scratch, bytes);
     if (ran && op->has_final_sizes) {
@@ -363,6 +389,11 @@ opkiln_status ok_run_request(ok_request *request, const void *const *arrays, voi
         if (succeeded(&self, ok_exported_library.plan(&self.plan)))
             for (int port = op->input_count; port < port_count(op); port++) pack(&self, port);
         memcpy(request->sizes, self.call.sizes, sizeof request->sizes);
+    }
+    for (int port = op->input_count; request->status && port < port_count(op); port++) {
+        if (!self.late[port]) continue;
+        free(*self.late[port]);
+        *self.late[port] = NULL;
     }
     return (opkiln_status)request->status;
 }

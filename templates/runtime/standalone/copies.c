@@ -1,6 +1,25 @@
 /* A call on a device, for arrays that are on the host: they are copied there, and the results back. */
 #include "standalone/calls.h"
 
+/* The host's supplier makes each late output, and this one a stand-in for it. */
+typedef struct {
+    ok_supplier base, *host;
+    void **on_host, **blocks;
+    const size_t *bytes;
+} stand_ins;
+
+static ok_status supply(ok_supplier *base, ok_call *call, int32_t port)
+{
+    stand_ins *self = (stand_ins *)base;
+    ok_status status = self->host->supply(self->host, call, port);
+    self->on_host[port] = call->tensors[port].data;
+    if (!status && self->bytes[port])
+        status = ok_exported_library.devices->allocate(call->options.device, self->bytes[port], NULL,
+                                                       &self->blocks[port], &call->error);
+    call->tensors[port].data = self->blocks[port];
+    return status;
+}
+
 ok_status ok_run_on_device(const ok_op *op, const ok_kernel *kernel, ok_call *call, const size_t *bytes)
 {
     const ok_device_calls *devices = ok_exported_library.devices;
@@ -8,6 +27,8 @@ ok_status ok_run_on_device(const ok_op *op, const ok_kernel *kernel, ok_call *ca
     const int ports = op->input_count + op->output_count;
     void *on_host[OPKILN_MOST_PORTS], *blocks[OPKILN_MOST_PORTS] = {NULL}, *scratch = NULL;
     ok_error error;
+    stand_ins late = {{supply}, call->options.supplier, on_host, blocks, bytes};
+    call->options.supplier = &late.base;
 
     ok_status copied = OK_SUCCESS;
     for (int port = 0; port < ports && !copied; port++) {

@@ -49,7 +49,7 @@ def graph_sources(op: GraphOp, kind: DeviceKind, isa: InstructionSet, options: O
         variants=variants,
         has_devices=has_devices,
     )
-    runtime = ["runner.h", "runner.c", *["weights.c"] * bool(files)]
+    runtime = ["blocks.h", "runner.h", "runner.c", *["weights.c"] * bool(files)]
     runtime += ["devices.c", "uploads.h", "uploads.c"] * has_devices
     own = Sources({f"graphs/{name}.{kind}.c": tables}, weights=dict(files)) | runtime_sources(
         "graph", *runtime

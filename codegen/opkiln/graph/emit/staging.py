@@ -28,7 +28,7 @@ def staging_buffers(plan: GraphPlan) -> dict[str, int]:
         else:
             continue
         is_between = port.home is Home.PORT and staging.home is Home.ARENA and uses[staging.name] == 2
-        if is_between and (port.dtype, port.shape) == (staging.dtype, staging.shape):
+        if is_between and not port.is_late and (port.dtype, port.shape) == (staging.dtype, staging.shape):
             assert port.place is not None
             found[staging.name] = port.place
     return found

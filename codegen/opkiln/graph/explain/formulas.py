@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from opkiln.ir.expressions import BATCH_SIZE, Expr
-from opkiln.ir.program import Attr, DerivedSize, Example, Op, Program
+from opkiln.ir.program import Attr, DerivedSize, Example, Op, OpenSize, Program
 from opkiln.ir.text import spell
 from opkiln.ir.traverse import free_vars
 from opkiln.reference import Refused, Scalar, scalar
@@ -43,7 +43,7 @@ def _sizes_of(example: Example, program: Program) -> Sizes:
     if example.batch is not None:
         sizes[BATCH_SIZE.name] = int(np.prod(example.batch))
     for entry in (*program.signature.attrs, *program.signature.bindings):
-        if isinstance(entry, DerivedSize | Attr):
+        if isinstance(entry, DerivedSize | Attr) and not isinstance(entry, OpenSize):
             name, value = (
                 (entry.var.name, entry.default) if isinstance(entry, Attr) else (entry.name, entry.value)
             )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from opkiln.graph.counts import capacities, counts_made, counts_needed
+from opkiln.graph.counts import capacities, counts_made, counts_needed, open_sizes
 from opkiln.graph.inline import whole_program
 from opkiln.graph.model import Graph, GraphOp, Node, Role, Scheme, Value
 from opkiln.graph.pieces.manifest import Stage, Wiring
@@ -53,6 +53,8 @@ def groups_of(graph: Graph) -> list[Group]:
 
 def _refuse_needed_counts(graph: Graph) -> None:
     """Pieces are given their sizes before any of them runs."""
+    if late := sorted(size.name for size in open_sizes(graph.signature)):
+        raise Uncuttable(f"the size `{late[0]}` is read from a value")
     counts = capacities(graph.signature).keys()
     for node in graph.nodes:
         if not node.is_test and (needed := sorted(count.name for count in counts_needed(node.call, counts))):

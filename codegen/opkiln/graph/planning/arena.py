@@ -27,10 +27,10 @@ def assign_slots(
     last_use = {name: position for position, names in enumerate(touched) for name in names}
     drafts: list[_Draft] = []
     taken: dict[str, _Draft] = {}
-    free: defaultdict[Device, list[_Draft]] = defaultdict(list)
+    free: defaultdict[tuple[Device, bool], list[_Draft]] = defaultdict(list)
     for position, names in enumerate(touched):
         for buffer in (buffers[name] for name in names if name not in taken):
-            wanted, at_hand = _guessed_bytes(buffer), free[buffer.device]
+            wanted, at_hand = _guessed_bytes(buffer), free[buffer.device, buffer.is_late]
             if not at_hand:
                 drafts.append(_Draft(len(drafts), buffer.device))
                 at_hand.append(drafts[-1])
@@ -42,7 +42,7 @@ def assign_slots(
             taken[buffer.name] = slot
         for name in names:
             if last_use[name] == position:
-                free[taken[name].device].append(taken[name])
+                free[buffers[name].device, buffers[name].is_late].append(taken[name])
     placed = {name: replace(buffers[name], place=slot.number) for name, slot in taken.items()}
     return {**buffers, **placed}, tuple(Slot(draft.device, tuple(draft.buffers)) for draft in drafts)
 

@@ -125,8 +125,12 @@ class Gatherer:
 
 
 def _with_open_counts(signature: Signature) -> Signature:
-    """Fused kernels see a count's final value, so no proof may take it for its capacity."""
-    counts = [count.name for count in capacities(signature)]
+    """Fused kernels see a count's final value, so no proof may take it for its capacity.
+
+    Nor may one rely on the formula of a late size, which is not known to be natural until it is tested.
+    """
+    unknown = capacities(signature).keys() | signature.late_sizes
+    counts = [name for name in signature.sizes if Var(name) in unknown]
     bindings = tuple(each for each in signature.bindings if isinstance(each, Attr) or each.name not in counts)
     return replace(signature, bindings=bindings, given_sizes=(*signature.given_sizes, *counts))
 

@@ -48,6 +48,9 @@ def form_groups(region: Region) -> list[Group]:
     for unit in (*_with_tile_groups(region), None):
         for test in [test for test in waiting if test.reads & made <= makers.keys()]:
             waiting.remove(test)
+            if groups and groups[-1].tests and list(groups[-1].nodes) == [test.node] and not test.reads:
+                groups[-1].tests.append(test)
+                continue
             groups.append(Group(tests=[test], nodes={test.node: None}, reads=test.reads, is_open=False))
             floor = len(groups)
         if unit is None:

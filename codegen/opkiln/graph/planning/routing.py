@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from opkiln.graph.counts import capacities, counts_in
+from opkiln.graph.counts import capacities, counts_in, open_sizes
 from opkiln.graph.inline import copy_statement, default_of, omitted_tensor
 from opkiln.graph.model import Graph, Node
 from opkiln.graph.plan import Buffer, Home, Launch, Transfer
@@ -37,7 +37,7 @@ class Router:
     def __post_init__(self) -> None:
         graph, signature = self.graph, self.graph.signature
         self._ops = {node.name: node.op for node in graph.nodes}
-        self._counts = capacities(signature).keys()
+        self._counts = capacities(signature).keys() - open_sizes(signature)
         self._copies: dict[str, dict[Device, str]] = {}  # by tensor: its buffer on each device
         self._ports: dict[str, str] = {}  # by output: its buffer
         self._destinations: dict[str, str] = {}  # by value: the output that it can be made in
@@ -108,7 +108,8 @@ class Router:
     def _new(self, name: str, tensor: Tensor, device: Device, home: Home, place: int | None = None) -> str:
         while name in self.buffers:
             name = f"{name}@{device}" if "@" not in name else f"{name}'"
-        self.buffers[name] = Buffer(name, tensor.dtype, tensor.shape, device, home, place)
+        is_late = home is not Home.WEIGHTS and self.graph.signature.is_late(*tensor.shape)
+        self.buffers[name] = Buffer(name, tensor.dtype, tensor.shape, device, home, place, is_late=is_late)
         return name
 
     def _write(self, tensor: Tensor, device: Device) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from opkiln.frontend.mistakes import Abandoned, Reporter, TooLarge
-from opkiln.graph.counts import counts_in, counts_made
+from opkiln.graph.counts import counts_behind, counts_made
 from opkiln.graph.formats import BLOCKED_FORMATS, conversion, stored_shape
 from opkiln.graph.inline import shape_in_graph
 from opkiln.graph.model import Call, Constant, Node, Role, Value
@@ -101,7 +101,7 @@ class Draft:
         return value
 
     def add_node(self, node: Node) -> None:
-        if not self.sizes.counts:
+        if not self.sizes.counts and not self.sizes.signature.late_sizes:
             self._append(node)
             return
         self._check_room(node)
@@ -111,8 +111,11 @@ class Draft:
 
     def _check_room(self, node: Node) -> None:
         call, sizes = node.call, self.sizes
+        if not sizes.counts:
+            return
         lengths = [size for each in call.program.tensors.values() for size in shape_in_graph(each, call)]
-        lengths += (sizes.added[count.name].value for count in counts_made(call).values())
+        made = (count for count in counts_made(call).values() if count in sizes.counts)
+        lengths += (sizes.added[count.name].value for count in made)
         for length in map(sizes.fold, lengths):
             if not sizes.has_room(length):
                 message = (
@@ -123,20 +126,23 @@ class Draft:
                 self.reporter.fail(node.location, message, fix)
 
     def _add_late_tests(self) -> list[str]:
-        """A node for each requirement on counts, as soon as those are made. Returns their names."""
-        names = []
-        for condition, (owner, requirement) in self.sizes.late.items():
-            counts = counts_in([condition], self.sizes.counts.keys())
-            if condition in self._tested or not counts <= self._counters.keys():
-                continue
-            self._tested.add(condition)
-            name, signature = f"{owner}:size_{len(self._tested)}", self.sizes.signature
-            call, verdict = requiring_call(signature, [requirement], [], name)
-            after = tuple(sorted({self._counters[count] for count in counts}))
-            self.add_value(verdict)
-            self._append(Node(name, "sizes", call, requirement.source.location, Role.VIEW, after))
-            names.append(name)
-        return names
+        """A node for the requirements on counts, as soon as those are made. Returns its name, if any."""
+        signature, ready, after = self.sizes.signature, [], set[str]()
+        for condition in [each for each in self.sizes.late if each not in self._tested]:
+            if (counts := counts_behind(signature, condition)) <= self._counters.keys():
+                self._tested.add(condition)
+                ready.append(self.sizes.late[condition])
+                after |= {self._counters[count] for count in counts}
+        if not ready:
+            return []
+        requirements = [requirement for _, requirement in ready]
+        name = f"{ready[0][0]}:size_{len(self._tested)}"
+        call, verdict = requiring_call(signature, requirements, [], name)
+        self.add_value(verdict)
+        self._append(Node(name, "sizes", call, requirements[0].source.location, Role.VIEW, (*sorted(after),)))
+        for requirement in requirements:
+            self.sizes.learn(requirement.condition)
+        return [name]
 
     def _append(self, node: Node) -> None:
         if len(self.nodes) >= MAX_GRAPH_NODES:

@@ -18,7 +18,7 @@ from opkiln.graph.reading.constants import Constants
 from opkiln.graph.reading.draft import Draft, Site, new_value
 from opkiln.graph.reading.interface import Interface, declare_graph
 from opkiln.graph.reading.library import Library
-from opkiln.graph.reading.nodes import add_op
+from opkiln.graph.reading.nodes import add_op, add_size
 from opkiln.graph.reading.order import ordered
 from opkiln.graph.reading.shapes import is_batched, named_axes
 from opkiln.graph.reading.signature import Outcome, whole_signature
@@ -139,7 +139,8 @@ def _infer(spec: GraphSpec, versions: Versions, constants: Constants, draft: Dra
     has_all_values = all(each.name.value in draft.by_key for each in spec.constants)
     if (
         None in results.values()
-        or len(draft.ends) < len(spec.nodes)
+        or not all(each.name.value in draft.ends for each in spec.nodes)
+        or not all(node.name in draft.ends for node in versions.nodes)
         or not has_all_values
         or draft.reporter.found
     ):
@@ -149,7 +150,9 @@ def _infer(spec: GraphSpec, versions: Versions, constants: Constants, draft: Dra
 
 
 def _add_node(node: WiredNode, draft: Draft) -> None:
-    if node.settings and node.op:
+    if node.settings and node.size:
+        add_size(node, node.size, draft)
+    elif node.settings and node.op:
         add_op(node, node.op, node.settings, draft)
     elif node.settings:
         add_view(node, node.settings, draft)

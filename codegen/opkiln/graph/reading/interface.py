@@ -13,8 +13,9 @@ from opkiln.frontend.scope import BROKEN, Binding, Refused
 from opkiln.frontend.stored import in_stored_layouts
 from opkiln.frontend.syntax import Expression, parse_expression
 from opkiln.frontend.variants import Variant
+from opkiln.ir.expressions import ZERO
 from opkiln.ir.names import NameSupply
-from opkiln.ir.program import Program, Requirement
+from opkiln.ir.program import Program, Requirement, Signature
 from opkiln.spec.graph_model import GraphSpec
 
 
@@ -52,9 +53,6 @@ def declare_graph(spec: GraphSpec, reporter: Reporter) -> Interface:
     for output in (output for output in spec.outputs if output.name.value in inputs):
         fix = f"rename the output, for example to `new_{output.name}`"
         reporter.report(output.location, f"`{output.name}` is already an input", fix)
-    for dim in (dim for dim in spec.dims if dim.at_most):
-        fix = "remove it: a node's `at_most` size becomes the graph's own by itself"
-        reporter.report(dim.location, f"a graph has no body that could assign `{dim.name}`", fix)
 
     earlier = len(reporter.found)
     spec = replace(spec, outputs=tuple(output for output in spec.outputs if output.name.value not in inputs))
@@ -62,14 +60,25 @@ def declare_graph(spec: GraphSpec, reporter: Reporter) -> Interface:
     conditions = [c for text in spec.requires if (c := attempt(parse_expression, text, reporter))]
     on_values = [condition for condition in conditions if needs_kernel(condition, declared)]
     on_sizes = [attempt(signature_requirement, c, declared) for c in conditions if c not in on_values]
+    _check_known_before_the_run(declared.signature, reporter)
     requirements = (*size_requirements(declared.signature), *filter(None, on_sizes))
     declared = replace(declared, signature=replace(declared.signature, requirements=requirements))
 
     has_sizes = (
         len(reporter.found) == earlier
         and None not in on_sizes
-        and all(dim.value and not dim.at_most for dim in spec.dims)
+        and all(dim.value or dim.source for dim in spec.dims)
         and not spec.unreadable & {"types", "attrs", "inputs", "dims", "requires"}
         and len(declared.signature.inputs) == len(spec.inputs)
     )
     return Interface(spec, declared, on_values, has_sizes)
+
+
+def _check_known_before_the_run(signature: Signature, reporter: Reporter) -> None:
+    places = [(port.location, f"the shape of `{port.name}`", port.shape) for port in signature.inputs]
+    for attr in signature.attrs:
+        places.append((signature.location, f"the default of `{attr.var.name}`", (attr.default or ZERO,)))
+    for location, what, expressions in places:
+        if signature.is_late(*expressions):
+            message = f"{what} needs a size that is read from a value, which only the run gives"
+            reporter.report(location, message, "use the sizes of the inputs")

@@ -13,12 +13,24 @@ from opkiln.graph.reading.settings import AXIS, Settings
 from opkiln.graph.reading.shapes import fixed_integer, is_batched, named_axes, position_of
 from opkiln.graph.reading.solving import Solution, solve
 from opkiln.graph.reading.wiring import WiredNode, output_key
-from opkiln.ir.expressions import ONE
+from opkiln.graph.synthetic import sizing_call
+from opkiln.ir.expressions import ONE, Var
 from opkiln.ir.program import Op, Port, Program
 
 
 def add_op(node: WiredNode, op: Op, settings: Settings, draft: Draft) -> None:
     _OpNode(node, op, settings, draft).add()
+
+
+def add_size(node: WiredNode, size: Var, draft: Draft) -> None:
+    x = draft.operand(node.inputs["x"])
+    if x.dtype.is_float or x.dtype.is_complex or any(length != ONE for length in x.shape):
+        message = f"`{size.name}` must be read from one integer or bool, but {x.described} is {x.dtype}"
+        draft.reporter.fail(x.text.location, message, "pick or reduce its elements, and `cast` a float")
+    call, done = sizing_call(x.value.tensor, size, node.name, node.spec.location)
+    draft.add_value(done)
+    draft.add_call(Site.of(node), "size", call, Role.OP)
+    draft.ends[node.name] = (node.name,)
 
 
 class _OpNode:

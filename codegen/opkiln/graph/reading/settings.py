@@ -45,6 +45,12 @@ class Settings:
     choices: dict[str, Choice | ChoiceAttr | Expr] = field(default_factory=dict)
     lists: dict[str, tuple[Expr | None, ...]] = field(default_factory=dict)
 
+    @property
+    def expressions(self) -> dict[str, list[Expr]]:
+        """Those that a call works out, by attr."""
+        listed = {name: [each for each in items if each is not None] for name, items in self.lists.items()}
+        return {name: [value] for name, value in self.scalars.items()} | listed
+
 
 def has_axis(signature: Signature) -> bool:
     ports = (*signature.inputs, *signature.outputs)

@@ -65,11 +65,12 @@ class _Merger:
             message = f"counting updated inputs twice, this graph has {ports} ports"
             message += f", and the limit is {MAX_GRAPH_PORTS}"
             self._fail(self.spec.location, message, "stack tensors of one shape, or split the graph")
+        early = (each for each in signature.requirements if not signature.is_late(each.condition))
         return replace(
             signature,
             outputs=tuple(outputs),
             bindings=(*signature.bindings, *sizes),
-            requirements=(*signature.requirements, *self._requirements()),
+            requirements=(*early, *self._requirements()),
         )
 
     def _fail(self, location: Location, message: str, fix: str) -> NoReturn:
@@ -91,6 +92,10 @@ class _Merger:
         if named_axes(shapes[0]) > (most := MAX_CORE_RANK - any(v.tensor.dtype.is_complex for v in values)):
             message = f"`{name}` is {spell_shape(shapes[0])}, and the limit is {most} axes"
             self._fail(spec.location, message, "let `...` stand for the leading ones")
+        for value, draft in zip(values, self.drafts, strict=True):
+            if value.tensor.dtype.is_complex and draft.sizes.signature.is_late(*value.tensor.shape):
+                message = f"`{name}` is complex, so no size that is read from a value can be in its shape"
+                self._fail(spec.location, message, "return its real and imaginary parts")
         batched = is_batched(shapes[0])
         shape = tuple(self._by_choice(axis) for axis in zip(*shapes, strict=True))[batched:]
         format = spec.format.value if spec.format and first.format == "ND" else first.format
@@ -136,7 +141,7 @@ class _Merger:
         for name, size in sizes.items():
             own = (draft.sizes.added.get(name) for draft in self.drafts)
             value = self._by_choice([added.value if added else ZERO for added in own])
-            sizes[name] = replace(size, value=value, text=spell(value))
+            sizes[name] = size if size.is_open else replace(size, value=value, text=spell(value))
         ordered: list[DerivedSize] = []
         while sizes:
             ready = (

@@ -10,7 +10,7 @@ from opkiln.ir.algebra import Polynomial, cancelled
 from opkiln.ir.construct import call
 from opkiln.ir.expressions import FALSE, ONE, TRUE, ZERO, Apply, Const, Expr, Var
 from opkiln.ir.facts import Facts, implied, slacks
-from opkiln.ir.program import DerivedSize, Requirement, Signature, SolvedSize
+from opkiln.ir.program import DerivedSize, OpenSize, Requirement, Signature, SolvedSize
 from opkiln.ir.sizes import SizeRules
 from opkiln.ir.statements import Source
 from opkiln.ir.text import spell
@@ -46,8 +46,8 @@ class Sizes:
     """`signature` is the graph's own, with the sizes that have been `added` so far.
 
     `fixed` has the sizes of inputs that must equal a number. Only those given at the start show in shapes.
-    `counts` has the capacity of each `at_most` size, with earlier counts at theirs. `late` are the
-    requirements on counts, each with its node: a call cannot check them before it starts.
+    `counts` has the capacity of each `at_most` size that is not open, with earlier counts at theirs. `late`
+    are the requirements on counts, each with its node: a call cannot check them before it starts.
     """
 
     def __init__(
@@ -97,13 +97,20 @@ class Sizes:
             if folded != TRUE:
                 text = f"{spell(folded)}, for node '{node}'" + (f" ({reason})" if reason else "")
                 requirement = Requirement(folded, Source(text, location))
-                if not self.is_counted(folded):
+                if not self.is_counted(folded) and not self.signature.is_late(folded):
                     self._add_requirement(requirement)
                     continue
                 self.late.setdefault(folded, (node, requirement))
-                if not self.require(self._at_capacity(folded), node, reason, location):
+                if self.is_counted(folded) and not self.require(
+                    self._at_capacity(folded), node, reason, location
+                ):
                     return False
         return True
+
+    def learn(self, condition: Expr) -> None:
+        """A late requirement, once it is tested. The capacities of `at_most` sizes need not meet it."""
+        if not self.is_counted(condition):
+            self._add_fact(condition, condition)
 
     def _at_capacity(self, condition: Expr) -> Expr:
         """What follows for the capacities. They lay memory out, so they must give no negative size."""
@@ -150,17 +157,21 @@ class Sizes:
         if _is_small(size) or self.is_counted(size):
             return size
         if size not in self._named:
-            self._named[size] = self._add_size(size, node, hint, location, at_most=False)
+            self._named[size] = self._add_size(DerivedSize(hint, size, spell(size)), node, location)
         return self._named[size]
 
     def counted(self, capacity: Expr, node: str, hint: str, location: Location) -> Var:
         """A new `at_most` size."""
-        count = self._add_size(capacity, node, hint, location, at_most=True)
+        count = self._add_size(DerivedSize(hint, capacity, spell(capacity), at_most=True), node, location)
         self.counts[count] = self.fold(substitute(capacity, self.counts))
         return count
 
+    def opened(self, node: str, hint: str, location: Location) -> Var:
+        """A new open size."""
+        return self._add_size(OpenSize.named(hint, node), node, location)
+
     def is_counted(self, expr: Expr) -> bool:
-        """Whether it depends on an `at_most` size."""
+        """Whether it depends on an `at_most` size that is not open."""
         return bool(counts_in([expr], self.counts.keys()))
 
     def has_room(self, size: Expr) -> bool:
@@ -169,9 +180,9 @@ class Sizes:
             return True
         return _is_small(size) and grows_with(size, self.counts.keys(), self._strict.rules.facts)
 
-    def _add_size(self, value: Expr, node: str, hint: str, location: Location, *, at_most: bool) -> Var:
-        name = self._names.name(node, hint, location)
-        size = self.added[name] = DerivedSize(name, value, spell(value), at_most)
+    def _add_size(self, size: DerivedSize, node: str, location: Location) -> Var:
+        name = self._names.name(node, size.name, location)
+        size = self.added[name] = replace(size, name=name)
         self.signature = replace(self.signature, bindings=(*self.signature.bindings, size))
         self._given = self._given.with_symbols(Var(name)).assuming(call("ge", Var(name), ZERO))
         self._refresh()
@@ -197,6 +208,9 @@ class Sizes:
         elif key in self._requirements:
             return
         self._requirements[key] = requirement
+        self._add_fact(key, condition)
+
+    def _add_fact(self, key: Expr, condition: Expr) -> None:
         self._recent_facts.pop(key, None)
         self._recent_facts[key] = replace(self._given, known=()).assuming(condition).known
         self._note_exactness(condition)
@@ -217,10 +231,15 @@ class Sizes:
     def _learn_signature(self) -> None:
         signature = self.signature
         requirements = (*signature.requirements, *self.fixed.values())
-        conditions = [part for each in requirements for part in implied(each.condition)]
+        late = [each for each in requirements if signature.is_late(each.condition)]
+        conditions = [part for each in requirements if each not in late for part in implied(each.condition)]
         for size in signature.bindings:
-            if isinstance(size, DerivedSize):
-                conditions.append(call("ge", Var(size.name), ZERO))
+            if isinstance(size, DerivedSize) and not size.is_open:
+                if signature.is_late(size.value):
+                    text = Source(f"{size.name} = {size.text} to be at least 0", signature.location)
+                    late.append(Requirement(call("ge", size.value, ZERO), text))
+                else:
+                    conditions.append(call("ge", Var(size.name), ZERO))
                 if _is_small(value := self.fold(size.value)):
                     self._known[Var(size.name)] = value
                     self._refresh()
@@ -237,6 +256,9 @@ class Sizes:
         for var, value in self._known.items():
             self._known[var] = self.fold(value)
         self._refresh()
+        for requirement in late:
+            if (condition := self.fold(requirement.condition)) != TRUE:
+                self.late.setdefault(condition, ("requires", replace(requirement, condition=condition)))
 
     def _eliminate(self, condition: Expr) -> None:
         """After `requires: [M == 2 * N]`, every shape says `2 * N` for `M`."""

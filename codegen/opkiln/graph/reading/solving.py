@@ -120,6 +120,8 @@ class _Solver:
                 self.known[binding.var] = self._value(binding.default)
         elif isinstance(binding, SolvedSize):
             self.known[Var(binding.name)] = self._solved(binding)
+        elif binding.is_open:
+            self.known[Var(binding.name)] = self.sizes.opened(self.node, binding.name, self.location)
         else:
             value = self._value(binding.value)
             self._check_natural(value, f"the size `{binding.name}`", f"{binding.name} = {binding.text}")

@@ -60,7 +60,7 @@ class _Tracker:
                 self._check_after(self.updater.get(self._memory_of(wire)), (node, wire), "reads")
                 self.readers[self._memory_of(wire)].append((node, wire))
         is_sound = [self._update(node, inputs[port], output) for port, output in node.updates.items()]
-        if node.op is None and node.settings and str(node.spec.op) != "concat":
+        if node.op is None and node.settings and not node.size and str(node.spec.op) != "concat":
             self._note_view(node, inputs["x"])
         return replace(node, inputs=inputs, settings=node.settings if all(is_sound) else None)
 

@@ -1,16 +1,18 @@
 """Resolves the names in a graph's nodes: ops, ports, values and control edges."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from opkiln.frontend.blocked import carried_names
 from opkiln.frontend.declarations import Declarations
 from opkiln.frontend.mistakes import Abandoned, attempt
+from opkiln.graph.counts import counts_behind
 from opkiln.graph.model import GraphOp
 from opkiln.graph.reading.annotations import Annotations, read_annotations
 from opkiln.graph.reading.library import Library
 from opkiln.graph.reading.settings import Settings, SettingsReader
+from opkiln.ir.expressions import Var
 from opkiln.ir.program import Op
 from opkiln.spec.graph_model import GraphSpec, NodeSpec
 from opkiln.spec.model import Entry, Text
@@ -47,6 +49,7 @@ class WiredNode:
     after: tuple[Wire, ...] = ()
     settings: Settings | None = None
     annotations: Annotations = field(default_factory=Annotations)
+    size: Var | None = None  # the open size that it reads from `x`, in place of an op
 
     @property
     def name(self) -> str:
@@ -87,12 +90,14 @@ class _Resolver:
         self.reporter = declared.session.reporter
         self.settings = SettingsReader(declared)
         signature = declared.signature
+        self.signature = signature
         self.scalars = {*signature.sizes, *(attr.var.name for attr in signature.attrs)}
         self.roles: dict[str, str] = {}
         self.ops: dict[str, Op | None] = {}
         self.outputs: dict[str, tuple[str, ...]] = {}  # of the nodes whose op is known
         self.has_all_edges = True
         self.suggestions = 0
+        self.makers: dict[Var | None, str] = {}  # the node that gives each open size
 
     def wire(self) -> Wiring:
         spec = self.spec
@@ -108,7 +113,9 @@ class _Resolver:
                     self.reporter.report(entry.location, message, "rename one of them")
         for node in spec.nodes:
             attempt(self._find_op, node)
-        nodes = tuple(map(self._node, spec.nodes))
+        readers = [self._size_reader(dim.name, dim.source) for dim in spec.dims if dim.source]
+        self.makers = {reader.size: reader.name for reader in readers}
+        nodes = (*readers, *(self._after_its_sizes(self._node(node)) for node in spec.nodes))
         sources = zip(spec.outputs, spec.sources, strict=True)
         results = {output.name.value: attempt(self._value, text) for output, text in sources if text}
         return Wiring(nodes, {name: wire for name, wire in results.items() if wire}, self.has_all_edges)
@@ -146,6 +153,23 @@ class _Resolver:
             spec, ports, lambda text: self._value(text).key, self.reporter, is_nested=isinstance(op, GraphOp)
         )
         return WiredNode(spec, op, inputs, after, settings if is_sound else None, annotations)
+
+    def _size_reader(self, size: Text, source: Text) -> WiredNode:
+        spec, wire = NodeSpec(Text(f"{size}:size", size.location)), attempt(self._value, source)
+        self.has_all_edges &= wire is not None
+        if wire is None:
+            return WiredNode(spec, size=Var(size.value))
+        return WiredNode(spec, inputs={"x": wire}, settings=Settings({}), size=Var(size.value))
+
+    def _after_its_sizes(self, node: WiredNode) -> WiredNode:
+        if not self.makers or node.settings is None:
+            return node
+        edges = [
+            Wire(self.makers[size], Text(size.name, node.settings.locations[attr]), self.makers[size])
+            for attr, expressions in node.settings.expressions.items()
+            for size in sorted(counts_behind(self.signature, *expressions), key=lambda size: size.name)
+        ]
+        return replace(node, after=(*node.after, *edges))
 
     def _settings(self, spec: NodeSpec, op: Op | None) -> Settings:
         if op is not None:
