@@ -1,7 +1,7 @@
 """ONNX's standard backend interface: `prepare(model, "CPU").run(inputs)`.
 
-A model is imported and built like any other, in the cache. Where the values of some inputs decide shapes, the
-build waits for `run`, and there is one for each set of those values.
+A model is imported and built like any other, in the cache. Where the values of some inputs decide ranks or
+axes, the build waits for `run`, and there is one for each set of those values.
 """
 
 import ctypes.util
@@ -65,13 +65,14 @@ class Prepared(BackendRep):
     def _exact_kernel(self, arrays: Arrays, refusal: ValueError) -> Kernel:
         """For shapes that ONNX allows and the general build refuses, as when a size of 1 stretches."""
         shapes = {name: array.shape for name, array in arrays.items()}
-        key = tuple(shapes.values())
+        assert self._general is not None
+        values = {n: arrays[n] for n in self._general.deciding_inputs if arrays[n].size <= SHAPE_ELEMENTS}
+        key = (*shapes.values(), *(array.tobytes() for array in values.values()))
         if key not in self._kernels:
-            assert self._general is not None
             if not _fit(self._general, shapes):
                 raise refusal
             try:
-                draft = convert(self._model, shapes=shapes)
+                draft = convert(self._model, shapes=shapes, values=values)
             except ModelError:
                 raise refusal from None
             self._kernels[key] = load_drafts({"onnx_model": draft}, self._device)["onnx_model"]

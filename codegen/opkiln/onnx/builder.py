@@ -14,6 +14,7 @@ from opkiln.onnx.draft import (
     Array,
     Document,
     Draft,
+    Element,
     Node,
     Origin,
     Placeholder,
@@ -45,7 +46,7 @@ class Builder:
     def elements(self, tensor: Tensor, what: str) -> Array:
         """The elements of a tensor that decides a shape. They may be `Size`s."""
         data = recovered(tensor, self.draft) if tensor.data is None else tensor.data
-        if data is None:
+        if data is None or (tensor.data is None and any(isinstance(each, Element) for each in data.flat)):
             raise NotKnown(f"{what} must be a constant, or come from shapes", tensor.sources)
         return data
 
@@ -61,6 +62,39 @@ class Builder:
         if isinstance(size, Size):
             raise NotKnown(f"{what} must be a fixed size, not {size}")
         return size
+
+    # What the data may decide
+
+    def known_sizes(self, tensor: Tensor, what: str) -> list[int | Size | None]:
+        """None for each element that only the run gives."""
+        return [None if isinstance(each, Element) else each for each in self._few(tensor, what)]
+
+    def lengths(self, tensor: Tensor, what: str, stem: str) -> list[Dim]:
+        """An element that only the run gives becomes an open size, and so must not be negative."""
+        return [self._size_of(e, stem) if isinstance(e, Element) else e for e in self._few(tensor, what)]
+
+    def opened(self, tensor: Tensor, stem: str, position: int = 0) -> Size:
+        """An open size that is read from one element."""
+        return self._size_of(Element(tensor, position), stem)
+
+    def element(self, tensor: Tensor, position: int) -> Tensor:
+        if product(tensor.shape) != 1:
+            tensor = self.slice(self.reshape(tensor, [product(tensor.shape)]), 0, position, 1)
+        return self.reshape(tensor, ())
+
+    def _few(self, tensor: Tensor, what: str) -> Sequence[int | Size | Element]:
+        if tensor.data is not None:
+            return self.sizes(tensor, what)
+        if (found := recovered(tensor, self.draft)) is None:
+            raise NotKnown(f"{what} must have a fixed length of at most {SHAPE_ELEMENTS}", tensor.sources)
+        return [each if isinstance(each, Size | Element) else int(each) for each in found.flat]
+
+    def _size_of(self, element: Element, stem: str) -> Size:
+        if element not in self.draft.opened:
+            source = self.stored(self.element(element.tensor, element.position))
+            name = f"{stem}_{len(self.draft.open_sizes) + 1}"
+            self.draft.open_sizes[name], self.draft.opened[element] = source, Size.named(name)
+        return self.draft.opened[element]
 
     # What each call must meet
 

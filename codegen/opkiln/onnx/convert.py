@@ -29,7 +29,7 @@ from opkiln.onnx.order import sorted_positions
 from opkiln.onnx.precision import can_widen, narrowed, widened
 from opkiln.onnx.stand_ins import REFUSED, StandIns
 from opkiln.progress import counted
-from opkiln.spec.limits import MAX_GRAPH_PORTS
+from opkiln.spec.limits import MAX_GRAPH_PORTS, MAX_SIZES
 
 _DEEPEST_CALL = 32
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
@@ -81,7 +81,12 @@ def convert(
         names = ", ".join(conversion.input_sizes)
         would_help = names and any(problem.needs == frozenset() for problem in conversion.problems)
         advice = f"Fixing some of the sizes {names} may help: --size NAME=N" if would_help else ""
-        raise ModelError(f"cannot import {title}:", conversion.problems, advice)
+        # What must be fixed may be an open size.
+        deciding = conversion.draft.deciding_inputs - {REFUSED}
+        problems = (
+            p if p.needs is None else replace(p, needs=p.needs | deciding) for p in conversion.problems
+        )
+        raise ModelError(f"cannot import {title}:", problems, advice)
     return conversion.draft
 
 
@@ -135,6 +140,9 @@ class _Conversion:
             advice = "stack those of one shape, such as the caches of the layers"
             message = f"there are {ports} inputs and outputs, and the limit is {MAX_GRAPH_PORTS} ({advice})"
             self.problems.append(Problem(message, "the graph"))
+        if (sizes := len(self.draft.sizes) + len(self.draft.dims) + len(self.draft.open_sizes)) >= MAX_SIZES:
+            message = f"there are {sizes} symbolic sizes, and the limit is {MAX_SIZES - 1}"
+            self.problems.append(Problem(message, "the graph", frozenset()))
         if not graph.output:
             self.problems.append(Problem("there are no outputs", "the graph"))
 

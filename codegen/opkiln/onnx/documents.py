@@ -63,7 +63,9 @@ class _Naming:
         results = {name: self._value(x, name) for name, (_, x) in zip(outputs, draft.outputs, strict=True)}
 
         graph = {"graph": self._name, "doc": draft.doc, "attrs": attrs, "inputs": inputs}
-        graph |= {"dims": {name: str(size) for size, name in draft.dims.items()}, "requires": draft.requires}
+        dims: Document = {name: {"from": self._value(x, name)} for name, x in draft.open_sizes.items()}
+        dims |= {name: str(size) for size, name in draft.dims.items()}
+        graph |= {"dims": dims, "requires": draft.requires}
         graph |= {"constants": self._constants, "nodes": nodes, "outputs": results}
         kept = {key: value for key, value in graph.items() if value or key == "nodes"}
         return Specs(self._name, kept, tuple(self._ops.values()), self._weights)

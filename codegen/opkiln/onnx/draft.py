@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from opkiln.ir.program import Signature
 from opkiln.onnx.errors import Unsupported
-from opkiln.onnx.sizes import Dim, Shape, Size, at_most, sides
+from opkiln.onnx.sizes import Dim, Shape, Size, at_most, names_in, sides
 from opkiln.spec.dtypes import DType
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -139,27 +139,52 @@ class Node:
         ]
 
 
+@dataclass(frozen=True)
+class Element:
+    """One of a tensor's, by its position in row-major order."""
+
+    tensor: Tensor
+    position: int
+
+
 @dataclass
 class Draft:
     """`inputs` and `outputs` go by the model's names. `sizes` are the names in the inputs' shapes.
 
-    `dims` has the name of each size whose formula is too long to repeat.
+    `dims` has the name of each size whose formula is too long to repeat. `open_sizes` has the value that
+    each open size is read from, and `opened` the size of each element that has become one.
     """
 
     doc: str = ""
     inputs: dict[str, Tensor] = field(default_factory=dict)
     sizes: list[str] = field(default_factory=list)
     dims: dict[Size, str] = field(default_factory=dict)
+    open_sizes: dict[str, Tensor] = field(default_factory=dict)
+    opened: dict[Element, Size] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
     random_streams: int = 0
     # For each value that is `sum(exp(x))`: `x`, and the axes of the sum.
     sums_of_exponentials: dict[Tensor, tuple[Tensor, list[int]]] = field(default_factory=dict)
+    nonzeros: dict[Tensor, Tensor] = field(default_factory=dict)  # the result of NonZero for each value
 
     def named(self, size: Size, stem: str) -> Size:
         """For a size that is never negative. No input's has an underscore in its name."""
         return Size.named(self.dims.setdefault(size, f"{stem}_{len(self.dims) + 1}"))
+
+    def is_late(self, *sizes: Dim) -> bool:
+        """Whether the data decides any of them."""
+        names = {name for size in sizes for name in names_in(size)}
+        for formula, name in reversed(self.dims.items()):
+            if name in names:
+                names |= names_in(formula)
+        return not names.isdisjoint(self.open_sizes)
+
+    @property
+    def deciding_inputs(self) -> frozenset[str]:
+        """Those whose values decide an open size."""
+        return frozenset[str]().union(*(source.sources for source in self.open_sizes.values()))
 
     def require(self, condition: str) -> None:
         if condition not in self.requires:
@@ -171,6 +196,7 @@ class Draft:
 
     def live_nodes(self) -> list[Node]:
         needed = {tensor.node for _, tensor in self.outputs}
+        needed.update(source.node for source in self.open_sizes.values())
         for node in reversed(self.nodes):
             if node in needed:
                 needed.update(operand.node for operand in node.operands)

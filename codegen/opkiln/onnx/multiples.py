@@ -28,12 +28,10 @@ def required_progressions(draft: Draft) -> dict[str, Progression]:
 
 def _allowed(name: str, draft: Draft) -> list[int]:
     """The tried sizes that meet the equations in this size alone."""
-    allowed = list(_TRIED)
+    allowed, names = list(_TRIED), {*draft.sizes, *draft.dims.values(), *draft.open_sizes}
     for condition in draft.requires:
         left, is_equation, right = condition.partition(" == ")
-        if is_equation and set(re.findall(r"\w+", condition)) & {*draft.sizes, *draft.dims.values()} == {
-            name
-        }:
+        if is_equation and set(re.findall(r"\w+", condition)) & names == {name}:
             try:
                 allowed = [n for n in allowed if evaluate(f"{left} - ({right})", {name: n}) == 0]
             except ZeroDivisionError:

@@ -1,16 +1,19 @@
 """Shapes that a model works out from sizes by more than polynomials: with floats, or with an unknown sign.
 
 Such arithmetic first becomes nodes, which are right for every call. Only if a shape then depends on it are
-those nodes read back as size expressions, for which a call may have to meet a condition.
+those nodes read back as size expressions, for which a call may have to meet a condition. An element that
+data decides stays an `Element`, and those beside it are still read.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Draft, Node, Tensor
+from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Draft, Element, Node, Tensor
 from opkiln.onnx.sizes import Dim, Size, at_most, ceil_div, maximum, minimum
 from opkiln.spec.dtypes import DType
 
@@ -18,6 +21,7 @@ from opkiln.spec.dtypes import DType
 _FINEST_FRACTION = 256
 _LARGE_SIZE = 2**24
 _WIDE_ENOUGH = (DType.BOOL, DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
+_MOVES = ("sizes", "reshape", "broadcast", "transpose", "concat", "slice")
 
 
 class _Opaque(Exception):
@@ -40,14 +44,28 @@ class _Ratio:
 
 
 def recovered(tensor: Tensor, draft: Draft) -> Array | None:
-    """The elements of a tensor of whole numbers, if sizes alone decide them."""
+    """For each element a size, or else an `Element` that is equal to it. None unless there are few."""
+    if (found := _Evaluator(draft).elements(tensor)) is None:
+        return None
+
+    def size(each: _Ratio | Element, own: Element) -> int | Size | Element:
+        return each if isinstance(each, Element) else each.top if each.bottom == 1 else own
+
+    return _each(size, found, _own_elements(tensor, found.shape))
+
+
+def _own_elements(tensor: Tensor, shape: tuple[int, ...]) -> Array:
+    return _each(partial(Element, tensor), np.arange(math.prod(shape)).reshape(shape))
+
+
+def _attempted(rule: Callable[..., _Ratio | Element], own: Element, *operands: Any) -> _Ratio | Element:
+    if rule is _chosen and isinstance(operands[0], _Ratio) and isinstance(taken := operands[0].top, int):
+        chosen: _Ratio | Element = operands[1 if taken else 2]
+        return chosen
     try:
-        ratios = _Evaluator(draft).elements(tensor)
+        return own if any(isinstance(each, Element) for each in operands) else rule(*operands)
     except _Opaque:
-        return None
-    if any(each.bottom != 1 for each in ratios.flat):
-        return None
-    return _each(lambda ratio: ratio.top, ratios)
+        return own
 
 
 def _each(function: Callable[..., Any], *arrays: Array) -> Array:
@@ -121,7 +139,7 @@ class _Evaluator:
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._known: dict[Tensor, Array] = {}
+        self._known: dict[Tensor, Array | None] = {}
         less = self._less
         self._rules: dict[str, Callable[..., _Ratio]] = {
             **_PLAIN,
@@ -140,21 +158,31 @@ class _Evaluator:
             "equal": lambda a, b: _Ratio(1 - less(a, b) - less(b, a)),
         }
 
-    def elements(self, tensor: Tensor) -> Array:
-        shape = [size for size in tensor.shape if isinstance(size, int)]
-        is_small = len(shape) == tensor.rank and np.prod(shape) <= SHAPE_ELEMENTS
-        if tensor.sources or not is_small or tensor.dtype not in _WIDE_ENOUGH:
-            raise _Opaque
-        if tensor.data is not None:
-            return _each(_ratio_of, tensor.data)
-        if tensor.node is None:
-            raise _Opaque
+    def elements(self, tensor: Tensor) -> Array | None:
         if tensor not in self._known:
-            self._known[tensor] = self._result(tensor.node, shape)
+            self._known[tensor] = self._elements(tensor)
         return self._known[tensor]
 
-    def _result(self, node: Node, shape: list[int]) -> Array:
-        operands, attrs = list(map(self.elements, node.operands)), node.attrs
+    def _elements(self, tensor: Tensor) -> Array | None:
+        shape = tuple(size for size in tensor.shape if isinstance(size, int))
+        if len(shape) < tensor.rank or math.prod(shape) > SHAPE_ELEMENTS:
+            return None
+        found = own = _own_elements(tensor, shape)
+        if tensor.dtype in _WIDE_ENOUGH and not (tensor.sources and tensor.dtype.is_float):
+            if tensor.data is not None:
+                found = _each(partial(_attempted, _ratio_of), own, tensor.data)
+            elif tensor.node is not None:
+                found = self._result(tensor.node, own)
+        opened = self._draft.opened
+        return _each(lambda each: _Ratio(opened[each]) if each in opened else each, found)
+
+    def _result(self, node: Node, own: Array) -> Array:
+        if node.op not in self._rules and node.op not in _MOVES:
+            return own
+        operands = [each for each in map(self.elements, node.operands) if each is not None]
+        if len(operands) < len(node.operands):
+            return own
+        attrs, shape = node.attrs, own.shape
         match node.op:
             case "sizes":
                 return np.array([_Ratio(size) for size in attrs.values()], object)
@@ -170,8 +198,8 @@ class _Evaluator:
                 span = slice(attrs.get("start"), attrs.get("stop"), attrs.get("step"))
                 return operands[0][(*[slice(None)] * attrs["axis"], span)]
             case op if op in self._rules:
-                return _each(self._rules[op], *operands)
-        raise _Opaque
+                return _each(partial(_attempted, self._rules[op]), own, *operands)
+        return own
 
     def _quotient(self, a: _Ratio, b: _Ratio) -> _Ratio:
         top, bottom, _ = _aligned(a, b)

@@ -110,6 +110,10 @@ def sides(difference: Dim) -> tuple[Dim, Dim]:
     return added, added - difference
 
 
+def names_in(size: Dim) -> set[str]:
+    return {var.name for var in _polynomial(size).variables}
+
+
 def bracketed(size: Dim) -> str:
     text = str(size)
     return text if text.isidentifier() or text.isdigit() else f"({text})"

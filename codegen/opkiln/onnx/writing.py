@@ -9,7 +9,7 @@ def _laid_out(document: Document) -> Document:
     result = {key: value for key, value in document.items() if value is not None}
     if "requires" in result:
         result["requires"] = Lines(result["requires"])
-    for key in result.keys() & {"attrs", "constants"}:
+    for key in result.keys() & {"attrs", "constants", "dims"}:
         result[key] = {name: OneLine(e) if isinstance(e, dict) else e for name, e in result[key].items()}
     if "nodes" in result:
         result["nodes"] = {

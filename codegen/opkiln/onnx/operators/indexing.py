@@ -1,14 +1,12 @@
 """Gathers, scatters, padding and masks."""
 
-import numpy as np
-
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Tensor, constant, dtype_of
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen, nested, subscript
 from opkiln.onnx.operators.registry import maps
-from opkiln.onnx.sizes import Dim, at_most, product
+from opkiln.onnx.sizes import Dim, at_most
 from opkiln.spec.dtypes import DType
 
 # ONNX counts a negative index from the end. One that is out of range stays as it is, for the error to show.
@@ -170,7 +168,7 @@ def pad(
     pads: list[Dim] | None = None,
     value: float = 0.0,
 ) -> Tensor:
-    pads = g.sizes(given, "pads") if given else pads or []
+    pads = g.lengths(given, "pads", "Margin") if given else pads or []
     axes = [axis_of(axis, x.rank) for axis in g.numbers(along, "axes")] if along else range(x.rank)
     margins = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     # Negative padding crops. The modes that copy elements see only what is left.
@@ -244,7 +242,7 @@ def one_hot(g: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
         {"indices": (indices, names.shape({axis: None})), "values": (values, "2")},
         {"y": (values.dtype, names.shape({axis: "depth"}))},
         _with_wrap(f"y[{names.at()}] = values[1] if {is_hot} else values[0]"),
-        attrs={"depth": g.sizes(depth, "depth")[0]},
+        attrs={"depth": g.lengths(g.cast(depth, DType.INT64), "depth", "Depth")[0]},
     )[0]
 
 
@@ -264,9 +262,3 @@ def reverse_sequences(g: Builder, x: Tensor, lengths: Tensor, *, batch_axis: int
             f"all(0 <= lengths[b] <= {names.size(time_axis)} for b in range({names.size(batch_axis)}))"
         ],
     )[0]
-
-
-@maps("Compress")
-def compress(g: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    kept = constant(np.flatnonzero(g.numbers(condition, "the condition")), DType.INT64)
-    return gather(g, x if axis is not None else g.reshape(x, [product(x.shape)]), kept, axis=axis or 0)

@@ -245,7 +245,7 @@ def top_k(
         {"x": (g.transpose(x, order), "..., N")},
         {"values": (x.dtype, "..., k"), "indices": (DType.INT64, "..., k")},
         body,
-        attrs={"k": g.sizes(count, "K")[0] if count else k},
+        attrs={"k": g.lengths(count, "K", "Top")[0] if count else k},
         requires=["0 <= k <= N"],
     )
     return [g.transpose(each, map(order.index, range(x.rank))) for each in results]

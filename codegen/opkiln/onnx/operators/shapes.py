@@ -7,7 +7,7 @@ import numpy as np
 
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import SHAPE_ELEMENTS, Tensor, constant
-from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.errors import NotKnown, Unsupported
 from opkiln.onnx.operators.axes import axis_of, chosen
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
@@ -55,7 +55,7 @@ def size_of(g: Builder, x: Tensor) -> Tensor:
 @maps("ConstantOfShape")
 def constant_of_shape(g: Builder, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
     element = g.reshape(value, ()) if value else constant(0, DType.FLOAT32)
-    return g.broadcast(element, g.sizes(shape, "the shape"))
+    return g.broadcast(element, g.lengths(shape, "the shape", "Length"))
 
 
 def _integer_steps(g: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> tuple[Any, Any, Dim]:
@@ -77,10 +77,34 @@ def _float_steps(g: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> tup
     return first, step, maximum(g.sizes(steps, "limit")[0], 0)
 
 
+def _range_of_values(g: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    ports = {"start": (start, ""), "delta": (delta, "")}
+    steps = (
+        "ceil((float64(limit) - start) / delta)"
+        if start.dtype.is_float
+        else "-((int64(start) - limit) // delta)"
+    )
+    (count,) = g.generate(
+        "range_length",
+        "The number of steps from start to limit.",
+        ports | {"limit": (limit, "")},
+        {"count": (DType.INT64, "")},
+        f"count = max({steps}, 0)",
+        requires=["delta != 0"],
+    )
+    result, attrs = {"y": (start.dtype, "count")}, {"count": g.opened(count, "Length")}
+    return g.generate(
+        "range", "Evenly spaced numbers.", ports, result, "y[i] = start + i * delta", attrs=attrs
+    )[0]
+
+
 @maps("Range")
 def arange(g: Builder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype = start.dtype
-    first, step, count = (_float_steps if dtype.is_float else _integer_steps)(g, start, limit, delta)
+    try:
+        first, step, count = (_float_steps if dtype.is_float else _integer_steps)(g, start, limit, delta)
+    except NotKnown:
+        return _range_of_values(g, *(g.reshape(each, ()) for each in (start, limit, delta)))
     if isinstance(count, int) and count <= SHAPE_ELEMENTS:
         return constant([first + n * step for n in range(count)], dtype)
     attrs = {"start": first, "step": step, "count": count}
@@ -90,10 +114,36 @@ def arange(g: Builder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_typ
     ]
 
 
+def _resolved_shape(g: Builder, x: Tensor, shape: Tensor, allows_zero: bool) -> Tensor:
+    rank = g.fixed(shape.shape[0], "the rank")
+    old = constant(
+        np.array([0] * rank if allows_zero else [*x.shape, *[0] * rank][:rank], object), DType.INT64
+    )
+    body = """
+        def given(i):
+            return old[i] if shape[i] == 0 else shape[i]
+
+        y[i] = total // -prod(given(j) for j in range(Rank)) if shape[i] == -1 else given(i)
+    """
+    return g.generate(
+        "resolve_shape",
+        "A shape, with the old length for each 0, and for -1 what gives `total` elements.",
+        {"shape": (shape, "Rank"), "old": (old, "Rank")},
+        {"y": (DType.INT64, "Rank")},
+        body,
+        attrs={"total": product(x.shape)},
+    )[0]
+
+
 @maps("Reshape", since=5)
 def reshape(g: Builder, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    sizes = g.sizes(shape, "the shape")
-    sizes = [x.shape[n] if size == 0 and not allowzero else size for n, size in enumerate(sizes)]
+    known = g.known_sizes(shape, "the shape")
+    if None in known:
+        resolved = _resolved_shape(g, x, g.reshape(shape, [len(known)]), bool(allowzero))
+        known = [
+            g.opened(resolved, "Length", n) if size in (None, -1) else size for n, size in enumerate(known)
+        ]
+    sizes = [x.shape[n] if size == 0 and not allowzero else size or 0 for n, size in enumerate(known)]
     if -1 in sizes:
         position = sizes.index(-1)
         sizes[position] = product(x.shape) // product(sizes[:position] + sizes[position + 1 :])
@@ -135,7 +185,12 @@ def transpose(g: Builder, x: Tensor, *, perm: list[int] | None = None) -> Tensor
 
 @maps("Expand")
 def expand(g: Builder, x: Tensor, shape: Tensor) -> Tensor:
-    return g.broadcast(x, g.sizes(shape, "the shape"))
+    known, lengths = g.known_sizes(shape, "the shape"), g.lengths(shape, "the shape", "Length")
+    for axis in range(-min(x.rank, len(lengths)), 0):
+        if known[axis] is None and x.shape[axis] != 1:
+            g.draft.require(f"{lengths[axis]} == 1 or {lengths[axis]} == {x.shape[axis]}")
+            lengths[axis] = 1
+    return g.broadcast(x, lengths)
 
 
 @maps("Concat", since=4)
@@ -155,7 +210,7 @@ def split_up(
 ) -> list[Tensor]:
     axis = axis_of(axis, x.rank)
     length, count = x.shape[axis], num_outputs or g.output_count
-    split = g.sizes(given, "split") if given else split
+    split = g.lengths(given, "split", "Part") if given else split
     if split is None:
         part = ceil_div(length, count) if num_outputs else length // count
         split = [part] * (count - 1) + [length - part * (count - 1) if num_outputs else part]
@@ -173,25 +228,57 @@ def sliced(
     axes: list[int] | None = None,
 ) -> Tensor:
     first, last, along, strides = (*given, None, None, None, None)[:4]
-    starts = g.sizes(first, "starts") if first else starts or []
-    ends = g.sizes(last, "ends") if last else ends or []
-    axes = g.numbers(along, "axes") if along else axes or list(range(len(starts)))
-    steps = g.numbers(strides, "steps") if strides else [1] * len(starts)
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+    lows = g.known_sizes(first, "starts") if first else starts or []
+    highs = g.known_sizes(last, "ends") if last else ends or []
+    axes = g.numbers(along, "axes") if along else axes or list(range(len(lows)))
+    steps = g.numbers(strides, "steps") if strides else [1] * len(lows)
+    for n, (start, end, axis, step) in enumerate(zip(lows, highs, axes, steps, strict=True)):
         axis = axis_of(axis, x.rank)
-        x = g.slice(x, axis, *_span(g, x.shape[axis], start, end, step))
+        if step == 0:
+            raise Unsupported("a step is 0")
+        if start is not None and end is not None:
+            x = g.slice(x, axis, *_span(g, x.shape[axis], start, end, step))
+        elif first and last:
+            bounds = g.element(first, n), g.element(last, n)
+            x = g.slice(x, axis, *_span_of_values(g, x.shape[axis], *bounds, step, start == 0))
     return x
+
+
+def _span_of_values(
+    g: Builder, length: Dim, start: Tensor, end: Tensor, step: int, starts_at_zero: bool
+) -> tuple[Dim, Dim, int]:
+    step = max(-_TO_THE_END, min(step, _TO_THE_END))
+    body = f"""
+        def clamped(position, low):
+            return min(max(position + length if position < 0 else position, low), length - (step < 0))
+
+        at = clamped(start, 0)
+        stop = -1 if step < 0 and end >= {_TO_THE_END} else clamped(end, -1 if step < 0 else 0)
+        first = max(at, 0)
+        count = max(-((at - stop) // step), 0)
+    """
+    first, count = g.generate(
+        "slice_span",
+        "The first position of a slice, and the number of its elements.",
+        {"start": (start, ""), "end": (end, "")},
+        dict.fromkeys(("first", "count"), (DType.INT64, "")),
+        body,
+        attrs={"length": length, "step": step},
+    )
+    offset, kept = 0 if starts_at_zero else g.opened(first, "Start"), g.opened(count, "Length")
+    if step == 1:
+        g.draft.require_at_most(offset + kept, length)
+    return offset, kept, step
 
 
 def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
     """The first position, the number of elements, and a step with which no size can overflow."""
-    if step == 0:
-        raise Unsupported("a step is 0")
     if length == 0:
         return 0, 0, 1
     if step < 0 and end in (_TO_THE_END, 2**63 - 1):
         end = -(2**63)  # in ONNX Runtime these mean "to the end" in either direction
     may_cross = any(isinstance(bound, int) and 1 < abs(bound) < _TO_THE_END for bound in (start, end))
+    may_cross |= g.draft.is_late(length, start, end)
     if step > 0:
         start, end = _clamped(g, start, length, 0, length), _clamped(g, end, length, 0, length)
     else:
@@ -207,24 +294,26 @@ def _clamped(g: Builder, position: Dim, length: Dim, low: int, high: Dim) -> Dim
     """A bound of a slice, counted from the start.
 
     A constant that cuts a symbolic axis short keeps its `min` or `max`. Any other bound that may lie outside
-    becomes a requirement, so that `table[:S]` has `S` rows and `x[-1:]` has one.
+    becomes a requirement, so that `table[:S]` has `S` rows and `x[-1:]` has one. But no caller could meet one
+    on sizes that the data decides.
     """
+    limited = minimum if g.draft.is_late(position, length) else g.limited
     if isinstance(position, Size):
         if at_most(position, 0):
             g.draft.require_at_most(position, -1)
-            return length - g.limited(-position, length - low)
+            return length - limited(-position, length - low)
         g.limited(0, position)
-        return g.limited(position, high)
+        return limited(position, high)
     if abs(position) >= _TO_THE_END and isinstance(length, Size):
         return high if position > 0 else low
     if position >= 0:
-        return g.limited(position, high) if position <= 1 else minimum(position, high)
-    return length - g.limited(1, length - low) if position == -1 else maximum(length + position, low)
+        return limited(position, high) if position <= 1 else minimum(position, high)
+    return length - limited(1, length - low) if position == -1 else maximum(length + position, low)
 
 
 @maps("Tile", since=6)
 def tile(g: Builder, x: Tensor, repeats: Tensor) -> Tensor:
-    for axis, count in zip(range(x.rank), g.sizes(repeats, "repeats"), strict=True):
+    for axis, count in zip(range(x.rank), g.lengths(repeats, "repeats", "Copies"), strict=True):
         if count != 1:
             before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
             copies = g.broadcast(g.reshape(x, (*before, 1, size, *after)), (*before, count, size, *after))
