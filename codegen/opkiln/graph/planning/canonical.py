@@ -10,7 +10,7 @@ from opkiln.graph.model import Call
 from opkiln.graph.planning.groups import Group
 from opkiln.graph.planning.region import Region
 from opkiln.graph.synthetic import synthetic_call
-from opkiln.ir.expressions import BATCH_INDEX, Expr, Var
+from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Expr, Var
 from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Program
 from opkiln.ir.renaming import Renaming
@@ -62,6 +62,56 @@ def kernel_name(program: Program, *more: object) -> str:
         (statements, program.tensors, program.guards, program.passthrough, more),
     )
     return f"{signature.name}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:10]}"
+
+
+class SharedPrograms:
+    """Groups that differ only in their names, of tensors, sizes or ops, all call the first one's program."""
+
+    def __init__(self) -> None:
+        self._firsts: dict[str, tuple[Program, _Numbered]] = {}
+
+    def call(self, call: Call) -> Call:
+        own = _Numbered()
+        program, first = self._firsts.setdefault(own.structure(call.program), (call.program, own))
+        ports = dict(zip(own.tensors, first.tensors, strict=True))
+        symbols = dict(zip(own.variables, first.variables, strict=True))
+        return Call(
+            program,
+            {ports[port]: buffer for port, buffer in call.inputs.items()},
+            {ports[port]: buffer for port, buffer in call.outputs.items()},
+            {symbols[var]: value for var, value in call.arguments.items()},
+            call.batch,
+        )
+
+
+class _Numbered(Renaming):
+    def __init__(self) -> None:
+        self.tensors: dict[str, str] = {}
+        self.variables: dict[Var, Var] = {BATCH_INDEX: BATCH_INDEX, BATCH_SIZE: BATCH_SIZE}
+
+    def structure(self, program: Program) -> str:
+        signature = program.signature
+        statements = (self.statement(each) for each in program.computed)
+        symbols = (*map(Var, signature.sizes), *(attr.var for attr in signature.attrs))
+        parts = (
+            [[value for key, value in vars(each).items() if key != "source"] for each in statements],
+            [(self.expr(each.condition), each.source.text) for each in program.requirements],
+            [self.guard(guard) for guard in program.guards or ()],
+            [
+                (self.tensor(name), each.dtype, each.is_packed, [*map(self.expr, each.shape)])
+                for name, each in program.tensors.items()
+            ],
+            [[self.tensor(port.name) for port in ports] for ports in (signature.inputs, signature.outputs)],
+            [(self.variable(var), signature.hints.get(var.name)) for var in symbols],
+            len(signature.sizes),
+        )
+        return repr(parts)
+
+    def variable(self, var: Var) -> Expr:
+        return self.variables.setdefault(var, Var(f"v{len(self.variables)}", var.dtype))
+
+    def tensor(self, name: str) -> str:
+        return self.tensors.setdefault(name, f"t{len(self.tensors)}")
 
 
 class _Standard(Renaming):

@@ -21,7 +21,7 @@ from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import map_statement, statement_expressions, tensors_written, walk
 from opkiln.passes.bounds import BoundsChecker
 from opkiln.passes.context import Context
-from opkiln.passes.folding import fold_constants
+from opkiln.passes.folding import fold_constants, fold_decided
 from opkiln.passes.pipeline import normalise
 from opkiln.passes.simplify import simplify, simplify_expr
 from opkiln.target.devices import Device
@@ -109,7 +109,7 @@ class Gatherer:
             condition = self._tidy(_Squeezer(tensors, arrays).expr(requirement.condition))
             region.tests.append(Test(replace(requirement, condition=condition), node.name))
         for guard in inlined.guards:
-            if (condition := self._tidy(guard.condition)) != TRUE:
+            if (condition := fold_decided(self._tidy(guard.condition), self._facts)) != TRUE:
                 region.guards.setdefault(replace(guard, condition=condition), node.name)
 
     def _tidy(self, expr: Expr) -> Expr:

@@ -10,7 +10,7 @@ from opkiln.graph.counts import capacities, counts_in, open_sizes
 from opkiln.graph.inline import copy_statement, default_of, omitted_tensor
 from opkiln.graph.model import Graph, Node
 from opkiln.graph.plan import Buffer, Home, Launch, Transfer
-from opkiln.graph.planning.canonical import group_call, kernel_name
+from opkiln.graph.planning.canonical import SharedPrograms, group_call, kernel_name
 from opkiln.graph.planning.gather import Gatherer, squeezed
 from opkiln.graph.planning.groups import Group
 from opkiln.graph.planning.region import Region
@@ -38,6 +38,7 @@ class Router:
         graph, signature = self.graph, self.graph.signature
         self._ops = {node.name: node.op for node in graph.nodes}
         self._counts = capacities(signature).keys() - open_sizes(signature)
+        self._programs = SharedPrograms()
         self._copies: dict[str, dict[Device, str]] = {}  # by tensor: its buffer on each device
         self._ports: dict[str, str] = {}  # by output: its buffer
         self._destinations: dict[str, str] = {}  # by value: the output that it can be made in
@@ -170,7 +171,7 @@ class Router:
         ops = list(dict.fromkeys(self._ops[node] for node in group.nodes if node in self._ops))
         name = "_".join(ops[:_MAX_OPS_IN_NAME]) or ("copy" if group.statements else "requires")
         packed = {tensor for tensor, buffer in buffers.items() if self._is_packed(self.buffers[buffer])}
-        call = group_call(name, group, region, buffers, packed)
+        call = self._programs.call(group_call(name, group, region, buffers, packed))
         notes = tuple(
             dict.fromkeys(note for made in sorted(group.writes) for note in region.notes.get(made, ()))
         )
