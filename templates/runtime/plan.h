@@ -87,6 +87,14 @@ static inline const ok_kernel *ok_kernel_on(const ok_op *op, ok_device_kind kind
     return op->kernels[(int32_t)kind * op->kernel_count + number];
 }
 
+/* Whether the plan has left an output's shape to the run. */
+static inline bool ok_is_late(const ok_tensor *tensor)
+{
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] == OK_UNKNOWN) return true;
+    return false;
+}
+
 typedef enum {
     OK_BIND,  /* before a run: check the inputs, and fill in sizes, default attrs and missing shapes */
     OK_INFER, /* the same without data: any length may be unknown, and any input omitted */

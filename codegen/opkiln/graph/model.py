@@ -40,6 +40,34 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Callee:
+    """One variant of a graph."""
+
+    op: "GraphOp" = field(repr=False)
+    number: int
+
+
+@dataclass(frozen=True)
+class Control:
+    """A branch between two callees, or a loop of one. `condition` is an input port.
+
+    `carry` has the output that each input takes in a loop's next step. `attrs` names the callees' attr for
+    each of the first attrs of the call.
+    """
+
+    callees: tuple[Callee, ...]
+    condition: str
+    carry: Mapping[str, str]
+    attrs: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        first, *other = (callee.op.signature.name for callee in self.callees)
+        carried = ", ".join(f"{port} = {output}" for port, output in self.carry.items())
+        return f"Runs {first} or {other[0]}." if other else f"Runs {first} while {self.condition}: {carried}."
+
+
+@dataclass(frozen=True)
 class Call:
     """A program applied to values.
 
@@ -56,6 +84,7 @@ class Call:
     outputs: Mapping[str, str]
     arguments: Mapping[Var, Expr]
     batch: tuple[Expr, ...] = ()
+    control: Control | None = None
 
     @property
     def updates(self) -> dict[str, str]:
@@ -151,3 +180,10 @@ class GraphOp(Op):
     graphs: tuple[Graph, ...] = ()
     ops: Mapping[str, Op] = field(default_factory=dict, repr=False)
     files: tuple[Path, ...] = ()
+
+    @property
+    def callees(self) -> dict[str, "GraphOp"]:
+        """The graphs that run under `if` or `while`, at any depth."""
+        controls = (node.call.control for graph in self.graphs for node in graph.nodes)
+        own = {each.op.signature.name: each.op for c in controls if c for each in c.callees}
+        return own | {name: op for callee in own.values() for name, op in callee.callees.items()}

@@ -21,7 +21,7 @@ from opkiln.spec import read_specs
 from opkiln.spec.diagnostics import SpecError
 from opkiln.spec.files import SpecText
 from opkiln.spec.model import Document
-from opkiln.spec.portable import closure, name_of, references, why_untrusted, without_native_code
+from opkiln.spec.portable import CALLEE_KEYS, closure, name_of, references, why_untrusted, without_native_code
 
 _LONGEST_NAME = 90
 _ADVICE = "if you have its spec and trust it, name that with --specs"
@@ -96,18 +96,21 @@ def name_in_import(callee: Callee, graph: str, taken: Namespace, ops: dict[str, 
         if gradient := document.get("gradient"):
             renamed["gradient"] = names.get(gradient, gradient)
         if nodes := document.get("nodes"):
-            renamed["nodes"] = {k: {**n, "op": names.get(n["op"], n["op"])} for k, n in nodes.items()}
+            renamed["nodes"] = {
+                k: {**n, **{key: names.get(n[key], n[key]) for key in CALLEE_KEYS if key in n}}
+                for k, n in nodes.items()
+            }
     return names.get(callee.signature.name, callee.signature.name)
 
 
 def check_names(draft: Draft, graph: str, trusted: Sequence[Op]) -> None:
     """A build looks a name up among its own specs first, and only then in the standard library."""
     standard = set[str]()
-    for node in draft.live_nodes():
+    for node in draft.nested_nodes():
         if node.callee and node.callee.documents:
             own = set(map(name_of, node.callee.documents))
             standard |= {name for each in node.callee.documents for name in references(each)} - own
-        elif node.spec is None and not (node.callee and node.callee.is_users):
+        elif node.spec is None and not node.control and not (node.callee and node.callee.is_users):
             standard.add(node.callee.signature.name if node.callee else node.op)
     users = {op.signature.name: op for op in trusted}
     if graph in standard or graph in users:

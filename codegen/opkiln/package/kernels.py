@@ -11,6 +11,7 @@ from opkiln.errors import compiling
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.ir.program import Op, Program
+from opkiln.package.library import callee_sources
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.target.devices import DeviceKind, kernel_symbol
 from opkiln.target.isa import InstructionSet
@@ -24,9 +25,14 @@ def kernel_sources(op: Op, kind: DeviceKind, isa: InstructionSet, options: Optio
 
 def _kernel_sources(op: Op, kind: DeviceKind, isa: InstructionSet, options: Options) -> Sources:
     if isinstance(op, GraphOp):
+        from opkiln.graph.emit.control import callee_symbol
         from opkiln.graph.emit.sources import graph_sources
 
-        return graph_sources(op, kind, isa, options)
+        sources = graph_sources(op, kind, isa, options)
+        for callee in op.callees.values():
+            sources |= graph_sources(callee, DeviceKind.CPU, isa, options)
+            sources |= callee_sources(callee, callee_symbol("%s"))
+        return sources
 
     name = op.signature.name
     symbols = [kernel_symbol(name, number, kind) for number in range(len(op.programs))]

@@ -111,6 +111,12 @@ def library_sources(
     )
 
 
+def callee_sources(op: Op, symbol: str) -> Sources:
+    """The table of an op that other kernels call, on the CPU. It is `symbol` with the op's name for `%s`."""
+    text = render("package/callee.c.j2", ops=[_tables(op, (DeviceKind.CPU,))], symbol=symbol)
+    return Sources({f"graphs/{op.signature.name}.plan.c": text})
+
+
 def _tables(op: Op, kinds: Sequence[DeviceKind]) -> OpTables:
     signature = op.signature
     strides = kernel_strides(signature)

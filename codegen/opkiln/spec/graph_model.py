@@ -42,6 +42,11 @@ class NodeSpec(Named):
     parallel: ParallelSpec | None = None
     host: str | None = None
     component: tuple[str, ...] = ()
+    condition: Text | None = None  # `if`
+    otherwise: Text | None = None  # `else`
+    repeated_while: Text | None = None
+    carry: tuple[Entry[Text], ...] = ()
+    shapes: tuple[Entry[Setting | tuple[Setting, ...]], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,11 @@ class _GraphBuilder(DocumentBuilder):
             parallel=self._parallel(node.get("parallel")),
             host=host.spelling if host else None,
             component=tuple(item.value for item in _listed(node.get("component"))),
+            condition=text_of(node, "if"),
+            otherwise=text_of(node, "else"),
+            repeated_while=text_of(node, "while"),
+            carry=tuple(Entry(port, child.text, child.location) for port, child in _entries(node, "carry")),
+            shapes=tuple(self._node_attr(output, child) for output, child in _entries(node, "shapes")),
         )
 
     def _input(self, port: Text, node: Node) -> Entry[Text | tuple[Text, ...]]:

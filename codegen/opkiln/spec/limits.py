@@ -20,3 +20,4 @@ MAX_GRAPH_PORTS = 4096  # OK_MAX_GRAPH_PORTS
 MAX_GRAPH_NODES = 50_000  # with nested graphs flattened
 MAX_GRAPH_NESTING = 32
 MAX_OPEN_SIZE = 2**40
+MAX_CONTROL_PORTS = 512  # of a graph that runs under `if` or `while`

@@ -6,6 +6,8 @@ from typing import Any
 
 from opkiln.spec.model import Document, OpSpec
 
+CALLEE_KEYS = ("op", "else")  # of a node
+
 
 def name_of(document: Document) -> str:
     return str(document.get("op") or document.get("graph"))
@@ -15,7 +17,8 @@ def references(document: Document) -> Iterator[str]:
     """The ops, graphs and views that a valid document names."""
     if document.get("gradient"):
         yield document["gradient"]
-    yield from (node["op"] for node in (document.get("nodes") or {}).values())
+    for node in (document.get("nodes") or {}).values():
+        yield from (node[key] for key in CALLEE_KEYS if key in node)
 
 
 def closure(name: str, documents: Mapping[str, Document]) -> tuple[Document, ...]:

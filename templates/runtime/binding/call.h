@@ -92,13 +92,6 @@ __attribute__((noinline)) static PyObject *supply_target(invocation *self, int p
     return Py_NewRef(self->arrays[port]);
 }
 
-static bool is_late(const ok_tensor *tensor)
-{
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] == OK_UNKNOWN) return true;
-    return false;
-}
-
 RARE static PyObject *postpone_output(const invocation *self, int port)
 {
     if (!self->arrays[port]) return Py_NewRef(Py_None);
@@ -116,7 +109,7 @@ static PyObject *supply_output(invocation *self, int port)
         return Py_NewRef(array);
     }
 
-    if (self->op->has_open_sizes && is_late(&self->tensors[port])) return postpone_output(self, port);
+    if (self->op->has_open_sizes && ok_is_late(&self->tensors[port])) return postpone_output(self, port);
     int64_t moved_shape[OK_MAX_RANK];
     const int64_t *shape = callers_shape(self, port, moved_shape);
     if (array) {

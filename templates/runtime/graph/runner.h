@@ -50,13 +50,13 @@ typedef struct {
 typedef struct {
     const char *nodes; /* for messages */
     const ok_kernel *kernel;
-    int8_t place, buffer_count, size_count, attr_count, batch_rank, count_count;
+    int8_t place, size_count, attr_count, batch_rank, count_count;
+    int16_t buffer_count, claim_count;
     bool is_fused;
     bool is_staging; /* it copies between a port and its staging buffer */
     bool has_batch; /* its `...` is the graph's, followed by `batch` */
     bool is_late;
     bool asks_for_outputs; /* its kernel sets its counts, and then calls an `ok_supplier` for each output */
-    int8_t claim_count;
     const int32_t *claims; /* the late buffers that it is the first to write */
     const int32_t *buffers, *sizes, *attrs, *batch;
     const ok_count *counts; /* those that it makes */

@@ -148,20 +148,13 @@ static int dtype_position(const invocation *self, const ok_port *port)
     return self->request->kernel / type->stride % type->count;
 }
 
-static bool is_late(const ok_tensor *tensor)
-{
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] == OK_UNKNOWN) return true;
-    return false;
-}
-
 static bool pack(invocation *self, int position)
 {
     const ok_op *op = self->request->op;
     const ok_port *port = &op->ports[position];
     ok_dtype dtype = port->type == OK_NONE ? port->dtype : op->types[port->type].dtypes[dtype_position(self, port)];
     ok_tensor *tensor = &self->tensors[position];
-    int64_t elements = !is_late(tensor), bytes;
+    int64_t elements = !ok_is_late(tensor), bytes;
     bool overflow = false;
     for (int axis = tensor->rank - 1; axis >= 0; axis--) {
         tensor->strides[axis] = elements;
@@ -328,7 +321,7 @@ static bool take_arrays(invocation *self, const void *const *arrays)
         bool updates = port >= op->input_count && declared->partner != OK_NONE;
         self->tensors[port].data = (void *)arrays[updates ? declared->partner : port];
         self->late[port] = NULL;
-        if (is_late(&self->tensors[port])) {
+        if (ok_is_late(&self->tensors[port])) {
             self->late[port] = self->tensors[port].data;
             self->tensors[port].data = NULL;
             if (self->late[port]) *self->late[port] = NULL;

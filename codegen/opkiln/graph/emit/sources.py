@@ -10,6 +10,7 @@ from opkiln.emit.jinja import render
 from opkiln.emit.simd import simd_sources
 from opkiln.emit.sources import Sources, runtime_sources
 from opkiln.emit.text import c_comment
+from opkiln.graph.emit.control import control_sources
 from opkiln.graph.emit.tables import route_view
 from opkiln.graph.emit.weights import WeightFiles
 from opkiln.graph.model import GraphOp
@@ -45,6 +46,7 @@ def graph_sources(op: GraphOp, kind: DeviceKind, isa: InstructionSet, options: O
         kind=kind,
         spec=c_comment(Path(op.signature.location.file).name),
         kernels=launches,
+        callers=[symbol for symbol, launch in launches.items() if launch.call.control],
         files=[(path, len(data)) for path, data in files],
         variants=variants,
         has_devices=has_devices,
@@ -65,7 +67,9 @@ def _symbol(module: str, launch: Launch) -> str:
 
 def _kernels(module: str, launches: Mapping[str, Launch], isa: InstructionSet) -> Iterator[Sources]:
     for symbol, launch in counted("Scheduling kernels", launches.items()):
-        if launch.parallel:
+        if launch.call.control:
+            yield control_sources(launch.call, launch.call.control, symbol)
+        elif launch.parallel:
             from opkiln.graph import parallel
 
             yield parallel.kernel_sources(launch, symbol, isa)

@@ -170,7 +170,8 @@ class _Tables:
         )
         is_staging = not self.staging_buffers.keys().isdisjoint(buffers.values())
         flags = {"is_fused": launch.is_fused, "is_staging": is_staging, "has_batch": has_batch}
-        flags["is_late"] = is_late
+        flags |= {"is_late": is_late, "asks_for_outputs": call.control is not None}
+        claims = self._claims(call.outputs.values())
         return StepView(
             c_string(_nodes_text(launch.nodes)),
             self.places.index(launch.device),
@@ -181,7 +182,7 @@ class _Tables:
             self._terms(call.arguments[attr.var] for attr in signature.attrs),
             self._terms(call.batch[has_batch:]),
             counts,
-            self._claims(call.outputs.values()),
+            [] if call.control else claims,
         )
 
     def _claims(self, written: Iterable[str]) -> list[int]:

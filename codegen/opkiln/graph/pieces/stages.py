@@ -55,6 +55,8 @@ def _refuse_needed_counts(graph: Graph) -> None:
     """Pieces are given their sizes before any of them runs."""
     if late := sorted(size.name for size in open_sizes(graph.signature)):
         raise Uncuttable(f"the size `{late[0]}` is read from a value")
+    if controlled := next((node for node in graph.nodes if node.call.control), None):
+        raise Uncuttable(f"the node `{controlled.name}` has `if` or `while`")
     counts = capacities(graph.signature).keys()
     for node in graph.nodes:
         if not node.is_test and (needed := sorted(count.name for count in counts_needed(node.call, counts))):

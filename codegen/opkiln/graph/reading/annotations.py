@@ -30,7 +30,7 @@ class Annotations:
             node,
             devices=node.devices or self.devices,
             device_location=node.device_location if node.devices else self.device_location,
-            parallel=node.parallel or (self.parallel if node.role is Role.OP else None),
+            parallel=node.parallel or (self.parallel if node.role is Role.OP and not node.call.control else None),
             host=node.host or self.host,
             component=self.component + node.component,
         )
@@ -60,6 +60,9 @@ def read_annotations(
         key, length = each(port_of, (written.key, written.length))
         return Parallel(scheme, written.location, written.parts, key, length)
 
+    if spec.parallel and (spec.condition or spec.repeated_while):
+        fix = f"put it on a node inside `{spec.op}`"
+        reporter.report(spec.parallel.location, "a node with `if` or `while` cannot be cut up", fix)
     devices = (attempt(_devices, spec.device.value, reporter) if spec.device else None) or ()
     return Annotations(
         devices,

@@ -15,6 +15,7 @@ from opkiln.graph.inline import whole_program
 from opkiln.graph.model import Graph, GraphOp, Value
 from opkiln.graph.reading.annotations import check_devices
 from opkiln.graph.reading.constants import Constants
+from opkiln.graph.reading.control import add_control
 from opkiln.graph.reading.draft import Draft, Site, new_value
 from opkiln.graph.reading.interface import Interface, declare_graph
 from opkiln.graph.reading.library import Library
@@ -152,6 +153,8 @@ def _infer(spec: GraphSpec, versions: Versions, constants: Constants, draft: Dra
 def _add_node(node: WiredNode, draft: Draft) -> None:
     if node.settings and node.size:
         add_size(node, node.size, draft)
+    elif node.settings and node.flow:
+        add_control(node, node.flow, node.settings, draft)
     elif node.settings and node.op:
         add_op(node, node.op, node.settings, draft)
     elif node.settings:
@@ -210,7 +213,8 @@ def _merge_mistakes(drafts: Sequence[Draft], reporter: Reporter) -> None:
 
 def _ops_used(nodes: Sequence[WiredNode], library: Library) -> dict[str, Op]:
     ops: dict[str, Op] = {}
-    for op in {id(node.op): node.op for node in nodes if node.op}.values():
+    used = (op for node in nodes for op in (node.flow.graphs if node.flow else [node.op]) if op)
+    for op in {id(op): op for op in used}.values():
         for each in filter(None, (op, library.gradient_of(op))):
             ops[each.signature.name] = each
             ops |= each.ops if isinstance(each, GraphOp) else {}

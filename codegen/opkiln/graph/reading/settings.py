@@ -112,6 +112,10 @@ class SettingsReader:
         self._check_given(node, settings, required)
         return settings
 
+    def shape(self, entry: AttrEntry) -> tuple[Expr, ...]:
+        assert isinstance(entry.value, tuple)
+        return tuple(each(lambda item: self._scalar(item, entry.name.value, DType.INT64), entry.value))
+
     def _fail(self, location: Location, message: str, fix: str) -> NoReturn:
         self._reporter.fail(location, message, fix)
 

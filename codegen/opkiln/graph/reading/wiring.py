@@ -12,8 +12,9 @@ from opkiln.graph.model import GraphOp
 from opkiln.graph.reading.annotations import Annotations, read_annotations
 from opkiln.graph.reading.library import Library
 from opkiln.graph.reading.settings import Settings, SettingsReader
-from opkiln.ir.expressions import Var
+from opkiln.ir.expressions import Expr, Var
 from opkiln.ir.program import Op
+from opkiln.spec.diagnostics import Location
 from opkiln.spec.graph_model import GraphSpec, NodeSpec
 from opkiln.spec.model import Entry, Text
 from opkiln.spec.suggest import listing, spelling_fix
@@ -26,6 +27,8 @@ VIEWS: dict[str, tuple[tuple[str, ...], ...]] = {
     "slice": (("axis", "start", "stop", "step"), (), ()),
     "concat": (("axis",), (), ()),
 }
+
+CONDITION = "if"  # the port for that key's value; no input can have the name
 
 _MAX_SUGGESTIONS = 50  # each one searches all of the graph's names
 
@@ -40,6 +43,17 @@ class Wire:
 
 
 @dataclass(frozen=True)
+class Flow:
+    """What `if`, `else`, `while`, `carry` and `shapes` say. `sizes` are the named open ones that it gives."""
+
+    graphs: tuple[GraphOp, ...]
+    repeated_while: str | None
+    carry: Mapping[str, str]
+    shapes: Mapping[str, tuple[Location, tuple[Expr, ...]]]
+    sizes: frozenset[Var]
+
+
+@dataclass(frozen=True)
 class WiredNode:
     """A view has no `op`, and the ports of `concat` are numbered. A mistake leaves no `settings`."""
 
@@ -50,6 +64,7 @@ class WiredNode:
     settings: Settings | None = None
     annotations: Annotations = field(default_factory=Annotations)
     size: Var | None = None  # the open size that it reads from `x`, in place of an op
+    flow: Flow | None = None
 
     @property
     def name(self) -> str:
@@ -97,7 +112,7 @@ class _Resolver:
         self.outputs: dict[str, tuple[str, ...]] = {}  # of the nodes whose op is known
         self.has_all_edges = True
         self.suggestions = 0
-        self.makers: dict[Var | None, str] = {}  # the node that gives each open size
+        self.makers: dict[Var, str] = {}  # the node that gives each open size
 
     def wire(self) -> Wiring:
         spec = self.spec
@@ -113,8 +128,13 @@ class _Resolver:
                     self.reporter.report(entry.location, message, "rename one of them")
         for node in spec.nodes:
             attempt(self._find_op, node)
-        readers = [self._size_reader(dim.name, dim.source) for dim in spec.dims if dim.source]
-        self.makers = {reader.size: reader.name for reader in readers}
+        readers = []
+        for dim in spec.dims:
+            if dim.source and not self._is_axis_of(dim.name, dim.source):
+                readers.append(self._size_reader(dim.name, dim.source))
+                self.makers[Var(dim.name.value)] = readers[-1].name
+            elif dim.source:
+                self.makers[Var(dim.name.value)] = dim.source.value
         nodes = (*readers, *(self._after_its_sizes(self._node(node)) for node in spec.nodes))
         sources = zip(spec.outputs, spec.sources, strict=True)
         results = {output.name.value: attempt(self._value, text) for output, text in sources if text}
@@ -137,7 +157,7 @@ class _Resolver:
     def _node(self, spec: NodeSpec) -> WiredNode:
         name = spec.name.value
         is_known, op = name in self.ops, self.ops.get(name)
-        texts = self._port_texts(spec)
+        texts = self._port_texts(spec) | ({CONDITION: spec.condition} if spec.condition else {})
         wires = {port: attempt(self._value, text) for port, text in texts.items()}
         edges = [attempt(self._control_edge, text) for text in spec.after]
         inputs = {port: wire for port, wire in wires.items() if wire}
@@ -152,7 +172,44 @@ class _Resolver:
         annotations = read_annotations(
             spec, ports, lambda text: self._value(text).key, self.reporter, is_nested=isinstance(op, GraphOp)
         )
-        return WiredNode(spec, op, inputs, after, settings if is_sound else None, annotations)
+        flow = None
+        if spec.condition or spec.otherwise or spec.repeated_while or spec.carry or spec.shapes:
+            is_sound &= (flow := attempt(self._flow, spec, op)) is not None
+        return WiredNode(spec, op, inputs, after, settings if is_sound else None, annotations, flow=flow)
+
+    def _flow(self, spec: NodeSpec, op: Op | None) -> Flow:
+        fail, keys = self.reporter.fail, (spec.condition, spec.otherwise, spec.repeated_while, spec.carry)
+        if tuple(map(bool, keys)) not in ((True, True, False, False), (False, False, True, True)):
+            fix = "give it `if` and `else`, or `while` and `carry`; `shapes` goes with either"
+            fail(spec.location, f"`{spec.name}` is neither a branch nor a loop", fix)
+        assert spec.op is not None
+        graphs = [self._graph(name) for name in (spec.op, spec.otherwise) if name]
+        inputs, outputs = [port.name for port in graphs[0].signature.inputs], self.outputs[spec.name.value]
+        carry = {entry.name.value: entry.value.value for entry in spec.carry}
+        mentions = [(entry.name, "input", inputs) for entry in spec.carry]
+        mentions += [(entry.value, "output", [*outputs]) for entry in spec.carry]
+        mentions += [(entry.name, "output", [*outputs]) for entry in spec.shapes]
+        for name, role, known in mentions:
+            if name.value not in known:
+                fail(name.location, f"`{spec.op}` has no {role} `{name}`", spelling_fix(name.value, known))
+        if len(set(carry.values())) < len(carry):
+            fail(spec.location, f"`{spec.name}` carries one output twice", "give each input its own output")
+        if (going := spec.repeated_while) and going.value not in carry:
+            fail(going.location, f"`{going}` is not carried, so no step can change it", "add it to `carry`")
+        shapes = {entry.name.value: (entry.location, self.settings.shape(entry)) for entry in spec.shapes}
+        sizes = frozenset(size for size, maker in self.makers.items() if maker == spec.name.value)
+        return Flow(tuple(graphs), going.value if going else None, carry, shapes, sizes)
+
+    def _graph(self, name: Text) -> GraphOp:
+        op = self.library.use(name, self.reporter) if name.value in self.library else None
+        if not isinstance(op, GraphOp):
+            fix = "wrap it in one" if op or name.value in VIEWS else spelling_fix(name.value, self.library.names)
+            self.reporter.fail(name.location, f"`if` and `while` run graphs, and `{name}` is none", fix)
+        return op
+
+    def _is_axis_of(self, size: Text, node: Text) -> bool:
+        shapes = (entry.value for each in self.spec.nodes if each.name == node for entry in each.shapes)
+        return any(isinstance(shape, tuple) and size.value in (axis.value for axis in shape) for shape in shapes)
 
     def _size_reader(self, size: Text, source: Text) -> WiredNode:
         spec, wire = NodeSpec(Text(f"{size}:size", size.location)), attempt(self._value, source)
@@ -164,9 +221,12 @@ class _Resolver:
     def _after_its_sizes(self, node: WiredNode) -> WiredNode:
         if not self.makers or node.settings is None:
             return node
+        uses = [(node.settings.locations[attr], each) for attr, each in node.settings.expressions.items()]
+        if flow := node.flow:
+            uses += [(at, [size for size in shape if size not in flow.sizes]) for at, shape in flow.shapes.values()]
         edges = [
-            Wire(self.makers[size], Text(size.name, node.settings.locations[attr]), self.makers[size])
-            for attr, expressions in node.settings.expressions.items()
+            Wire(self.makers[size], Text(size.name, location), self.makers[size])
+            for location, expressions in uses
             for size in sorted(counts_behind(self.signature, *expressions), key=lambda size: size.name)
         ]
         return replace(node, after=(*node.after, *edges))
