@@ -101,6 +101,7 @@ def graph_name(draft: Draft) -> str:
             (node["op"], node.get("attrs"), {port: numbered(x) for port, x in node.get("inputs", {}).items()})
             for node in graph["nodes"].values()
         ],
+        [(node.get("if"), node["shapes"]) for node in graph["nodes"].values() if "shapes" in node],
         numbered(list(graph["outputs"].values())),
     ]
     return "g" + hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

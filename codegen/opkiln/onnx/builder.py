@@ -92,8 +92,7 @@ class Builder:
     def _size_of(self, element: Element, stem: str) -> Size:
         if element not in self.draft.opened:
             source = self.stored(self.element(element.tensor, element.position))
-            name = f"{stem}_{len(self.draft.open_sizes) + 1}"
-            self.draft.open_sizes[name], self.draft.opened[element] = source, Size.named(name)
+            self.draft.opened[element] = self.draft.open_size(source, stem)
         return self.draft.opened[element]
 
     # What each call must meet

@@ -300,7 +300,14 @@ class _Conversion:
         return onnx.helper.get_attribute_value(attribute)
 
     def _inline(
-        self, graph: GraphProto, scope: _Scope, inputs: Sequence[Tensor], *, speculative: bool = False
+        self,
+        graph: GraphProto,
+        scope: _Scope,
+        inputs: Sequence[Tensor],
+        *,
+        speculative: bool = False,
+        into: Draft | None = None,
+        unless: frozenset[str] | None = None,
     ) -> list[Tensor]:
         if speculative and scope.is_speculative:
             raise Unsupported("speculative conversions do not nest")
@@ -308,7 +315,16 @@ class _Conversion:
         inner = replace(scope, values=scope.values.new_child(given))
         reported = len(self.problems)
         self._subgraphs_entered += not speculative
-        self._walk_graph(graph, replace(inner, is_speculative=True) if speculative else inner)
+        outer, self.draft = self.draft, into or self.draft
+        try:
+            self._walk_graph(graph, replace(inner, is_speculative=True) if speculative else inner)
+        finally:
+            self.draft = outer
+        if unless is not None:
+            found = self.problems[reported:]
+            self.problems[reported:] = [
+                replace(p, needs=(unless - {REFUSED}) | (p.needs or set())) for p in found
+            ]
         if speculative and (refusals := self.problems[reported:]):
             del self.problems[reported:]
             raise Unsupported(refusals[0].message)

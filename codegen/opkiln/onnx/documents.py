@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from opkiln.onnx.carried import name_in_import
-from opkiln.onnx.draft import SEED, Array, Document, Draft, Node, Tensor
+from opkiln.onnx.draft import SEED, Array, Control, Document, Draft, Node, Tensor
 from opkiln.onnx.names import Namespace, is_descriptive, snake_case
 from opkiln.onnx.sizes import Size
 
@@ -28,21 +28,35 @@ class Specs:
 
 
 def specs_of(draft: Draft, name: str) -> Specs:
-    return _Naming(draft, name).specs()
+    shared = _Shared(name)
+    graph = _Naming(draft, shared).graph(name)
+    return Specs(name, graph, tuple(shared.ops.values()), shared.weights)
+
+
+@dataclass
+class _Shared:
+    """What a graph has in common with those of its branches and loops. `keys` are in the weights' file."""
+
+    name: str
+    op_names: Namespace = field(default_factory=Namespace)
+    ops: dict[str, Document] = field(default_factory=dict)
+    key_names: Namespace = field(default_factory=Namespace)
+    keys: dict[object, str] = field(default_factory=dict)
+    weights: dict[str, Array] = field(default_factory=dict)
 
 
 class _Naming:
-    def __init__(self, draft: Draft, name: str) -> None:
-        self._draft, self._name = draft, name
-        self._names, self._op_names = Namespace(), Namespace()
+    def __init__(self, draft: Draft, shared: _Shared) -> None:
+        self._draft, self._shared = draft, shared
+        self._names = Namespace()
         self._named: dict[object, str] = {}
         self._constants: Document = {}
-        self._weights: dict[str, Array] = {}
-        self._ops: dict[str, Document] = {}
 
-    def specs(self) -> Specs:
+    def graph(self, title: str) -> Document:
         draft = self._draft
-        attrs = {SEED: {"type": "int", "default": 0}} if draft.random_streams else {}
+        attrs: Document = {name: {"type": "int"} for name in draft.attrs or ()}
+        if draft.attrs is None and draft.random_streams:
+            attrs[SEED] = {"type": "int", "default": 0}
         for size in (*attrs, *draft.sizes):
             self._names.fresh(size)
         inputs = {}
@@ -62,13 +76,12 @@ class _Naming:
             nodes[self._named[node]] = self._node(node)
         results = {name: self._value(x, name) for name, (_, x) in zip(outputs, draft.outputs, strict=True)}
 
-        graph = {"graph": self._name, "doc": draft.doc, "attrs": attrs, "inputs": inputs}
+        graph = {"graph": title, "doc": draft.doc, "attrs": attrs, "inputs": inputs}
         dims: Document = {name: {"from": self._value(x, name)} for name, x in draft.open_sizes.items()}
         dims |= {name: str(size) for size, name in draft.dims.items()}
         graph |= {"dims": dims, "requires": draft.requires}
         graph |= {"constants": self._constants, "nodes": nodes, "outputs": results}
-        kept = {key: value for key, value in graph.items() if value or key == "nodes"}
-        return Specs(self._name, kept, tuple(self._ops.values()), self._weights)
+        return {key: value for key, value in graph.items() if value or key == "nodes"}
 
     def _node(self, node: Node) -> Document:
         def wired(port: str, operand: Tensor | Sequence[Tensor]) -> str | list[str]:
@@ -79,31 +92,49 @@ class _Naming:
                 else [self._value(x, hint) for x in operand]
             )
 
+        inputs = {port: wired(port, operand) for port, operand in node.inputs.items()}
+        callees = self._control(node, node.control, inputs.pop("if", None)) if node.control else {}
         entry = {
-            "op": self._op(node),
-            "inputs": {port: wired(port, operand) for port, operand in node.inputs.items()},
+            **(callees or {"op": self._op(node)}),
+            "inputs": inputs,
             "attrs": {name: _plain(value) for name, value in node.attrs.items()},
             "after": [self._named[each] for each in node.after],
             "component": list(node.origin.component),
         }
         return {key: value for key, value in entry.items() if value}
 
+    def _control(self, node: Node, control: Control, condition: object) -> Document:
+        shared, names = self._shared, []
+        for draft, role in zip(control.drafts, ["step"] if control.carry else ["then", "else"], strict=True):
+            names.append(shared.op_names.fresh(f"{shared.name}_{node.op}_{role}"))
+            shared.ops[names[-1]] = _Naming(draft, shared).graph(names[-1])
+        keys: Document = {"if": condition, "else": names[-1]}
+        if control.carry:
+            keys = {"while": next(iter(control.carry)), "carry": dict(control.carry)}
+        return {
+            "op": names[0],
+            **keys,
+            "shapes": {y: _plain([*shape]) for y, shape in control.shapes.items()},
+        }
+
     def _op(self, node: Node) -> str:
+        name, ops = self._shared.name, self._shared.ops
         if node.callee:
-            return name_in_import(node.callee, self._name, self._op_names, self._ops)
+            return name_in_import(node.callee, name, self._shared.op_names, ops)
         if node.spec is None:
             return node.op
         key = repr((node.op, node.spec))
-        if key not in self._ops:
+        if key not in ops:
             # With the graph's name before it, an op hides none of the library's, nor another model's.
-            self._ops[key] = {"op": self._op_names.fresh(f"{self._name}_{node.op}"), **node.spec}
-        return str(self._ops[key]["op"])
+            ops[key] = {"op": self._shared.op_names.fresh(f"{name}_{node.op}"), **node.spec}
+        return str(ops[key]["op"])
 
     def _value(self, tensor: Tensor, hint: str) -> str:
-        if tensor.node is not None:
-            return self._named[tensor.node] + (f".{tensor.port}" if tensor.node.output_count > 1 else "")
         if tensor.data is None:
-            return self._named[tensor]
+            if tensor in self._named or tensor.node is None:
+                return self._named[tensor]
+            has_choice = tensor.port and tensor.node.output_count > 1
+            return self._named[tensor.node] + (f".{tensor.port}" if has_choice else "")
         data = tensor.data
         is_inline = 0 < data.size <= (1 if tensor.name else _INLINE_ELEMENTS)
         # A named constant is a weight that someone may edit, so only unnamed duplicates are merged.
@@ -113,10 +144,16 @@ class _Naming:
             if is_inline:
                 source = {"value": _literal(data)}
             else:
-                self._weights[name] = np.asarray(data, order="C")
-                source = {"file": f"{self._name}.safetensors", "key": name}
+                source = {"file": f"{self._shared.name}.safetensors", "key": self._stored(key, name, data)}
             self._constants[name] = {"type": _type_text(tensor), **source}
         return self._named[key]
+
+    def _stored(self, identity: object, hint: str, data: Array) -> str:
+        shared = self._shared
+        if identity not in shared.keys:
+            key = shared.keys[identity] = shared.key_names.fresh(hint)
+            shared.weights[key] = np.asarray(data, order="C")
+        return shared.keys[identity]
 
 
 def _constant_name(tensor: Tensor, hint: str) -> str:

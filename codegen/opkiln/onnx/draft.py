@@ -1,7 +1,11 @@
 """The graph that a model becomes, before its parts have names."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Protocol, TypeAlias
 
 import ml_dtypes
@@ -86,8 +90,18 @@ class TensorSequence(Placeholder):
 class Subgraph(Protocol):
     """An attribute that is a graph."""
 
-    def __call__(self, inputs: Sequence[Tensor], *, speculative: bool = False) -> list[Tensor]:
-        """Adds its nodes. If speculative, what it refuses is raised as `Unsupported`, and not reported."""
+    def __call__(
+        self,
+        inputs: Sequence[Tensor],
+        *,
+        speculative: bool = False,
+        into: "Draft | None" = None,
+        unless: frozenset[str] | None = None,
+    ) -> list[Tensor]:
+        """Adds its nodes. If speculative, what it refuses is raised as `Unsupported`, and not reported.
+
+        With the values of the inputs in `unless`, it might never run, and then nothing in it is refused.
+        """
 
 
 def constant(values: Any, dtype: DType, name: str = "") -> Tensor:
@@ -120,6 +134,18 @@ class Callee:
 
 
 @dataclass(frozen=True, eq=False)
+class Control:
+    """The two branches of a node, whose condition is its input `if`, or the step of its loop.
+
+    A loop goes on while the first input that it carries is true.
+    """
+
+    drafts: tuple["Draft", ...]
+    carry: Mapping[str, str]
+    shapes: dict[str, Shape]
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
     """`op` is a library op or a view, or else the name hint for the generated op `spec`, or for `callee`."""
 
@@ -131,6 +157,7 @@ class Node:
     output_count: int = 1
     callee: Callee | None = None
     after: tuple["Node", ...] = ()
+    control: Control | None = None
 
     @property
     def operands(self) -> list[Tensor]:
@@ -152,7 +179,11 @@ class Draft:
     """`inputs` and `outputs` go by the model's names. `sizes` are the names in the inputs' shapes.
 
     `dims` has the name of each size whose formula is too long to repeat. `open_sizes` has the value that
-    each open size is read from, and `opened` the size of each element that has become one.
+    each open size is read from, and `opened` the size of each element that has become one. One that is an
+    axis of a branch or a loop is read from a value of that node with no port.
+
+    The draft of a subgraph may use its `outer_sizes`, of which it takes `attrs` from its node. The data
+    decides those among its `varying_sizes`.
     """
 
     doc: str = ""
@@ -165,13 +196,73 @@ class Draft:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
     random_streams: int = 0
+    outer_sizes: frozenset[str] = frozenset()
+    varying_sizes: set[str] = field(default_factory=set)
+    attrs: list[str] | None = None
     # For each value that is `sum(exp(x))`: `x`, and the axes of the sum.
     sums_of_exponentials: dict[Tensor, tuple[Tensor, list[int]]] = field(default_factory=dict)
     nonzeros: dict[Tensor, Tensor] = field(default_factory=dict)  # the result of NonZero for each value
 
     def named(self, size: Size, stem: str) -> Size:
         """For a size that is never negative. No input's has an underscore in its name."""
-        return Size.named(self.dims.setdefault(size, f"{stem}_{len(self.dims) + 1}"))
+        return Size.named(self.dims.setdefault(size, self._new_size(stem)))
+
+    def open_size(self, source: Tensor, stem: str) -> Size:
+        name = self._new_size(stem)
+        self.open_sizes[name] = source
+        return Size.named(name)
+
+    def varying_size(self) -> Size:
+        """An axis of a value that a loop carries."""
+        self.sizes.append(name := self._new_size("Length"))
+        self.varying_sizes.add(name)
+        return Size.named(name)
+
+    def _new_size(self, stem: str) -> str:
+        taken = self.size_names
+        names = (f"{stem}_{n}" for n in count(len(self.dims) + len(self.open_sizes) + 1))
+        return next(name for name in names if name not in taken)
+
+    @property
+    def size_names(self) -> set[str]:
+        return {*self.outer_sizes, *self.sizes, *self.dims.values(), *self.open_sizes}
+
+    def inner(self) -> "Draft":
+        """For a subgraph. Its nodes may read any value of this one."""
+        return Draft(
+            opened=dict(self.opened),
+            nonzeros=dict(self.nonzeros),
+            random_streams=self.random_streams,
+            outer_sizes=frozenset(self.size_names),
+            varying_sizes={name for name in self.size_names if self.is_late(Size.named(name))},
+        )
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If what is added inside is refused, nothing of it stays."""
+        before = {name: copy(value) for name, value in vars(self).items()}
+        try:
+            yield
+        except Unsupported:
+            vars(self).update(before)
+            raise
+
+    def foreign_values(self) -> list[Tensor]:
+        """Those of outer graphs that it reads."""
+        own, nodes = set(self.inputs.values()), self.live_nodes()
+        read = [x for node in nodes for x in node.operands]
+        read += (*self.open_sizes.values(), *(y for _, y in self.outputs))
+        made = set(nodes)
+        return [x for x in read if x.data is None and x not in own and x.node not in made]
+
+    def mentioned_names(self) -> set[str]:
+        """Among them are all the sizes that it uses."""
+        parts: list[object] = [*self.requires, *self.dims]
+        parts += (size for x in self.inputs.values() for size in x.shape)
+        for node in self.live_nodes():
+            values = (*node.attrs.values(), *(node.control.shapes.values() if node.control else ()))
+            parts += (each for v in values for each in (v if isinstance(v, list | tuple) else [v]))
+        return set(re.findall(r"\w+", " ".join(map(str, parts))))
 
     def is_late(self, *sizes: Dim) -> bool:
         """Whether the data decides any of them."""
@@ -179,7 +270,7 @@ class Draft:
         for formula, name in reversed(self.dims.items()):
             if name in names:
                 names |= names_in(formula)
-        return not names.isdisjoint(self.open_sizes)
+        return not names.isdisjoint({*self.open_sizes, *self.varying_sizes})
 
     @property
     def deciding_inputs(self) -> frozenset[str]:
@@ -202,3 +293,10 @@ class Draft:
                 needed.update(operand.node for operand in node.operands)
                 needed.update(node.after)
         return [node for node in self.nodes if node in needed]
+
+    def nested_nodes(self) -> Iterator[Node]:
+        """The live nodes, with those of their branches and loops."""
+        for node in self.live_nodes():
+            yield node
+            for draft in node.control.drafts if node.control else ():
+                yield from draft.nested_nodes()

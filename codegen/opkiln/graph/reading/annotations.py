@@ -30,7 +30,8 @@ class Annotations:
             node,
             devices=node.devices or self.devices,
             device_location=node.device_location if node.devices else self.device_location,
-            parallel=node.parallel or (self.parallel if node.role is Role.OP and not node.call.control else None),
+            parallel=node.parallel
+            or (self.parallel if node.role is Role.OP and not node.call.control else None),
             host=node.host or self.host,
             component=self.component + node.component,
         )

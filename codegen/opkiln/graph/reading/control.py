@@ -42,13 +42,13 @@ class _ControlNode:
         each(self._check_graph, self.flow.graphs)
         names = [port.name for port in self.signature.inputs] + [CONDITION] * (CONDITION in node.inputs)
         if missing := [name for name in names if name not in node.inputs]:
-            self._fail(f"`{node.name}` leaves out `{missing[0]}`", "with `if` or `while`, connect every input")
+            self._fail(
+                f"`{node.name}` leaves out `{missing[0]}`", "with `if` or `while`, connect every input"
+            )
         operands = {name: self._operand(name) for name in names}
         callees = tuple(self._callee(graph, operands) for graph in self.flow.graphs)
         results = [self._result(port, callees, operands) for port in self.signature.outputs]
-        control = Control(
-            callees, self._condition(operands), self.flow.carry, tuple(self.settings.scalars)
-        )
+        control = Control(callees, self._condition(operands), self.flow.carry, tuple(self.settings.scalars))
 
         values = {y.name: new_value(output_key(node.name, y.name), y.dtype, y.shape) for y in results}
         for value in values.values():
@@ -92,9 +92,13 @@ class _ControlNode:
         for port in graph.signature.inputs:
             if len((x := operands[port.name]).shape) != len(port.shape):
                 axes = counted(len(port.shape), "axis", "axes")
-                message = f"{x.described} does not fit `{port.name}` of `{graph.signature.name}`, which has {axes}"
+                message = (
+                    f"{x.described} does not fit `{port.name}` of `{graph.signature.name}`, which has {axes}"
+                )
                 self._fail(message, "change its rank with a `reshape` node", x.text.location)
-        return Callee(graph, program_number(self.node.name, graph.signature, self.settings, operands, self.draft))
+        return Callee(
+            graph, program_number(self.node.name, graph.signature, self.settings, operands, self.draft)
+        )
 
     def _condition(self, operands: Mapping[str, Operand]) -> str:
         port = self.flow.repeated_while or CONDITION

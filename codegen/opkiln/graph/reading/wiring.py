@@ -203,13 +203,19 @@ class _Resolver:
     def _graph(self, name: Text) -> GraphOp:
         op = self.library.use(name, self.reporter) if name.value in self.library else None
         if not isinstance(op, GraphOp):
-            fix = "wrap it in one" if op or name.value in VIEWS else spelling_fix(name.value, self.library.names)
+            fix = (
+                "wrap it in one"
+                if op or name.value in VIEWS
+                else spelling_fix(name.value, self.library.names)
+            )
             self.reporter.fail(name.location, f"`if` and `while` run graphs, and `{name}` is none", fix)
         return op
 
     def _is_axis_of(self, size: Text, node: Text) -> bool:
         shapes = (entry.value for each in self.spec.nodes if each.name == node for entry in each.shapes)
-        return any(isinstance(shape, tuple) and size.value in (axis.value for axis in shape) for shape in shapes)
+        return any(
+            isinstance(shape, tuple) and size.value in (axis.value for axis in shape) for shape in shapes
+        )
 
     def _size_reader(self, size: Text, source: Text) -> WiredNode:
         spec, wire = NodeSpec(Text(f"{size}:size", size.location)), attempt(self._value, source)
@@ -223,7 +229,9 @@ class _Resolver:
             return node
         uses = [(node.settings.locations[attr], each) for attr, each in node.settings.expressions.items()]
         if flow := node.flow:
-            uses += [(at, [size for size in shape if size not in flow.sizes]) for at, shape in flow.shapes.values()]
+            uses += [
+                (at, [size for size in shape if size not in flow.sizes]) for at, shape in flow.shapes.values()
+            ]
         edges = [
             Wire(self.makers[size], Text(size.name, location), self.makers[size])
             for location, expressions in uses

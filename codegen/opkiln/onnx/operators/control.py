@@ -1,15 +1,21 @@
-"""Control flow: branches are picked, and loops unrolled or run in lockstep."""
+"""Control flow: branches are picked, and loops run in lockstep or unrolled, or else left to the run."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
 
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Subgraph, Tensor, TensorSequence, constant
-from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.errors import NotKnown, Unsupported
 from opkiln.onnx.operators.axes import axis_of
+from opkiln.onnx.operators.elementwise import apply
+from opkiln.onnx.operators.indexing import gather
 from opkiln.onnx.operators.lockstep import Appended, PerStep, all_steps, per_step
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.operators.sequences import Stack, stacked
 from opkiln.onnx.operators.shapes import arange
+from opkiln.onnx.operators.subgraphs import branch_at_run_time, loop_at_run_time
 from opkiln.onnx.sizes import Dim, Size, maximum, minimum
 from opkiln.spec.dtypes import DType
 
@@ -18,12 +24,14 @@ MOST_ITERATIONS = 64
 
 @maps("If")
 def branch(g: Builder, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
-    return (then_branch if g.numbers(condition, "the condition")[0] else else_branch)([])
+    if condition.data is None or condition.is_symbolic:
+        return branch_at_run_time(g, condition, [then_branch, else_branch])
+    return (then_branch if condition.data.item() else else_branch)([])
 
 
 def _check_iterations(count: int) -> None:
     if not 1 <= count <= MOST_ITERATIONS:
-        raise Unsupported(f"a loop is unrolled, so it must run 1 to {MOST_ITERATIONS} times")
+        raise Unsupported(f"a loop that is unrolled must run 1 to {MOST_ITERATIONS} times")
 
 
 @maps("Scan", since=9)
@@ -40,34 +48,61 @@ def scan(
     state, sequences = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
     zeros = [0] * num_scan_inputs
     axes = [axis_of(axis, x.rank) for x, axis in zip(sequences, scan_input_axes or zeros, strict=True)]
-    count = g.fixed(sequences[0].shape[axes[0]], "the scanned axis")
-    _check_iterations(count)
+    count = reduce(g.same, (x.shape[axis] for x, axis in zip(sequences, axes, strict=True)))
+    layouts = list(zip(sequences, axes, scan_input_directions or zeros, strict=True))
+
+    def step(inner: Builder, number: Tensor, carried: Sequence[Tensor]) -> list[Tensor | None]:
+        from_end = apply("Sub", inner, constant(count - 1, DType.INT64), number)
+        slices = [gather(inner, x, from_end if back else number, axis=axis) for x, axis, back in layouts]
+        return [None, *body([*carried, *slices], into=inner.draft)]
+
+    if isinstance(count, Size) or not 1 <= count <= MOST_ITERATIONS:
+        results = loop_at_run_time(g, constant(count, DType.INT64), None, state, step)
+        state, columns = results[: len(state)], results[len(state) :]
+        zeros = [0] * len(columns)
+        placed = zip(columns, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+        return state + [_steps_moved(g, column, axis, bool(back)) for column, axis, back in placed]
+
     steps: list[list[Tensor]] = []
-    for step in range(count):
-        slices = []
-        for x, axis, is_backward in zip(sequences, axes, scan_input_directions or zeros, strict=True):
-            g.same(x.shape[axis], count)
-            one = g.slice(x, axis, count - 1 - step if is_backward else step, 1)
-            slices.append(g.reshape(one, x.shape[:axis] + x.shape[axis + 1 :]))
-        results = body([*state, *slices])
+    for number in range(count):
+        results = list(filter(None, step(g, constant(number, DType.INT64), state)))
         state, steps = results[: len(state)], [*steps, results[len(state) :]]
-    columns = list(zip(*steps, strict=True))
-    zeros = [0] * len(columns)
-    layouts = zip(columns, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
-    return state + [stacked(g, column[:: -1 if back else 1], axis) for column, axis, back in layouts]
+    rows = list(zip(*steps, strict=True))
+    zeros = [0] * len(rows)
+    listed = zip(rows, scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+    return state + [stacked(g, row[:: -1 if back else 1], axis) for row, axis, back in listed]
+
+
+def _steps_moved(g: Builder, x: Tensor, axis: int, is_backward: bool) -> Tensor:
+    axis = axis_of(axis, x.rank)
+    x = g.slice(x, 0, x.shape[0] - 1, x.shape[0], -1) if is_backward else x
+    return g.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.rank)])
 
 
 @maps("Loop")
 def loop(
     g: Builder, trips: Tensor | None, condition: Tensor | None, *initial: Tensor, body: Subgraph
 ) -> list[Tensor]:
-    """In lockstep where that is possible and unrolling is not."""
-    required = list(g.draft.requires)
+    for convert in (_in_lockstep, _unrolled):
+        with suppress(Unsupported), g.draft.tentatively():
+            return convert(g, trips, condition, initial, body)
+    deciding = frozenset[str]().union(*(x.sources for x in (trips, condition) if x))
+
+    def step(inner: Builder, number: Tensor, carried: Sequence[Tensor]) -> list[Tensor]:
+        return body([number, constant(True, DType.BOOL), *carried], into=inner.draft, unless=deciding)
+
     try:
-        return _in_lockstep(g, trips, condition, initial, body)
-    except Unsupported:
-        g.draft.requires[:] = required
+        return loop_at_run_time(g, trips, condition, initial, step)
+    except Unsupported as error:
+        raise NotKnown(str(error), deciding) from None  # with those values, it may be unrolled
+
+
+def _unrolled(
+    g: Builder, trips: Tensor | None, condition: Tensor | None, initial: Sequence[Tensor], body: Subgraph
+) -> list[Tensor]:
     limit = g.numbers(trips, "the trip count")[0] if trips else None
+    if limit is not None and not condition:
+        _check_iterations(limit)
     state, steps = list(initial), list[list[Tensor]]()
     continues = condition or constant(True, DType.BOOL)
     while (limit is None or len(steps) < limit) and (
@@ -86,21 +121,19 @@ def _in_lockstep(
 ) -> list[Tensor]:
     """A loop that carries only counters, and sequences that it appends to."""
 
-    def converted(steps: Dim) -> list[Tensor]:
+    def converted(g: Builder, steps: Dim) -> list[Tensor]:
         carried = [_carried(g, slot, x, steps) for slot, x in enumerate(initial)]
         number = _counter(g, 0, steps)
-        return body([number, constant(True, DType.BOOL), *carried], speculative=True)
+        return body([number, constant(True, DType.BOOL), *carried], speculative=True, into=g.draft)
 
     # A first pass only finds out when the loop ends.
-    required = list(g.draft.requires)
-    streams = g.draft.random_streams
-    continues, *_ = converted(Size.named("Steps"))
-    if g.draft.random_streams > streams:
+    trial = replace(g, draft=g.draft.inner())
+    continues, *_ = converted(trial, Size.named("Steps"))
+    if trial.draft.random_streams > g.draft.random_streams:
         raise Unsupported("each step draws its own random numbers")
-    g.draft.requires[:] = required
     steps = _step_count(g, trips, condition, continues)
     earlier = len(g.draft.nodes)
-    _, *results = converted(steps)
+    _, *results = converted(g, steps)
     finals = [_final(g, slot, x, results[slot], steps) for slot, x in enumerate(initial)]
     outputs = finals + [all_steps(g, x, steps) for x in results[len(initial) :]]
     has_segments = any(node.op.startswith("segment_") for node in g.draft.nodes[earlier:])

@@ -76,7 +76,8 @@ class PanelTiler(Tiler):
         self.private.append(starts)
 
         walk = self._walk(rows)
-        first = self._lowering(walk).expr(substitute(left, {span.var: ZERO for span in summed}))
+        lowering = self._lowering(walk)
+        first = lowering.expr(substitute(left, {span.var: ZERO for span in summed}))
         assert isinstance(first, Load)
         buffer, row_start = self.context.buffers[left.tensor], Polynomial()
         # Shared axes stay subscripts, since a tile group drops them from its workspaces.
@@ -98,7 +99,12 @@ class PanelTiler(Tiler):
             self.tiling.name, self.result.buffer, starts, rows.count, columns.count, ZERO, FALSE, runs
         )
         return (
-            *walk.around((Store(starts, (walk.position,), row_start.expr),)),
+            *walk.around(
+                (
+                    *lowering.steps,
+                    Store(starts, (walk.position,), row_start.expr),
+                )
+            ),
             *nested(loops, (Store(starts, (plus(number, self.tile_rows),), run_start.expr),)),
             Operand("left", left.tensor, origin, ZERO, strides[-1].expr),
             Operand("right", right.tensor, corner, panel_stride, integer(PANEL)),
