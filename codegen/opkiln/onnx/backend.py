@@ -26,6 +26,7 @@ from opkiln.onnx.draft import SHAPE_ELEMENTS, Array, Draft
 from opkiln.onnx.errors import ModelError
 from opkiln.onnx.files import write_specs
 from opkiln.onnx.interface import call_inputs
+from opkiln.onnx.narrow import NARROW_TYPES
 from opkiln.onnx.sizes import Size
 from opkiln.onnx.writing import spec_text
 from opkiln.settings import cache_folder
@@ -113,13 +114,24 @@ class Prepared(BackendRep):
         return kernel
 
     def call(self, kernel: Kernel, arrays: Arrays) -> tuple[Any, ...]:
-        results = kernel(*arrays.values())
-        return self._results(*map(np.asarray, results if isinstance(results, tuple) else [results]))
+        graph = self._model.graph
+        given = zip(arrays.values(), map(_narrow_type, call_inputs(graph)), strict=True)
+        results = kernel(*(x.astype(NARROW_TYPES[narrow].byte.value) if narrow else x for x, narrow in given))
+        made = zip(
+            results if isinstance(results, tuple) else [results], map(_narrow_type, graph.output), strict=True
+        )
+        return self._results(*(np.asarray(y, n and helper.tensor_dtype_to_np_dtype(n)) for y, n in made))
 
     def _key(self, arrays: Arrays) -> object:
         if self._general is not None:
             return None
         return tuple((x.shape, x.tobytes() if name in self._deciding else None) for name, x in arrays.items())
+
+
+def _narrow_type(value: onnx.ValueInfoProto) -> int | None:
+    """Kernels take and give such integers as bytes."""
+    element_type: int = value.type.tensor_type.elem_type
+    return element_type if element_type in NARROW_TYPES else None
 
 
 def _fit(draft: Draft, shapes: Mapping[str, tuple[int, ...]]) -> bool:
@@ -218,4 +230,4 @@ def run_node(
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     opset = helper.make_opsetid(node.domain, opset_version or onnx.defs.onnx_opset_version())
     model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
-    return run_model(model, arrays, device, **kwargs)
+    return run_model(onnx.shape_inference.infer_shapes(model), arrays, device, **kwargs)

@@ -185,7 +185,7 @@ class Builder:
     def stored(self, tensor: Tensor) -> Tensor:
         """A tensor that a node can read: sizes are written out by an op."""
         if isinstance(tensor, Placeholder):
-            raise Unsupported("sequence values are not supported here")
+            raise Unsupported(f"{tensor.what} are not supported here")
         if tensor.data is None or not tensor.is_symbolic:
             return tensor
         attrs = {f"size{n}": size for n, size in enumerate(self.sizes(tensor, "a shape"))}

@@ -17,13 +17,21 @@ from opkiln.ir.program import Op
 from opkiln.onnx import schemas
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.carried import Callees
-from opkiln.onnx.draft import Array, Draft, Origin, Tensor, constant, dtype_of
+from opkiln.onnx.draft import Array, Draft, Origin, Tensor, constant
 from opkiln.onnx.errors import ModelError, NotKnown, Problem, Unsupported
 from opkiln.onnx.exported import DOMAIN, exported_call
 from opkiln.onnx.interface import SizeNames, call_inputs, declared_dtype
 from opkiln.onnx.loading import tensor_of
 from opkiln.onnx.multiples import Progression, required_progressions
 from opkiln.onnx.names import modules, scopes, snake_case
+from opkiln.onnx.narrow import (
+    NARROW_TYPES,
+    in_bytes,
+    narrow,
+    operands_in_bytes,
+    results_narrowed,
+    stored_dtype,
+)
 from opkiln.onnx.operators.lockstep import Varying, in_lockstep
 from opkiln.onnx.order import sorted_positions
 from opkiln.onnx.precision import can_widen, narrowed, widened
@@ -124,9 +132,8 @@ class _Conversion:
                 dtype = declared_dtype(value)
                 shape = shapes[name] if name in shapes else self._sizes.shape(value)
                 self.draft.inputs[name] = Tensor(dtype, shape, name=name, sources=frozenset([name]))
-                scope.values[name] = (
-                    constant(values[name], dtype, name) if name in values else self.draft.inputs[name]
-                )
+                x = constant(values[name], dtype, name) if name in values else self.draft.inputs[name]
+                scope.values[name] = narrow(x, NARROW_TYPES.get(value.type.tensor_type.elem_type))
         self._sizes.check_fixed()
         self.input_sizes = tuple(self.draft.sizes)
         self._walk_graph(graph, scope)
@@ -135,7 +142,9 @@ class _Conversion:
                 if value.type.tensor_type.elem_type or _is_container(value):
                     declared_dtype(value)
                 builder = Builder(self.draft, Origin(snake_case(value.name, "output")))
-                self.draft.outputs.append((value.name, builder.stored(_read(value.name, scope))))
+                self.draft.outputs.append(
+                    (value.name, builder.stored(in_bytes(builder, _read(value.name, scope))))
+                )
         if (ports := len(call_inputs(graph)) + len(graph.output)) > MAX_GRAPH_PORTS:
             advice = "stack those of one shape, such as the caches of the layers"
             message = f"there are {ports} inputs and outputs, and the limit is {MAX_GRAPH_PORTS} ({advice})"
@@ -224,7 +233,7 @@ class _Conversion:
         assert schema is not None
         for name in _DTYPE_ATTRIBUTES:
             if name in attributes and attributes[name].i:
-                dtype_of(attributes[name].i)
+                stored_dtype(attributes[name].i)
         inputs = [None if _is_omitted(name, scope) else _read(name, scope) for name in node.input]
         schemas.check_inputs(schema, inputs)
 
@@ -240,11 +249,13 @@ class _Conversion:
             }
             is_varying = any(isinstance(each, Varying) for each in inputs)
             convert = partial(in_lockstep, schema.name) if is_varying else mapping.convert
-            operands = widened(builder, inputs) if mapping.widens else inputs
+            operands = inputs if mapping.knows_narrow else operands_in_bytes(builder, schema, inputs)
+            operands = widened(builder, operands) if mapping.widens else operands
             if (results := convert(builder, *operands, **keywords)) is not None:
                 results = [results] if isinstance(results, Tensor) else results
                 if len(results) < wanted:
                     raise Unsupported(f"only {len(results)} of its outputs are supported")
+                results = results if mapping.knows_narrow else results_narrowed(schema, inputs, results)
                 return narrowed(builder, schema, inputs, results) if mapping.widens else results
         operands = widened(builder, inputs) if can_widen(schema, inputs) else inputs
         body = schemas.function_body(node, schema, opset, attributes, operands)

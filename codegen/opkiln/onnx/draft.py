@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -78,6 +78,8 @@ class Tensor:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Placeholder(Tensor):
     """A value of the model that is no single tensor of the graph. No node can read it."""
+
+    what: ClassVar[str] = "sequence values"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

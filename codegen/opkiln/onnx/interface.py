@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from opkiln.onnx.draft import Draft, dtype_of
+from opkiln.onnx.draft import Draft
 from opkiln.onnx.errors import ModelError, NotKnown, Unsupported
 from opkiln.onnx.multiples import Progression
 from opkiln.onnx.names import Namespace, size_name
+from opkiln.onnx.narrow import stored_dtype
 from opkiln.onnx.sizes import Dim, Shape, Size
 from opkiln.spec.dtypes import DType
 
@@ -16,7 +17,7 @@ def declared_dtype(value: onnx.ValueInfoProto) -> DType:
     kind = value.type.WhichOneof("value")
     if kind != "tensor_type":
         raise Unsupported(f"{(kind or 'untyped').removesuffix('_type')} values are not supported")
-    return dtype_of(value.type.tensor_type.elem_type)
+    return stored_dtype(value.type.tensor_type.elem_type)
 
 
 def call_inputs(graph: onnx.GraphProto) -> Sequence[onnx.ValueInfoProto]:

@@ -6,9 +6,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import external_data_helper, numpy_helper
 
-from opkiln.onnx.draft import Tensor, constant, dtype_of, numpy_dtype
+from opkiln.onnx.draft import Tensor, constant, numpy_dtype
 from opkiln.onnx.errors import ModelError, Unsupported
 from opkiln.onnx.external import external_bytes
+from opkiln.onnx.narrow import NARROW_TYPES, narrow_constant, stored_dtype
 
 
 def load_model(file: Path) -> onnx.ModelProto:
@@ -28,7 +29,7 @@ def load_model(file: Path) -> onnx.ModelProto:
 
 def tensor_of(proto: onnx.TensorProto, model: Path | None) -> Tensor:
     """`model` is the file beside which external data lies."""
-    dtype = dtype_of(proto.data_type)
+    dtype = stored_dtype(proto.data_type)
     try:
         if external_data_helper.uses_external_data(proto):
             stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type)
@@ -38,4 +39,6 @@ def tensor_of(proto: onnx.TensorProto, model: Path | None) -> Tensor:
             array = numpy_helper.to_array(proto)
     except ValueError:
         raise Unsupported("the data does not fill the tensor's shape: it is truncated or damaged") from None
+    if kind := NARROW_TYPES.get(proto.data_type):
+        return narrow_constant(array, kind, proto.name)
     return constant(array.view(numpy_dtype(dtype)), dtype, proto.name)

@@ -13,7 +13,7 @@ def can_widen(schema: defs.OpSchema, inputs: Sequence[Tensor | None]) -> bool:
     """Not where a subgraph declares dtypes, nor where the inputs' do not tell those of the outputs."""
     if any(each.type == defs.OpSchema.AttrType.GRAPH for each in schema.attributes.values()):
         return False
-    bound = {_type_at(schema.inputs, n) for n, x in enumerate(inputs) if x}
+    bound = {type_at(schema.inputs, n) for n, x in enumerate(inputs) if x}
     return all(each.type_str in bound or "tensor(float16)" not in each.types for each in schema.outputs)
 
 
@@ -25,8 +25,8 @@ def narrowed(
     g: Builder, schema: defs.OpSchema, inputs: Sequence[Tensor | None], results: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """The results of the widened inputs, in the dtypes that the schema gives them for `inputs`."""
-    dtypes = {_type_at(schema.inputs, n): x.dtype for n, x in enumerate(inputs) if x and _is_half(x)}
-    wanted = (dtypes.get(_type_at(schema.outputs, n)) for n in range(len(results)))
+    dtypes = {type_at(schema.inputs, n): x.dtype for n, x in enumerate(inputs) if x and _is_half(x)}
+    wanted = (dtypes.get(type_at(schema.outputs, n)) for n in range(len(results)))
     return [g.cast(y, dtype) if y and dtype else y for y, dtype in zip(results, wanted, strict=True)]
 
 
@@ -34,6 +34,6 @@ def _is_half(x: Tensor) -> bool:
     return x.dtype.is_half and not isinstance(x, Placeholder)
 
 
-def _type_at(formals: Sequence[defs.OpSchema.FormalParameter], position: int) -> str:
+def type_at(formals: Sequence[defs.OpSchema.FormalParameter], position: int) -> str:
     """The last formal may stand for any number of values."""
     return str(formals[min(position, len(formals) - 1)].type_str)

@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs, helper
 
 from opkiln.onnx.draft import ELEMENT_TYPES, Tensor, TensorSequence
 from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.narrow import Narrow
 from opkiln.onnx.operators import MAPPINGS, NEWEST_OPSET, registry
 from opkiln.onnx.operators.registry import VENDOR_SCHEMAS, qualified
 
@@ -99,6 +100,7 @@ def check_inputs(schema: defs.OpSchema, inputs: Sequence[Tensor | None]) -> None
                 raise Unsupported(f"the input {formal.name} is missing")
             continue
         spelt = {"float32": "float", "float64": "double"}.get(tensor.dtype, tensor.dtype)
+        spelt = tensor.kind.name if isinstance(tensor, Narrow) else spelt
         is_sequence = isinstance(tensor, TensorSequence)
         if (f"seq(tensor({spelt}))" if is_sequence else f"tensor({spelt})") not in formal.types:
             raise Unsupported(

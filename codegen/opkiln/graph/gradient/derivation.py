@@ -16,6 +16,8 @@ from opkiln.ir.traverse import substitute
 
 
 def derived_graphs(op: GraphOp, signature: Signature, derive: Callable[[Graph, Signature], Graph]) -> GraphOp:
+    if op.callees:
+        raise NoGradient("one of its nodes has `if` or `while`")
     signature = replace(signature, workspaces=())
     graphs = tuple(
         derive(graph, paired_signature(signature, graph.types))

@@ -128,7 +128,7 @@ class _ControlNode:
             size if isinstance(size, Const) and all(x.shape[axis] == size for x in others) else None
             for axis, size in enumerate(first.shape)
         ]
-        axes = [size or self._opened(f"{port.name}_{axis}") for axis, size in enumerate(shape)]
+        axes: list[Expr] = [size or self._opened(f"{port.name}_{axis}") for axis, size in enumerate(shape)]
         if is_stacked:
             self.steps = self.steps or self._opened("Steps")
             axes.insert(0, self.steps)

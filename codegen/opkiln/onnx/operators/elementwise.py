@@ -14,6 +14,7 @@ from opkiln.onnx.draft import Array, Tensor, constant, dtype_of
 from opkiln.onnx.errors import NotKnown, Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.names import snake_case
+from opkiln.onnx.narrow import NARROW_TYPES, NarrowType, in_bytes, kind_of, narrow, stored_dtype
 from opkiln.onnx.operators.axes import chosen
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim, at_most
@@ -205,20 +206,27 @@ def clip(
     return x if high is None else apply("Min", g, x, high)
 
 
+def _converted(g: Builder, x: Tensor, dtype: DType, kind: NarrowType | None) -> Tensor:
+    x = in_bytes(g, x)
+    if kind is None:
+        return g.cast(x, dtype)
+    return narrow(g.map(f"to_{kind.name}", kind.low_bits("int64(x)"), {"x": x}, dtype), kind)
+
+
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
-@maps("Cast", since=6)
+@maps("Cast", since=6, knows_narrow=True)
 def cast(g: Builder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "") -> Tensor:
-    return g.cast(x, dtype_of(to))
+    return _converted(g, x, stored_dtype(to), NARROW_TYPES.get(to))
 
 
-@maps("CastLike")
+@maps("CastLike", knows_narrow=True)
 def cast_like(g: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "") -> Tensor:
-    return g.cast(x, like.dtype)
+    return _converted(g, x, like.dtype, kind_of(like))
 
 
-@maps("BitCast")
+@maps("BitCast", knows_narrow=True)
 def bit_cast(g: Builder, x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_of(to)
-    if dtype.bits != x.dtype.bits or dtype.is_float or x.dtype.is_float:
+    if kind_of(x) or dtype.bits != x.dtype.bits or dtype.is_float or x.dtype.is_float:
         raise Unsupported(f"reading {x.dtype} as {dtype} is not supported")
     return g.cast(x, dtype)

@@ -12,6 +12,7 @@ from typing import Any
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Placeholder, Subgraph, Tensor, TensorSequence, dtype_of
 from opkiln.onnx.errors import Unsupported
+from opkiln.onnx.narrow import kind_of
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.elementwise import RULES, apply
 from opkiln.onnx.operators.indexing import gather
@@ -203,7 +204,7 @@ _LIFTED: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     **{f"Reduce{kind.title()}": partial(_reduce, kind) for kind in ("sum", "mean", "max", "min")},
     "Identity": lambda g, x: x,
     "Cast": lambda g, x, *, to, **_: _cast(g, x, dtype_of(to)),
-    "CastLike": lambda g, x, like, **_: _cast(g, x, like.dtype),
+    "CastLike": lambda g, x, like, **_: _cast(g, x, (g.stored(like) if kind_of(like) else like).dtype),
     "Gather": _gather,
     "Slice": _slice,
     "If": _branch,

@@ -1,9 +1,10 @@
-"""Linear quantisation to integers of 8 bits or more, and the products of quantised tensors."""
+"""Linear quantisation to integers, and the products of quantised tensors."""
 
 from typing import Any
 
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Tensor, dtype_of
+from opkiln.onnx.narrow import NARROW_TYPES, in_bytes, kind_of, narrow, stored_dtype
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.convolution import convolve
 from opkiln.onnx.operators.linear import matmul
@@ -38,7 +39,7 @@ def _centred(g: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
 
 
 # A float is clamped where it is stored in an integer, which is ONNX's saturation.
-@maps("QuantizeLinear")
+@maps("QuantizeLinear", knows_narrow=True)
 def quantize(
     g: Builder,
     x: Tensor,
@@ -51,13 +52,16 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,  # only for 8-bit floats
 ) -> Tensor:
-    dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else DType.UINT8
+    dtype = zero.dtype if zero else stored_dtype(output_dtype) if output_dtype else DType.UINT8
+    kind = kind_of(zero) if zero else NARROW_TYPES.get(output_dtype)
     working = dtype_of(precision) if precision else scale.dtype if scale.dtype.is_float else DType.FLOAT32
-    given = {"scale": g.cast(scale, working), "zero": zero}
+    given = {"scale": g.cast(scale, working), "zero": zero and in_bytes(g, zero)}
     inputs = {port: _aligned(g, each, x, axis, block_size) for port, each in given.items() if each}
     quotient = f"{working}(x / scale)" if working.is_half else "x / scale"
     formula = f"round({quotient})" + " + zero" * bool(zero)
-    return g.map("quantize", formula, {"x": g.cast(x, working), **inputs}, dtype)
+    if kind:
+        formula = f"min(max({formula}, {kind.least}), {kind.greatest})"
+    return narrow(g.map("quantize", formula, {"x": g.cast(x, working), **inputs}, dtype), kind)
 
 
 @maps("DequantizeLinear")

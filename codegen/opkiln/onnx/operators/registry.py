@@ -26,12 +26,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Mapping:
     """`since` is the first version of the operator that `convert` is right for.
 
-    One that `widens` gets 16-bit floats as float32, and its results are rounded once, at the end.
+    One that `widens` gets 16-bit floats as float32, and its results are rounded once, at the end. Only one
+    that `knows_narrow` gets integers of under 8 bits as `Narrow`. To the others they are bytes.
     """
 
     convert: Callable[..., Tensor | Sequence[Tensor] | None]
     since: int
     widens: bool
+    knows_narrow: bool = False
 
     @cached_property
     def attributes(self) -> frozenset[str] | None:
@@ -51,9 +53,11 @@ def qualified(domain: str, operator: str) -> str:
     return f"{domain}.{operator}" if domain else operator
 
 
-def maps(operator: str, since: int = 1, *, widens: bool = False) -> Callable[[Function], Function]:
+def maps(
+    operator: str, since: int = 1, *, widens: bool = False, knows_narrow: bool = False
+) -> Callable[[Function], Function]:
     def register(convert: Function) -> Function:
-        MAPPINGS[operator] = Mapping(convert, since, widens)
+        MAPPINGS[operator] = Mapping(convert, since, widens, knows_narrow)
         return convert
 
     return register
