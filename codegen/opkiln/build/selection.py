@@ -53,14 +53,14 @@ class Contents:
 def select_ops(
     paths: Iterable[str | PathLike[str]], names: Sequence[str] = (), planning: Planning | None = None
 ) -> tuple[Op, ...]:
-    """The ops called `names`, or all of them. With gradients, also the ops that they name as theirs."""
+    """The ops called `names`, or all but the private ones. With gradients, also those that they name."""
     ops = read_all(paths)
     check_names(ops, planning or Planning())
     known = [op.signature.name for op in ops]
     for name in names:
         if name not in known:
             raise BuildError(f"the specs have no op `{name}`: {spelling_fix(name, known)}")
-    wanted = set(names or known)
+    wanted = set(names or (op.signature.name for op in ops if not op.is_private))
     if planning and planning.gradients:
         wanted |= {op.gradient for op in ops if op.gradient and op.signature.name in wanted}
     return tuple(op for op in ops if op.signature.name in wanted)

@@ -60,7 +60,14 @@ def _lower(spec: OpSpec, reporter: Reporter) -> Op:
     ]
     _merge_mistakes(results, reporter)
     programs = tuple(program for program, _ in results)
-    op = Op(signature, programs, examples, autocast=spec.autocast, documents=spec.documents)
+    op = Op(
+        signature,
+        programs,
+        examples,
+        autocast=spec.autocast,
+        documents=spec.documents,
+        is_private=spec.is_private,
+    )
     if spec.gradient is None:
         return op
     return replace(op, gradient=spec.gradient.value, gradient_location=spec.gradient.location)

@@ -271,7 +271,7 @@ class Op:
     """`programs` is the product of `signature.types`, then `signature.choices`; the last varies fastest.
 
     An op that `is_internal` serves the package itself, which does not export it.
-    `autocast` and `documents` are its spec's.
+    `autocast`, `documents` and `is_private` are its spec's.
     """
 
     signature: Signature
@@ -281,4 +281,5 @@ class Op:
     is_internal: bool = False
     gradient_location: Location | None = None
     autocast: Autocast | None = None
+    is_private: bool = False
     documents: tuple[Document, ...] = field(default=(), compare=False, repr=False)

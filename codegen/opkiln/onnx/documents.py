@@ -107,7 +107,9 @@ class _Naming:
         shared, names = self._shared, []
         for draft, role in zip(control.drafts, ["step"] if control.carry else ["then", "else"], strict=True):
             names.append(shared.op_names.fresh(f"{shared.name}_{node.op}_{role}"))
-            shared.ops[names[-1]] = _Naming(draft, shared).graph(names[-1])
+            shared.ops[names[-1]] = {"graph": names[-1], "private": True} | _Naming(draft, shared).graph(
+                names[-1]
+            )
         keys: Document = {"if": condition, "else": names[-1]}
         if control.carry:
             keys = {"while": next(iter(control.carry)), "carry": dict(control.carry)}
@@ -126,7 +128,7 @@ class _Naming:
         key = repr((node.op, node.spec))
         if key not in ops:
             # With the graph's name before it, an op hides none of the library's, nor another model's.
-            ops[key] = {"op": self._shared.op_names.fresh(f"{name}_{node.op}"), **node.spec}
+            ops[key] = {"op": self._shared.op_names.fresh(f"{name}_{node.op}"), "private": True, **node.spec}
         return str(ops[key]["op"])
 
     def _value(self, tensor: Tensor, hint: str) -> str:

@@ -45,6 +45,7 @@ class _GraphBuilder(DocumentBuilder):
             sources=self.section("outputs", self._source),
             unreadable=frozenset(self.unreadable),
             autocast=value_of(self.document, "autocast", None),
+            is_private=value_of(self.document, "private", False),
             documents=(self.document.plain(),),
         )
         self.check_limits(graph, "graph", MAX_GRAPH_PORTS)

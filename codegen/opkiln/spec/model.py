@@ -174,6 +174,7 @@ class OpSpec(Named):
     gradient: Text | None = None
     unreadable: frozenset[str] = frozenset()
     autocast: Autocast | None = None
+    is_private: bool = False
     documents: tuple[Document, ...] = field(default=(), compare=False, repr=False)
 
     @property

@@ -194,6 +194,7 @@ class _OpBuilder(DocumentBuilder):
             gradient=text_of(document, "gradient"),
             unreadable=frozenset(self.unreadable),
             autocast=value_of(document, "autocast", None),
+            is_private=value_of(document, "private", False),
             documents=(document.plain(),),
         )
         self.check_limits(op, "op", MAX_PORTS)

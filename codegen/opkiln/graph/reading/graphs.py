@@ -93,6 +93,7 @@ def _lower(spec: GraphSpec, library: Library, reporter: Reporter) -> GraphOp:
         tuple(whole_program(remove_dead(graph)) for graph in graphs),
         examples,
         autocast=spec.autocast,
+        is_private=spec.is_private,
         documents=spec.documents,
         graphs=tuple(graphs),
         ops=ops,

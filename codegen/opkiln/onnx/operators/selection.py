@@ -11,7 +11,7 @@ from opkiln.onnx.operators.axes import Axes, axis_of, chosen, loops, nested
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.indexing import gather
 from opkiln.onnx.operators.registry import maps
-from opkiln.onnx.sizes import minimum, product
+from opkiln.onnx.sizes import product
 from opkiln.spec.dtypes import DType
 
 
@@ -177,7 +177,8 @@ def suppress(
     center_point_box: int,
 ) -> Tensor:
     zero = constant(0, DType.INT64)
-    (most,) = g.lengths(apply("Max", g, limit or zero, zero), "the limit", "Most")
+    fitted = apply("Min", g, apply("Max", g, limit or zero, zero), constant(boxes.shape[1], DType.INT64))
+    (most,) = g.lengths(fitted, "the limit", "Most")
     qualifies = "scores[b, c, n] > score_threshold" if score_threshold else "not isnan(scores[b, c, n])"
     numbers, edges = dict.fromkeys(("area", "score"), (boxes.dtype, "N")), (boxes.dtype, "2, N")
     kept, counts, total = g.generate(
@@ -191,7 +192,7 @@ def suppress(
         },
         {"kept": (DType.INT64, "B, C, most"), "counts": (DType.INT64, "B, C"), "total": (DType.INT64, "")},
         _SUPPRESS.format(qualifies=qualifies, edges=chosen("center_point_box", center_point_box, _EDGES)),
-        attrs={"most": minimum(most, boxes.shape[1])},
+        attrs={"most": most},
         workspaces={"low": edges, "high": edges, **numbers}
         | {"box": (DType.INT64, "N"), "remains": (DType.BOOL, "N")},
         requires=["0 <= iou_threshold <= 1"],
