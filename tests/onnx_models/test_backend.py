@@ -21,13 +21,18 @@ def test_inputs_come_by_position_or_by_name(make_model):
         prepared.run([np.float32([5])])
 
 
-def test_each_value_that_decides_a_shape_gets_its_own_build(make_model):
+def test_each_value_that_decides_an_axis_gets_its_own_build(make_model):
     prepared = backend.prepare(
-        make_model("(float[N] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }")
+        make_model("(float[N] x, int64[1] a) => (float[A, B] y) { y = Unsqueeze(x, a) }")
     )
-    for shape, start in (([2, 3], 0), ([3, -1], 10), ([2, 3], 20)):
+    for axis, start in ((0, 0), (1, 10), (0, 20)):
         x = np.arange(start, start + 6, dtype=np.float32)
-        assert prepared.run([x, np.int64(shape)])[0].tolist() == x.reshape(shape).tolist()
+        assert prepared.run([x, np.int64([axis])])[0].tolist() == np.expand_dims(x, axis).tolist()
+
+
+def test_a_negative_margin_crops_though_the_general_build_refuses_it(make_model):
+    prepared = backend.prepare(make_model("(float[N] x, int64[2] pads) => (float[M] y) { y = Pad(x, pads) }"))
+    assert prepared.run([np.float32([1, 2]), np.int64([1, -1])])[0].tolist() == [0, 1]
 
 
 def test_a_size_of_1_stretches_though_the_general_build_refuses_it(make_model):

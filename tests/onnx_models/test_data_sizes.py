@@ -184,16 +184,6 @@ def test_models_of_the_usual_shapes_run_compiled(make_model, onnx_runtime, quick
             assert_same(ours if isinstance(ours, tuple) else [ours], onnx_runtime(model)(*arrays))
 
 
-def test_random_numbers_in_a_loop_are_refused(make_model, imported):
-    text = """(int64 trips) => (y) {
-        y = Loop(trips, "") <body = step (int64 i, bool go) => (bool on, float[2] row) {
-            row = RandomUniform<shape = [2]>() on = Identity(go)
-        }>
-    }"""
-    with pytest.raises(ModelError, match="random numbers in a loop that is not unrolled"):
-        imported(make_model(text))
-
-
 @pytest.mark.parametrize(("dtype", "columns"), [(ml_dtypes.int4, 32), (ml_dtypes.uint4, 31)])
 def test_weights_of_4_bits_stay_packed(dtype, columns, make_model, interpreted, onnx_runtime, tmp_path):
     text = """(float[N, 9] x) => (y) {

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from opkiln.onnx import ModelError
 from opkiln.onnx.draft import Draft
 from opkiln.onnx.multiples import required_progressions
 
@@ -67,9 +66,9 @@ def test_sizes_give_a_shape(name, model_of, interpreted, onnx_runtime):
 
 
 @pytest.mark.parametrize("arithmetic", ["b = Mul(f, f0p7)", "a = Div(f, f3) b = Mul(a, f3)"])
-def test_a_shape_that_depends_on_rounding_is_refused(arithmetic, model_of, imported):
-    with pytest.raises(ModelError, match="limit must be a constant, or come from shapes"):
-        imported(model_of("float[N] x", counting(f"{arithmetic} count = Cast<to = 7>(b)")))
+def test_a_shape_that_depends_on_rounding_is_left_to_the_run(arithmetic, model_of, imported):
+    text = imported(model_of("float[N] x", counting(f"{arithmetic} count = Cast<to = 7>(b)")))
+    assert "{from: range_range_length}" in text
 
 
 def test_only_a_shape_assumes_a_sign(model_of, interpreted):
@@ -157,8 +156,7 @@ def test_a_loop_whose_steps_depend_on_each_other_is_unrolled(model_of, interpret
     """
     run = interpreted(model_of("float[N] x", body, trips=np.int64(3)))
     assert run(np.arange(9, dtype=np.float32))[0].tolist() == [1, 2, 4]
-    with pytest.raises(ModelError, match="the trip count must be a constant"):
-        imported(model_of("float[N] x", f"trips = Size(x) {body}"))
+    assert "while: " in imported(model_of("float[N] x", f"trips = Size(x) {body}"))
 
 
 def test_an_axis_that_must_halve_exactly_is_declared_as_a_multiple(

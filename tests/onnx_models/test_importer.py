@@ -107,7 +107,7 @@ def test_all_that_is_unsupported_is_listed_and_nothing_is_written(make_model, im
         [fourth] d = Cast<to = 17>(c)
         [fifth] e = local.Mystery(d)
         [sixth] f = Det(e)
-        [seventh] g = Reshape(x, shape)
+        [seventh] g = Unsqueeze(x, shape)
         [eighth] y = MatMul(x, wide)
     }"""
     with pytest.raises(ModelError) as refusal:
@@ -119,7 +119,7 @@ def test_all_that_is_unsupported_is_listed_and_nothing_is_written(make_model, im
         "  Relu has no attribute `gain` in its version 14: node 'third'",
         "  Cast: the dtype float8e4m3fn is not supported: node 'fourth'",
         "  the operator local.Mystery is not supported: node 'fifth'",
-        "  Reshape: the shape must be a constant, or come from shapes: node 'seventh'",
+        "  Unsqueeze: axes must be a constant: node 'seventh'",
         "  MatMul: the sizes 2 and 3 must be equal: node 'eighth'",
     ]
     assert not (tmp_path / "specs").exists()
@@ -155,7 +155,8 @@ def test_a_refusal_hides_none_after_it_or_inside_it(make_model, imported):
         same = Reshape(x, shape)
         [first] a = Det(same)
         total = ReduceSum<keepdims = 0>(a)
-        [second] y = Range(total, total, total)
+        axis = Cast<to = 7>(total)
+        [second] y = CumSum(a, axis)
         [third] b = Pad<mode = "spiral">(y, pads)
         [fourth] z = If(flag) <
             then_branch = yes () => (float[N] u) { u = local.Mystery(a) },
@@ -163,9 +164,8 @@ def test_a_refusal_hides_none_after_it_or_inside_it(make_model, imported):
     }"""
     assert refusals(make_model(text, pads=np.int64([1, 1])), imported) == [
         "the operator Det is not supported: node 'first'",
-        "Range: start must be a constant: node 'second'",
+        "CumSum: axis must be a constant: node 'second'",
         "Pad: mode=spiral is not supported: node 'third'",
-        "If: the condition must be a constant: node 'fourth'",
         "the operator local.Mystery is not supported: node 'fourth'",
         "Relu has no attribute `gain` in its version 14: node 'fourth'",
     ]

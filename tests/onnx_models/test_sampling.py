@@ -43,7 +43,7 @@ def test_each_step_of_a_loop_draws_anew(make_model, interpreted):
     }"""
     (y,) = interpreted(make_model(text, trips=np.int64(3)))(np.float32([0]))
     assert len(set(y.flat)) == 12
-    with pytest.raises(ModelError, match="a loop is unrolled"):
+    with pytest.raises(ModelError, match="random numbers in a loop that is not unrolled"):
         convert(make_model(text, trips=np.int64(100)))
 
 

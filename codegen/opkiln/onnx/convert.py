@@ -325,7 +325,7 @@ class _Conversion:
         given: dict[str, Tensor | None] = {v.name: x for v, x in zip(call_inputs(graph), inputs, strict=True)}
         inner = replace(scope, values=scope.values.new_child(given))
         reported = len(self.problems)
-        self._subgraphs_entered += not speculative
+        self._subgraphs_entered += not speculative and unless is None
         outer, self.draft = self.draft, into or self.draft
         try:
             self._walk_graph(graph, replace(inner, is_speculative=True) if speculative else inner)

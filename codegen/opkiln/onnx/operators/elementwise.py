@@ -210,7 +210,8 @@ def _converted(g: Builder, x: Tensor, dtype: DType, kind: NarrowType | None) -> 
     x = in_bytes(g, x)
     if kind is None:
         return g.cast(x, dtype)
-    return narrow(g.map(f"to_{kind.name}", kind.low_bits("int64(x)"), {"x": x}, dtype), kind)
+    formula = kind.saturated("x") if x.dtype.is_float else kind.low_bits("int64(x)")
+    return narrow(g.map(f"to_{kind.name}", formula, {"x": x}, dtype), kind)
 
 
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.
