@@ -164,7 +164,7 @@ def test_a_refusal_hides_none_after_it_or_inside_it(make_model, imported):
     }"""
     assert refusals(make_model(text, pads=np.int64([1, 1])), imported) == [
         "the operator Det is not supported: node 'first'",
-        "CumSum: axis must be a constant: node 'second'",
+        "CumSum: the axis must be a constant: node 'second'",
         "Pad: mode=spiral is not supported: node 'third'",
         "the operator local.Mystery is not supported: node 'fourth'",
         "Relu has no attribute `gain` in its version 14: node 'fourth'",
