@@ -1,7 +1,7 @@
 """Imports and builds ONNX models, times them beside ONNX Runtime, and prints Markdown.
 
-Batch 1, float32. A ratio above 1 means that opkiln is faster. The exit status is 1 if a model fails, or if
-its result is further than 1e-4 from ONNX Runtime's.
+The batch is 1. A ratio above 1 means that opkiln is faster. The exit status is 1 if a model fails, or if its
+result is further from ONNX Runtime's than its tolerance, which is 1e-4 for float32 models.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.models.shipped import SHIPPED
 from benchmarks.models.task import Task
 from benchmarks.models.zoo import MODELS, Model
 from benchmarks.processes import Failure, Process, environment
@@ -29,6 +30,7 @@ from opkiln.resources import RUNTIME
 OURS, THEIRS = "benchmarks.models.with_opkiln", "benchmarks.models.with_onnxruntime"
 TOLERANCE = 1e-4
 ROUND_SECONDS = 0.5
+ALL_MODELS = MODELS | SHIPPED
 
 
 @dataclass
@@ -88,12 +90,17 @@ def measure(model: Model, rounds: int, is_cold: bool) -> Outcome:
         for _ in range(rounds):
             for module, process in processes.items():
                 figures[module].rounds.append(process.ask("time", ROUND_SECONDS))
-    error = float(np.abs(ours - theirs).max())
+    if ours.shape != theirs.shape:
+        raise Failure(f"its result has the shape {ours.shape}, not {theirs.shape}")
+    difference = np.float64(ours) - theirs
+    error = float(
+        np.linalg.norm(difference) / np.linalg.norm(theirs) if model.tolerance else abs(difference).max()
+    )
     return Outcome(model.name, model.shape, build_seconds, error, figures[OURS], figures[THEIRS])
 
 
 def report(outcomes: list[Outcome]) -> str:
-    header = ["model", "input", "opkiln", "ONNX Runtime", "ratio", "max error", "import and build"]
+    header = ["model", "input", "opkiln", "ONNX Runtime", "ratio", "error", "import and build"]
     header += ["first result (opkiln / ORT)", "peak memory (opkiln / ORT)"]
     rows = [header, ["---"] * len(header)]
     for outcome in outcomes:
@@ -108,25 +115,29 @@ def report(outcomes: list[Outcome]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS), help="default: all")
+    parser.add_argument("--only", nargs="+", choices=ALL_MODELS, help=f"default: {' '.join(MODELS)}")
+    parser.add_argument(
+        "--shipped", action="store_true", help="run the thirteen of shipped.py; it needs torch"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--warm", action="store_true", help="build with the usual cache, not an empty one")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round's time here")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    outcomes = []
-    for name in options.only:
+    outcomes, names = [], options.only or list(SHIPPED if options.shipped else MODELS)
+    for name in names:
         try:
-            outcomes.append(measure(MODELS[name], options.rounds, not options.warm))
+            outcomes.append(measure(ALL_MODELS[name], options.rounds, not options.warm))
         except Failure as failure:
             print(f"{name}: {failure}", file=sys.stderr)
     print(report(outcomes))
+    if ratios := [each.onnxruntime.seconds / each.opkiln.seconds for each in outcomes]:
+        print(f"\nGeometric mean {times(statistics.geometric_mean(ratios))}, worst {times(min(ratios))}.")
     if options.json:
         options.json.write_text(json.dumps(list(map(asdict, outcomes)), indent=2) + "\n")
-    return (
-        0 if len(outcomes) == len(options.only) and all(each.error <= TOLERANCE for each in outcomes) else 1
-    )
+    are_close = all(each.error <= (ALL_MODELS[each.name].tolerance or TOLERANCE) for each in outcomes)
+    return 0 if len(outcomes) == len(names) and are_close else 1
 
 
 if __name__ == "__main__":

@@ -11,4 +11,6 @@ def ways(task):
 
 
 def bind(function, task, inputs, out):
+    if isinstance(function(*inputs), tuple):
+        return lambda: function(*inputs)[0]
     return partial(function, *inputs)

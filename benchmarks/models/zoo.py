@@ -117,16 +117,21 @@ def tokens(batch: int, length: int) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Model:
-    """A model that has no `make` is downloaded as it is."""
+    """A model that has no `make` is downloaded from its `source`.
+
+    With a `tolerance`, its error is relative to the norm of its first output. Otherwise it is the greatest.
+    """
 
     name: str
     shape: str
     inputs: Callable[[], list[np.ndarray]]
     make: Callable[[], onnx.ModelProto] | None = None
+    tolerance: float | None = None
+    source: tuple[str, str] = (MINILM, "onnx/model.onnx")
 
     def file(self) -> Path:
         if self.make is None:
-            return download(MINILM, "onnx/model.onnx")
+            return download(*self.source)
         path = cache_folder() / "models" / f"{self.name}.onnx"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

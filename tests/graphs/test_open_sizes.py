@@ -65,7 +65,7 @@ def test_a_size_is_checked_once_it_is_read(find, first, second, message):
 
 
 def test_a_size_beyond_all_memory_is_an_error(kernels):
-    with pytest.raises(MemoryError, match="repeat: .*not enough memory"):
+    with pytest.raises(MemoryError, match=r"repeat: .*not enough memory"):
         kernels.repeat(X, np.int64([2**40, 0, 0]))
 
 

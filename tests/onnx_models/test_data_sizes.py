@@ -55,7 +55,8 @@ COMPUTED = {
         [[0, 0], [4, 0]],
     ),
     "ends of what may be empty": (
-        f"{TWO} k = Slice(x, at0, a) u = Slice(k, at1, end) v = Slice(k, last, end) y = Concat<axis = 0>(u, v)",
+        f"""{TWO} k = Slice(x, at0, a) u = Slice(k, at1, end) v = Slice(k, last, end)
+        y = Concat<axis = 0>(u, v)""",
         [[0, 0], [1, 0], [3, 0]],
     ),
 }
@@ -110,8 +111,8 @@ DETECTOR = """(float[1, N, 4] boxes, float[1, 3, N] scores, int64[1] most, float
 
 # Each phoneme lasts as long as the model says, as in Piper and Kokoro.
 SPEECH = """(float[1, 4, N] sounds, float[N] durations) => (wave) {
-    whole = Ceil(durations) ends = CumSum(whole, zero) total = Gather(ends, minus) frames = Cast<to = 7>(total)
-    numbers = Range(zero, frames, one) times = Cast<to = 1>(numbers)
+    whole = Ceil(durations) ends = CumSum(whole, zero) total = Gather(ends, minus)
+    frames = Cast<to = 7>(total) numbers = Range(zero, frames, one) times = Cast<to = 1>(numbers)
     column = Unsqueeze(ends, at1) lengths = Unsqueeze(whole, at1) starts = Sub(column, lengths)
     before = Less(times, column) after = GreaterOrEqual(times, starts) during = And(before, after)
     path = Cast<to = 1>(during) spread = MatMul(sounds, path)
@@ -130,7 +131,7 @@ BRANCHES = """(float[N, 3] x, bool flag) => (y, z) {
 LOOPS = """(float[N, 3] x, int64 trips, float limit) => (longer, totals, joined, final, sums) {
     none = SequenceEmpty()
     longer, list, totals = Loop(trips, yes, x, none) <
-        body = step (int64 i, bool go, float[M, 3] rows, seq(float[N, 3]) all) => (bool on, more, added, float t) {
+        body = step (int64 i, bool go, float[M, 3] rows, seq(float[N, 3]) all) => (on, more, added, t) {
             new = MatMul(rows, weight)
             latest = Slice(new, last, end)
             more = Concat<axis = 0>(rows, latest)
@@ -140,7 +141,8 @@ LOOPS = """(float[N, 3] x, int64 trips, float limit) => (longer, totals, joined,
     joined = ConcatFromSequence<axis = 0>(list)
     start = Gather(weight, zero)
     final, sums = Scan(start, x) <
-        num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1], scan_output_directions = [1],
+        num_scan_inputs = 1, scan_input_directions = [1],
+        scan_output_axes = [1], scan_output_directions = [1],
         body = add (float[3] s, float[3] row) => (float[3] next, float[3] out) {
             next = Add(s, row) out = Neg(next)
         }>

@@ -1,6 +1,7 @@
 """Real models, compiled, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from benchmarks.models import zoo
 
@@ -45,3 +46,41 @@ def test_minilm_matches_at_every_size_and_embeds_sentences(onnx_runtime, tmp_pat
     vectors = embed(ours, SENTENCES)
     similarity = vectors @ vectors.T - np.eye(len(SENTENCES))
     assert similarity.argmax(axis=1).tolist() == [2, 3, 0, 1]
+
+
+@pytest.mark.exhaustive
+def test_piper_speaks_as_in_onnx_runtime(onnx_runtime, tmp_path):
+    from examples import speak
+
+    piper, settings = speak.load_model(tmp_path), speak.load_settings()
+    ids = speak.phoneme_ids("həlˈəʊ, wˈɜːld.", settings)  # noqa: RUF001
+    inputs = ids, np.int64([ids.shape[1]]), np.float32([0, 1, 0])
+    theirs = onnx_runtime(zoo.download(speak.REPOSITORY, speak.VOICE))
+    np.testing.assert_allclose(piper(*inputs), theirs(*inputs)[0], rtol=0, atol=1e-3, strict=True)
+
+
+@pytest.mark.exhaustive
+def test_each_stage_of_kokoro_matches(onnx_runtime, tmp_path):
+    """Its decoder reads the phases of bins that hold only rounding errors, so no two runtimes give one wave.
+
+    ONNX Runtime gets our value at each cut, and must then give our value at the next.
+    """
+    model = onnx.load(zoo.download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    stages = ["Transpose", "m_source/l_sin_gen/Transpose_3", "m_source/l_tanh/Tanh", "Concat_3"]
+    cuts = [f"/decoder/decoder/generator/{stage}_output_0" for stage in stages]
+    model.graph.output.extend(onnx.ValueInfoProto(name=cut) for cut in cuts)
+    onnx.save(model, tmp_path / "model.onnx")
+    import_model(tmp_path / "model.onnx", tmp_path / "specs", "kokoro")
+    ids = np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]])
+    inputs = ids, zoo.normal(1, 256)[0] / 10, np.float32([1])
+    ours = list(opkiln.load(tmp_path / "specs").kokoro(*inputs))
+
+    for node in model.graph.node:
+        node.input[:] = [f"given{name}" if name in cuts else name for name in node.input]
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(f"given{cut}", 1, None) for cut in cuts)
+    theirs = onnx_runtime(model)(*inputs, *ours[1:])
+    for results in (ours, theirs):
+        magnitudes, phases = np.split(results[-1], 2, axis=1)
+        results[-1] = magnitudes * np.exp(1j * phases)
+    for found, wanted in zip(ours, theirs, strict=True):
+        assert np.linalg.norm(found - wanted) < 1e-4 * np.linalg.norm(wanted)

@@ -31,9 +31,6 @@ class NarrowType:
     def greatest(self) -> int:
         return self.least + (1 << self.bits) - 1
 
-    def saturated(self, number: str) -> str:
-        return f"min(max({number}, {self.least}), {self.greatest})"
-
     def low_bits(self, integer: str) -> str:
         """A formula for the value of an integer's lowest bits."""
         mask, sign = (1 << self.bits) - 1, -self.least

@@ -63,7 +63,10 @@ class PlacedCall:
         shapes, may_share, can_trim = kernels.plan_views(self._site(), *_packed(inputs), None, *self.settings)
         self._results: list[Any] = [None] * len(shapes)
         late = [k for k, shape in enumerate(shapes) if None in shape and k not in arguments.targets]
-        outputs = [None if k in late else self._output(arguments, inputs, k, shape, can_trim) for k, shape in enumerate(shapes)]
+        outputs = [
+            None if k in late else self._output(arguments, inputs, k, shape, can_trim)
+            for k, shape in enumerate(shapes)
+        ]
         outputs += [inputs[arguments.updated[k]] for k in range(len(shapes), len(may_share))]
         self._separate_inputs(arguments, inputs, outputs, may_share)
 

@@ -210,7 +210,9 @@ def _converted(g: Builder, x: Tensor, dtype: DType, kind: NarrowType | None) -> 
     x = in_bytes(g, x)
     if kind is None:
         return g.cast(x, dtype)
-    formula = kind.saturated("x") if x.dtype.is_float else kind.low_bits("int64(x)")
+    # ONNX leaves a float that does not fit undefined, and its reference gives 0.
+    truncated = f"x if {kind.least - 1} < x < {kind.greatest + 1} else 0"
+    formula = truncated if x.dtype.is_float else kind.low_bits("int64(x)")
     return narrow(g.map(f"to_{kind.name}", formula, {"x": x}, dtype), kind)
 
 

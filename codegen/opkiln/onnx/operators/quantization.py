@@ -59,7 +59,7 @@ def quantize(
     inputs = {port: _aligned(g, each, x, axis, block_size) for port, each in given.items() if each}
     quotient = f"{working}(x / scale)" if working.is_half else "x / scale"
     formula = f"round({quotient})" + " + zero" * bool(zero)
-    formula = kind.saturated(formula) if kind else formula
+    formula = f"min(max({formula}, {kind.least}), {kind.greatest})" if kind else formula
     return narrow(g.map("quantize", formula, {"x": g.cast(x, working), **inputs}, dtype), kind)
 
 
