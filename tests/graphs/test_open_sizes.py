@@ -1,5 +1,7 @@
 """Sizes that are read from values, and the branches and loops that give such sizes."""
 
+import subprocess
+import sys
 import tracemalloc
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from opkiln.graph.gradient import gradient_ops
 from opkiln.graph.pieces.routines import Uncuttable
 from opkiln.graph.pieces.stages import groups_of
 from opkiln.graph.reading import read_all
+from support import require_tool
 
 SIZES, CONTROL = (Path(__file__).with_name(f"{name}.yaml") for name in ("open_sizes", "control"))
 RANDOM = np.random.default_rng(0)
@@ -57,7 +60,7 @@ def test_lengths_may_shrink_as_a_size_grows_and_be_capacities(find):
 
 @pytest.mark.parametrize(
     ("first", "second", "message"),
-    [(8, 0, "N >= Skip"), (3, 0, "Skip % 2 == 0"), (-2, 0, "-2"), (4, 6, "for node 'twice'")],
+    [(8, 0, "N >= Skip"), (3, 0, "Skip % 2 == 0"), (-2, 0, "a size from 0 to"), (4, 6, "for node 'twice'")],
 )
 def test_a_size_is_checked_once_it_is_read(find, first, second, message):
     with pytest.raises(ValueError, match=message):
@@ -92,10 +95,56 @@ def test_each_run_of_a_bound_call_has_its_own_results_and_keeps_none(kernels):
     assert kept < 3 * context.outputs[0].nbytes
 
 
+@pytest.mark.exhaustive
 def test_open_sizes_cross_devices(opencl):
     repeat = opkiln.load(SIZES, ops=["repeat"], devices=["cpu", opencl], fuse=False).repeat
     for device, times in (("cpu", [2, 0, 1]), (opencl, [1, 30, 2]), (opencl, [0, 0, 0])):
         assert_results(repeat(X, np.int64(times), device=device), *repeated(X, times))
+
+
+IN_C = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "kernels.h"
+int main(void)
+{
+    float x[2] = {1, 2}, sums, *gram, *turned;
+    int64_t times[2] = {2, 1}, start = 6, total, *path, *stacked;
+    repeat_params params = {.N = 2, .D = 1};
+    repeat_sizes sizes;
+    if (repeat_run(&params, x, times, &gram, &sums, &turned, &sizes, NULL, 0)) return puts(opkiln_error());
+    printf("%d %d %g %g, ", (int)sizes.Total, (int)sizes.elements.gram, gram[8], turned[2]);
+    free(gram), free(turned);
+    times[0] = 3, times[1] = -5;
+    printf("%d ", repeat_run(&params, x, times, &gram, &sums, &turned, &sizes, NULL, 0));
+    printf("%d, ", !gram && !turned);
+
+    collatz_params walk = collatz_defaults();
+    collatz_sizes walked;
+    if (collatz_run(&walk, &start, &(bool){true}, &path, &stacked, &total, &walked, NULL, 0)) return 1;
+    printf("%d %d", (int)walked.elements.path, (int)path[4]);
+    free(path), free(stacked);
+    return 0;
+}
+"""
+
+
+@pytest.mark.exhaustive
+def test_in_c_the_run_allocates_outputs_and_leaks_nothing(tmp_path):
+    opkiln.build([SIZES, CONTROL], tmp_path / "c", ops=["repeat", "collatz"], emit="c")
+    (tmp_path / "c" / "program.c").write_text(IN_C)
+    flags = "CFLAGS=-O0 -Wall -Wextra -Werror -fsanitize=address,undefined"
+    subprocess.run([require_tool("make"), "--silent", "-C", tmp_path / "c", flags, "program"], check=True)
+    printed = subprocess.run(
+        [tmp_path / "c" / "program"], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+    assert printed == "3 9 4 2, 1 1, 9 16"
+
+
+@pytest.mark.exhaustive
+def test_verify_draws_inputs_that_give_sizes():
+    command = [sys.executable, "-m", "opkiln", "verify", SIZES, "--op", "repeat"]
+    assert "1 passed" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_only_the_branch_that_runs_has_requirements(kernels):

@@ -30,11 +30,6 @@ def test_each_value_that_decides_an_axis_gets_its_own_build(make_model):
         assert prepared.run([x, np.int64([axis])])[0].tolist() == np.expand_dims(x, axis).tolist()
 
 
-def test_a_negative_margin_crops_though_the_general_build_refuses_it(make_model):
-    prepared = backend.prepare(make_model("(float[N] x, int64[2] pads) => (float[M] y) { y = Pad(x, pads) }"))
-    assert prepared.run([np.float32([1, 2]), np.int64([1, -1])])[0].tolist() == [0, 1]
-
-
 def test_a_size_of_1_stretches_though_the_general_build_refuses_it(make_model):
     prepared = backend.prepare(make_model("(float[N] a, float[M] b) => (float[K] y) { y = Sub(a, b) }"))
     assert prepared.run([np.float32([5, 6]), np.float32([1])])[0].tolist() == [4, 5]

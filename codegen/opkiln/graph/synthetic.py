@@ -6,7 +6,7 @@ from dataclasses import replace
 from opkiln.frontend.complex.parts import in_parts
 from opkiln.graph.model import Call, Value
 from opkiln.ir.checks import Guard
-from opkiln.ir.construct import integer
+from opkiln.ir.construct import all_of, integer, less
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import BATCH_SIZE, TRUE, ZERO, Expr, Load, Var
 from opkiln.ir.names import NameSupply
@@ -84,7 +84,9 @@ def sizing_call(source: Tensor, size: Var, node: str, location: Location) -> tup
     inputs, outputs = (port_of(x, location),), (port_of(done, location),)
     signature = Signature("size", "", location, {}, (), (), inputs, (), outputs, (count,), ())
     tensors = {"x": x, "done": done, "size": Tensor("size", DType.INT64, ())}
-    program = Program(signature, {}, {}, tensors, (), statements, ())
+    fits = all_of([less(-1, element), less(element, MAX_OPEN_SIZE + 1)])
+    requirement = Requirement(fits, Source("a size from 0 to 2 ** 40", location))
+    program = Program(signature, {}, {}, tensors, (requirement,), statements, ())
     value = replace(done, name=f"{node}/done")
     return Call(program, {"x": source.name}, {"done": value.name}, {Var("size"): size}), Value(value)
 

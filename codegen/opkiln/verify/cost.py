@@ -23,7 +23,10 @@ class Cost:
 
 
 def cost(program: Program, scalars: Mapping[str, Scalar]) -> Cost:
-    counter = _Counter(program, scalars)
+    signature = program.signature
+    guesses = {size.name: _GUESSED_TRIPS for size in signature.late_sizes}
+    counter = _Counter(program, scalars := {**scalars, **guesses})
+    counter.certain = not guesses
     for statement in program.statements:
         if isinstance(statement, Define):
             shape = shape_of(program.tensors[statement.target].shape, scalars)

@@ -47,6 +47,12 @@ def input_roles(program: Program) -> dict[str, Role]:
                 role.total = size if function in ("eq", "le") else role.total
             elif function != "gt" and free_vars(size):
                 role.limits.append(size)
+    # An open size has no value until the inputs have theirs.
+    is_late = program.signature.is_late
+    for role in roles.values():
+        role.bounds_a_range |= is_late(*role.limits)
+        role.limits = [limit for limit in role.limits if not is_late(limit)]
+        role.total = None if role.total is None or is_late(role.total) else role.total
     return roles
 
 

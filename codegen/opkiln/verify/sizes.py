@@ -30,7 +30,8 @@ class Sizing:
     def largest_tensor(self, program: Program) -> int:
         """Constants cost nothing to draw or to make, so they do not count."""
         shapes = {tensor.shape for name, tensor in program.tensors.items() if name not in program.constants}
-        return max(math.prod(shape_of(shape, self.scalars)) for shape in shapes)
+        known = (shape for shape in shapes if not program.signature.is_late(*shape))
+        return max(math.prod(shape_of(shape, self.scalars)) for shape in known)
 
 
 def free_sizes(program: Program) -> list[str]:

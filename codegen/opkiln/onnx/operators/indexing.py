@@ -1,10 +1,13 @@
 """Gathers, scatters, padding and masks."""
 
+from collections.abc import Sequence
+
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Tensor, constant, dtype_of
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen, nested, subscript
+from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim, at_most
 from opkiln.spec.dtypes import DType
@@ -156,6 +159,48 @@ def update_cache(
     )[0]
 
 
+# The element of an axis that stands at a position outside it.
+_FOLDS = {
+    "edge": "min(max(position, 0), length - 1)",
+    "wrap": "position % length",
+    "reflect": "length - 1 - abs(position % (2 * length - 2) - (length - 1))",
+}
+
+
+def _padded_by_values(
+    g: Builder, x: Tensor, pads: Tensor, fill: Tensor, axes: Sequence[int], mode: str
+) -> Tensor:
+    """Margins may be negative, so they stay values, and only the lengths become open sizes."""
+    known, ports, attrs, sizes, sources = g.known_sizes(pads, "pads"), {}, {}, {}, {}
+    if len(known) != 2 * len(axes):
+        raise Unsupported("there must be two pads for each axis")
+    names = Axes(x.rank)
+    for n, axis in enumerate(axes):
+        if (known[n], known[n + len(axes)]) == (0, 0):
+            continue
+        index, before, after = names.index(axis), g.element(pads, n), g.element(pads, n + len(axes))
+        length = apply("Add", g, apply("Add", g, before, after), constant(x.shape[axis], DType.INT64))
+        sizes[axis] = f"length_{index}"
+        (attrs[sizes[axis]],) = g.lengths(length, "a length", "Length")
+        ports |= {f"before_{index}": (before, ""), f"after_{index}": (after, "")}
+        sources[axis] = f"source({index}, {names.size(axis)}, before_{index}, after_{index})"
+    if mode == "constant":
+        offsets = {axis: f"{names.index(axis)} - before_{names.index(axis)}" for axis in sizes}
+        inside = " and ".join(f"0 <= {offsets[axis]} < {names.size(axis)}" for axis in sizes)
+        body = f"y[{names.at()}] = x[{names.at(offsets)}] if {inside} else fill"
+        ports["fill"] = fill, ""
+    else:
+        body = f"""
+            def source(index, whole, before, after):
+                position, length = index - max(before, 0), whole + min(before, 0) + min(after, 0)
+                return max(-before, 0) + ({chosen("mode", mode, _FOLDS)})
+
+            y[{names.at()}] = x[{names.at(sources)}]
+        """
+    inputs, result = {"x": (x, names.shape()), **ports}, {"y": (x.dtype, names.shape(sizes))}
+    return g.generate(f"pad_{mode}", f"Pads or crops in {mode} mode.", inputs, result, body, attrs=attrs)[0]
+
+
 @maps("Pad", since=2)
 def pad(
     g: Builder,
@@ -168,8 +213,11 @@ def pad(
     pads: list[Dim] | None = None,
     value: float = 0.0,
 ) -> Tensor:
-    pads = g.lengths(given, "pads", "Margin") if given else pads or []
     axes = [axis_of(axis, x.rank) for axis in g.numbers(along, "axes")] if along else range(x.rank)
+    fill = g.reshape(fill, ()) if fill else constant(value, x.dtype)
+    if given and None in g.known_sizes(given, "pads"):
+        return _padded_by_values(g, x, given, fill, axes, mode)
+    pads = g.sizes(given, "pads") if given else pads or []
     margins = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     # Negative padding crops. The modes that copy elements see only what is left.
     for axis, (before, after) in margins.items() if mode != "constant" else ():
@@ -179,7 +227,6 @@ def pad(
     margins = {axis: margin for axis, margin in sorted(margins.items()) if margin != (0, 0)}
     if not margins:
         return x
-    fill = g.reshape(fill, ()) if fill else constant(value, x.dtype)
     is_shape = x.folded is not None and x.rank == 1 and fill.folded is not None
     if is_shape and mode == "constant" and all(at_most(0, margin) for margin in margins[0]):
         before, after = margins[0]
@@ -198,13 +245,8 @@ def pad(
         inside = " and ".join(f"0 <= {offsets[axis]} < {names.size(axis)}" for axis in margins)
         body = f"y[{names.at()}] = x[{names.at(offsets)}] if {inside} else fill"
     else:
-        folds = {
-            "edge": "min(max(position, 0), length - 1)",
-            "wrap": "position % length",
-            "reflect": "length - 1 - abs(position % (2 * length - 2) - (length - 1))",
-        }
         source = names.at({axis: f"source({offsets[axis]}, {names.size(axis)})" for axis in margins})
-        body = f"def source(position, length):\n    return {chosen('mode', mode, folds)}\n\n"
+        body = f"def source(position, length):\n    return {chosen('mode', mode, _FOLDS)}\n\n"
         body += f"y[{names.at()}] = x[{source}]"
     ports = {"x": (x, names.shape()), "fill": (fill if mode == "constant" else None, "")}
     result = {"y": (x.dtype, names.shape(sizes))}
