@@ -120,7 +120,9 @@ class Prepared(BackendRep):
         made = zip(
             results if isinstance(results, tuple) else [results], map(_narrow_type, graph.output), strict=True
         )
-        return self._results(*(np.asarray(y, n and helper.tensor_dtype_to_np_dtype(n)) for y, n in made))
+        return self._results(
+            *(np.asarray(y, helper.tensor_dtype_to_np_dtype(n) if n else None) for y, n in made)
+        )
 
     def _key(self, arrays: Arrays) -> object:
         if self._general is not None:

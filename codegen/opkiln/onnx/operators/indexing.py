@@ -171,7 +171,8 @@ def _padded_by_values(
     g: Builder, x: Tensor, pads: Tensor, fill: Tensor, axes: Sequence[int], mode: str
 ) -> Tensor:
     """Margins may be negative, so they stay values, and only the lengths become open sizes."""
-    known, ports, attrs, sizes, sources = g.known_sizes(pads, "pads"), {}, {}, {}, {}
+    known, ports = g.known_sizes(pads, "pads"), dict[str, tuple[Tensor, str]]()
+    attrs, sizes, sources = {}, {}, {}
     if len(known) != 2 * len(axes):
         raise Unsupported("there must be two pads for each axis")
     names = Axes(x.rank)
