@@ -142,7 +142,9 @@ SUBSCRIPTS = [
     ("x[min(i, j), min(i, j)] if min(i, j) < min(H, W) else 0", "H, W", False),
     ("x[i, i] * j if i < W else 0", "H, W", True),
     ("x[i, (j + 2) % W]", "H, W", True),
-    ("x[i, min(j + 1, W - 1)]", "H, W", False),
+    ("x[i, min(j + 1, W - 1)]", "H, W", True),
+    ("x[max(i - 2, 0), min(max(j - 1, 0), W - 1)]", "H, W", True),
+    ("x[i, min(2 * j, W - 1)]", "H, W", False),
     ("x[i // 2, j // 3]", "2 * H, 3 * W", True),
     ("x[j // W, j % W] * i", "2, H * W", True),
     ("x[(i * H + j) // W, (i * H + j) % W]", "W, H", True),
@@ -227,7 +229,8 @@ def test_the_signature(op):
         ("d_x", True, None),
         ("d_w", False, None),
     ]
-    assert (signature.types, signature.attrs) == ({"T": ("float32", "float16")}, sample.signature.attrs)
+    shown = tuple(attr for attr in signature.attrs if not attr.is_hidden)
+    assert (signature.types, shown) == ({"T": ("float32", "float16")}, sample.signature.attrs)
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,48 @@ def test_each_product_gets_a_statement(after):
         y[i, j] = product[i, j] - sum(b[i, k2] * a[k2, j] for k2 in range(N))
     """
     assert after("separate", "a[N, N]; b[N, N] -> y[N, N]", body) == expected
+
+
+def test_a_product_that_is_summed_both_ways_is_computed_for_each(after):
+    body = """
+        s[b, i, j] = sum(q[b, i, d] * k[b, j, d] for d in range(D))
+        p[b, i, j] = exp(s[b, i, j])
+        rows[b, i] = sum(p[b, i, j] for j in range(M))
+        columns[b, j] = max(p[b, i, j] for i in range(N))
+    """
+    expected = """
+        s[b, i, j] = sum(q[b, i, d] * k[b, j, d] for d in range(D))
+        p[b2, i2, j2] = exp(s[b2, i2, j2])
+        rows[b3, i3] = sum(p[b3, i3, j3] for j3 in range(M))
+        s2[b4, j4, i4] = sum(q[b4, i4, d2] * k[b4, j4, d2] for d2 in range(D))
+        p2[b5, j5, i5] = exp(s2[b5, j5, i5])
+        columns[b6, j6] = max(p2[b6, j6, i6] for i6 in range(N))
+    """
+    ports = "q[B, N, D]; k[B, M, D] -> s[B, N, M]; p[B, N, M] -> rows[B, N]; columns[B, M]"
+    assert after("rematerialise", ports, body) == expected
+
+
+def test_a_change_to_one_element_of_each_row_joins_the_map(after):
+    body = """
+        y[n, v] = exp(x[n, v])
+        for n in range(N):
+            y[n, label[n]] -= 1
+    """
+    expected = """
+        y2[n, v] = exp(x[n, v])
+        column[n2] = checked(label[n2], V)
+        y[n3, column2] = y2[n3, column2] - 1.0 if column2 == column[n3] else y2[n3, column2]
+    """
+    assert after("picks_to_definitions", "x[N, V]; label: int64[N] -> y[N, V]", body) == expected
+
+
+def test_a_transposed_convolution_gets_filters_for_each_phase(after):
+    body = """
+        y[c, h] = sum(
+            g[m, (h - p) // 2] * w[m, c, p]
+            for m in range(M) for p in range(K) if (h - p) % 2 == 0 and 0 <= (h - p) // 2 < L
+        )
+    """
+    first, *_, last = after("separate", "g[M, L]; w[M, C, K] -> y[C, 2 * L]", body).splitlines()
+    assert first.startswith("filters[") and "%" not in first.partition("=")[0]
+    assert last.startswith("y[c") and "phases" in last and "sum" not in last

@@ -86,7 +86,7 @@ def attention(draft):
         return {**(heads | outer if draft.chance(0.7) else outer | heads), **inner}
 
     def operand(outer, inner):
-        axes = ordered(outer, inner)
+        axes = ordered(outer, inner) if outer is rows or draft.chance(0.8) else outer | inner
         element = draft.input("float", axes.values(), batched).read(*axes)
         return element if draft.chance(0.8) else fill(draft, f"({element} * F)", Scope(batched, axes), 0)
 
@@ -95,6 +95,7 @@ def attention(draft):
 
     dot = f"sum({operand(rows, {'d': depth})} * {operand(columns, {'d': depth})} for d in range({depth}))"
     score, seen = draft.pick("{} / 3", "2 * tanh({})", "{}").format(dot), _visible(draft, "i", "j")
+    score = f"{score} * {draft.input('float', [], False).read()}" if draft.chance(0.2) else score
     over, spelling = f"for j in range({columns['j']})", draft.pick("select", "add", "large", "filter", "none")
     score = {
         "select": f"{score} if {seen} else -inf",
@@ -111,7 +112,25 @@ def attention(draft):
             ordered(rows, {"e": depth}),
             f"sum({weight} * {operand(columns, {'e': depth})} {over}) / max({total}, 1)",
         )
+    elif draft.chance(0.6):
+        picked = score.replace("j", f"(7 * i) % {columns['j']}") if spelling == "none" else "0"
+        define(heads | rows, f"log(max({total}, 1e-6)) + {top} - {picked}")
     draft.tensors[-1].is_read = False
+
+
+def transposed_convolution(draft):
+    size, stride = draft.pick(*draft.sizes), draft.pick("2", "3", f"max({draft.attr('stride', '2')}, 1)")
+    filters, channels, taps = draft.pick("5", "13"), draft.pick("2", "6"), draft.pick("1", "3", "4")
+    data, weights = (
+        draft.input("float", [channels, size], False),
+        draft.input("float", [channels, filters, taps], False),
+    )
+    draft.dims[length := draft.fresh("Out")] = f"2 * {size} + 1"
+    place = f"(i + {draft.pick(0, 1, 2)} - p)"
+    term = f"{data.read('m', f'{place} // {stride}')} * {weights.read('m', 'c', 'p')}"
+    tests = f"{place} % {stride} == 0 and 0 <= {place} // {stride} < {size}"
+    value = f"sum({term} for m in range({channels}) for p in range({taps}) if {tests})"
+    _define(draft, False, {"c": filters, "i": length}, value)
 
 
 def triangle(draft):

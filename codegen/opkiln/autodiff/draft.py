@@ -1,7 +1,7 @@
 """The gradient program while it is being written: its tensors, its statements, and the gradients so far."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -12,7 +12,7 @@ from opkiln.ir.facts import Facts
 from opkiln.ir.names import NameSupply, spelling
 from opkiln.ir.program import Program, Tensor
 from opkiln.ir.statements import Carried, Define, Loop, Source, Step
-from opkiln.ir.traverse import tensors_written
+from opkiln.ir.traverse import tensors_read, tensors_written
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
 
@@ -35,17 +35,51 @@ class _Sum:
     scatters: dict[str, Step] = field(default_factory=dict)
 
 
+@dataclass
 class Draft:
     """Statements are added in any order. Those that no result needs are left out in the end."""
 
-    def __init__(self, program: Program) -> None:
-        self.names = NameSupply(program.names)
-        self.facts = Facts.of(program)
-        self.tensors = dict(program.tensors)
-        self.producers: dict[str, Define | Loop] = {}
-        self.active: set[str] = set()  # the tensors that depend on an input whose gradient is wanted
-        self._axes: dict[str, tuple[Range, ...]] = {}
-        self._sums: dict[str, _Sum] = defaultdict(_Sum)
+    program: Program
+    names: NameSupply
+    facts: Facts
+    tensors: dict[str, Tensor]
+    active: set[str] = field(
+        default_factory=set
+    )  # the tensors that depend on an input whose gradient is wanted
+    producers: dict[str, Define | Loop] = field(default_factory=dict)
+    _axes: dict[str, tuple[Range, ...]] = field(default_factory=dict)
+    _sums: dict[str, _Sum] = field(default_factory=lambda: defaultdict(_Sum))
+
+    @staticmethod
+    def of(program: Program) -> "Draft":
+        return Draft(program, NameSupply(program.names), Facts.of(program), dict(program.tensors))
+
+    def fork(self, active: set[str], facts: Facts) -> "Draft":
+        """For statements that stand inside a loop."""
+        return Draft(self.program, self.names, facts, self.tensors, active)
+
+    def add_forward(self, statement: Define | Loop, constant: Set[str] = frozenset()) -> None:
+        """What it makes is active if it reads what is, unless that counts as `constant`."""
+        self.add(statement)
+        if tensors_read(statement) & self.active:
+            made = (name for name in tensors_written(statement) if self.tensors[name].dtype.is_float)
+            self.active.update(set(made) - constant)
+
+    def needed(self, results: Iterable[str], given: Collection[str] = ()) -> list[Define | Loop]:
+        """The statements that `results` depend on, each after those that it reads."""
+        producers = {name: producer for name, producer in self.producers.items() if name not in given}
+        ranks = {name: rank for rank, name in enumerate(producers)}
+        ordered: list[Define | Loop] = []
+        seen: set[str] = set()
+        pending: list[str | Define | Loop] = [name for name in reversed(list(results)) if name in producers]
+        while pending:
+            if not isinstance(item := pending.pop(), str):
+                ordered.append(item)
+            elif item not in seen:
+                seen.update(tensors_written(producer := producers[item]))
+                reads = tensors_read(producer) & producers.keys()
+                pending += (producer, *sorted(reads, key=ranks.__getitem__, reverse=True))
+        return ordered
 
     def add(self, statement: Define | Loop) -> None:
         self.producers.update(dict.fromkeys(tensors_written(statement), statement))

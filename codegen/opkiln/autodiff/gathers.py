@@ -14,7 +14,7 @@ from functools import reduce
 from opkiln.autodiff.adjoints import Adjoint, Contribution
 from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.sharing import worth_keeping
-from opkiln.autodiff.subscripts import readers_of
+from opkiln.autodiff.subscripts import readers_of, unclamped
 from opkiln.autodiff.tape import Scope, Tape, ranges_of
 from opkiln.autodiff.tape_to_expr import ExprBuilder
 from opkiln.ir.algebra import Polynomial
@@ -76,9 +76,11 @@ def add_contributions(
     for contribution in contributions:
         read, adjoint = contribution.place, contribution.adjoint
         assert isinstance(read, Load)
-        if found := gathered(draft, tape, builder, read, adjoint):
-            draft.add_term(read.tensor, found)
-        else:
+        cases = list(unclamped(read, adjoint.scope, draft.facts))
+        terms = [gathered(draft, tape, builder, at, replace(adjoint, scope=scope)) for at, scope in cases]
+        for term in filter(None, terms if all(terms) else ()):
+            draft.add_term(read.tensor, term)
+        if not all(terms):
             _scatter(draft, tape, builder, read, adjoint)
 
 

@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from opkiln.autodiff.defines import reverse_define
 from opkiln.autodiff.draft import Draft
 from opkiln.autodiff.errors import NoGradient
+from opkiln.autodiff.floors import without_idle_floors
 from opkiln.autodiff.loops import reverse_loop
 from opkiln.autodiff.shifts import cancelling_shifts
-from opkiln.autodiff.tape_to_expr import TOO_LARGE
+from opkiln.autodiff.tape_to_expr import MAX_DEPTH, TOO_LARGE
 from opkiln.ir.construct import constant
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Load
@@ -28,8 +29,6 @@ from opkiln.ir.renaming import Copy
 from opkiln.ir.statements import Define, Loop, Source
 from opkiln.ir.traverse import bound_vars, depth, statement_expressions, tensors_read, tensors_written
 
-_MAX_DEPTH = 220  # levels of one expression, which later passes walk by recursion
-
 
 @dataclass(frozen=True)
 class Body:
@@ -38,21 +37,26 @@ class Body:
 
 
 def reverse(
-    program: Program, seeds: Mapping[str, str], results: Mapping[str, str], given: Collection[str] = ()
+    program: Program,
+    seeds: Mapping[str, str],
+    results: Mapping[str, str],
+    given: Collection[str] = (),
+    kept: Sequence[str] = (),
 ) -> Body:
     """The statements that make the gradients `results` of inputs, from the gradients `seeds` of outputs.
 
     Both map the program's ports to new names. Outputs that are `given` are read, and not computed again.
+    Those that are `kept` are computed even if no gradient needs them.
     """
-    draft = Draft(program)
+    draft = Draft.of(program)
     for name, gradient in (*seeds.items(), *results.items()):
         draft.tensors[gradient] = Tensor(gradient, program.tensors[name].dtype, program.tensors[name].shape)
     try:
         _differentiate(program, seeds, results, draft)
-        body = _needed(draft, list(results.values()), given)
+        body = _needed(draft, list(results.values()), given, kept)
     except RecursionError:
         raise NoGradient(TOO_LARGE) from None
-    if any(depth(expr) > _MAX_DEPTH for statement in body for expr in statement_expressions(statement)):
+    if any(depth(expr) > MAX_DEPTH for statement in body for expr in statement_expressions(statement)):
         raise NoGradient(TOO_LARGE)
 
     signature = program.signature
@@ -65,14 +69,11 @@ def reverse(
 def _differentiate(
     program: Program, seeds: Mapping[str, str], results: Mapping[str, str], draft: Draft
 ) -> None:
-    statements = program.computed
+    statements = without_idle_floors(program.computed, draft.names)
     cancelling = cancelling_shifts(statements, seeds)
     draft.active.update(results)
     for statement in statements:
-        draft.add(statement)
-        if tensors_read(statement) & draft.active:
-            made = (name for name in tensors_written(statement) if draft.tensors[name].dtype.is_float)
-            draft.active.update(set(made) - cancelling)
+        draft.add_forward(statement, cancelling)
 
     for name, seed in seeds.items():
         if name in draft.active:
@@ -93,31 +94,19 @@ def _differentiate(
         draft.add(Define(result, indices, convert(value, dtype), source))
 
 
-def _needed(draft: Draft, results: Sequence[str], given: Collection[str]) -> tuple[Define | Loop, ...]:
+def _needed(
+    draft: Draft, results: Sequence[str], given: Collection[str], kept: Sequence[str]
+) -> tuple[Define | Loop, ...]:
     """The statements that `results` depend on, each after those that it reads."""
     producers = {name: producer for name, producer in draft.producers.items() if name not in given}
     # A result that only copies a workspace takes that workspace's place.
     renamed: dict[str, str] = {}
     for result in results:
         match producers[result]:
-            case Define(value=Load(tensor)) if tensor in producers and tensor not in renamed:
+            case Define(value=Load(tensor)) if tensor in producers and tensor not in (*renamed, *kept):
                 renamed[tensor] = result
     roots = [next((old for old, new in renamed.items() if new == result), result) for result in results]
-
-    ordered: list[Define | Loop] = []
-    seen: set[str] = set()
-    pending: list[str | Define | Loop] = [*reversed(roots)]
-    ranks = {name: rank for rank, name in enumerate(producers)}
-    while pending:
-        if not isinstance(item := pending.pop(), str):
-            ordered.append(item)
-        elif item not in seen:
-            seen.update(tensors_written(producer := producers[item]))
-            pending += (
-                producer,
-                *sorted(tensors_read(producer) & producers.keys(), key=ranks.__getitem__, reverse=True),
-            )
     return tuple(
         Copy(tensors=renamed, fresh=draft.names).binding(dict.fromkeys(bound_vars(each))).statement(each)
-        for each in ordered
+        for each in draft.needed((*kept, *roots), given)
     )

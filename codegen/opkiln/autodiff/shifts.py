@@ -70,6 +70,11 @@ class _Analysis:
             case Let(var, value, body):
                 self._locals[var] = self.of(value)
                 return self._within(self.of(body), {var})
+            case Select(Apply("eq", (top, Const(end))), _, finite) if math.isinf(end):
+                # No shift moves an infinity, so the first branch stays as it is.
+                tested, moved = self.of(top), self.of(finite)
+                if tested and moved and not tested.is_factor and moved.place == tested.place:
+                    return moved
         parts = [self.of(child) for child in children(expr)]
         if isinstance(expr, Load) and expr.tensor in self._tensors and not any(parts):
             indices, change = self._tensors[expr.tensor]

@@ -21,13 +21,17 @@ from opkiln.ir.construct import (
     maximum,
     minimum,
     minus,
+    negation,
     operands_of,
+    plus,
     whole_axis,
 )
-from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Apply, Expr, Range, Select, Var
+from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Apply, Expr, Load, Range, Select, Var
 from opkiln.ir.facts import Facts, slacks
 from opkiln.ir.names import NameSupply
-from opkiln.ir.traverse import clause_parts, free_vars, map_range, substitute, transform, walk
+from opkiln.ir.traverse import clause_parts, free_vars, map_range, replace_all, substitute, transform, walk
+
+_FEW_PLACES = 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,38 @@ def readers_of(
     return solver.readers() if solver.solve() else None
 
 
+def unclamped(read: Load, scope: Scope, facts: Facts) -> Iterator[tuple[Load, Scope]]:
+    """`x[min(i + 1, N - 1)]` reads `x[i + 1]` where that is in range, and else `x[N - 1]`."""
+    spans = {span.var: span for span in scope if isinstance(span, Range)}
+    for node in (node for index in read.indices for node in walk(index)):
+        if isinstance(node, Apply) and node.function in ("min", "max"):
+            moving, limit = sorted(node.operands, key=facts.is_symbolic)
+            is_past = less(limit, moving) if node.function == "min" else less(moving, limit)
+            own = [span for var, span in spans.items() if var in free_vars(moving)]
+            if (
+                len(own) == 1
+                and facts.is_symbolic(limit)
+                and facts.is_counted(own[0])
+                and _rare_places(is_past, own[0])
+            ):
+                for value, test in ((moving, negation(is_past)), (limit, is_past)):
+                    case = replace(read, indices=tuple(replace_all(at, node, value) for at in read.indices))
+                    yield from unclamped(case, (*scope, test), facts)
+                return
+    yield read, scope
+
+
+def _rare_places(test: Expr, span: Range) -> list[Expr]:
+    """Where it may hold, if that is only at the first few or the last few places of the range."""
+    parts = slacks(test)[0].linear_in(span.var) if len(slacks(test)) == 1 and span.step == ONE else None
+    if not parts or parts[0].constant not in (1, -1):
+        return []
+    is_late = parts[0].constant == 1
+    count = (parts[1] + span.stop if is_late else parts[1] - span.start + 1).constant or 0
+    places = range(count if count <= _FEW_PLACES else 0)
+    return [minus(span.stop, n + 1) if is_late else plus(span.start, n) for n in places]
+
+
 def trip_count(span: Range) -> Expr:
     """Negative or zero for an empty range."""
     if span.step == ONE:
@@ -95,6 +131,8 @@ class _Solver:
 
     def readers(self) -> Readers:
         """Tests that need no open index come first, and then the ranges that need nothing."""
+        while self._confine():
+            pass
         spans = [span for span in self._ranges() if self._is_independent(span)]
         tests = [c for c in self.clauses if not isinstance(c, Range) and self.is_static(c)]
         first = [test for test in tests if not self._open_in(test)]
@@ -109,6 +147,19 @@ class _Solver:
                 facts = facts.assuming(clause)
             kept.append(clause)
         return Readers(tuple(kept), self.values)
+
+    def _confine(self) -> bool:
+        """Cuts a range down to the few places at which a test holds, as at a clamp's limit."""
+        for test in (c for c in self.clauses if not isinstance(c, Range) and self.is_static(c)):
+            match self._open_in(test):
+                case [span] if span.var != BATCH_INDEX and self._is_independent(span):
+                    if len(places := _rare_places(test, span)) == 1:
+                        self._eliminate(span, places[0])
+                        return True
+                    if places and self._narrows(test):
+                        self.clauses.remove(test)
+                        return True
+        return False
 
     def _ranges(self) -> list[Range]:
         return [clause for clause in self.clauses if isinstance(clause, Range)]

@@ -126,7 +126,8 @@ def _fields(signature: Signature, names: Identifiers) -> Iterator[Field]:
         name = names.unused(size)
         yield Field(name, f"int64_t {name}", "", "give_size", signature.sizes.index(size))
     for slot, attr in enumerate(signature.attrs):
-        yield _attr_field(attr, names.unused(attr.var.name), slot, attr in signature.bindings)
+        if not attr.is_hidden:
+            yield _attr_field(attr, names.unused(attr.var.name), slot, attr in signature.bindings)
     for slot, choice in enumerate(signature.choices):
         yield _choice_field(choice, names.unused(choice.name), slot)
 

@@ -49,12 +49,16 @@ class Port:
 
 @dataclass(frozen=True)
 class Attr:
-    """A run-time scalar: int64, float64 or bool. `default` is a `Const`, or an expression of sizes."""
+    """A run-time scalar: int64, float64 or bool. `default` is a `Const`, or an expression of sizes.
+
+    One that `is_hidden` is set by the package itself, and is no parameter of the op's function.
+    """
 
     var: Var
     default: Expr | None
     default_text: str = ""
     doc: str = ""
+    is_hidden: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,8 @@ class Signature:
     needs only those before it. `requirements` are those on sizes and attrs alone.
 
     A program that only graphs call has no plan: it has `given_sizes` in place of `bindings`.
-    The signature of `<op>_grad` names that op in `gradient_of`.
+    The signature of `<op>_grad` names that op in `gradient_of`. Its hidden attrs have a bit for each of the
+    `skippable` ports, in order. A result whose bit is set may be left unwritten, and such a seed is zeros.
     `hints` are usual values of sizes and integer attrs. They guide schedules, and change no meaning.
     """
 
@@ -137,6 +142,7 @@ class Signature:
     requirements: tuple[Requirement, ...]
     given_sizes: tuple[str, ...] = ()
     gradient_of: str | None = None
+    skippable: tuple[str, ...] = field(default=(), kw_only=True)
     hints: Mapping[str, int] = field(default_factory=dict)
 
     @property

@@ -17,6 +17,7 @@ from opkiln.loops.aliasing import shareable
 from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.lower import Lowering
+from opkiln.loops.needs import with_conditions
 from opkiln.loops.shrink import shrink_workspaces
 from opkiln.loops.stage import Stage, join_straight_lines, origins
 from opkiln.loops.storage import assign_storage, initial_buffers
@@ -79,7 +80,9 @@ class Planner(ABC, Generic[Plan]):
         observe("fuse", fused := self.fuse(apart))
         serial = self.too_few_tasks(apart, fused) if context.variant is not Variant.SPLIT else set()
         observe("shrink", stages := shrink_workspaces(self.joined(fused), context))
-        self.plan = self.finish(join_straight_lines(stages), serial)
+        stages, signature = join_straight_lines(stages), context.program.signature
+        is_skippable = signature.skippable and not context.is_callee
+        self.plan = self.finish(with_conditions(stages, signature) if is_skippable else stages, serial)
 
     def statements(self) -> list[Statement]:
         """Among the tests that they and the declarations need."""

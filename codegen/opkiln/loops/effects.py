@@ -172,6 +172,21 @@ def why_dependent(loop: Loop, around: Loop | None = None, *, reducing: bool = Fa
     return None
 
 
+def can_overwrite(block: Block, old: str, new: str) -> bool:
+    """Whether the block is done with each element of `old` when it first touches that element of `new`."""
+    olds, news = (
+        [n for n, step in enumerate(block) if name in effects([step]).buffers] for name in (old, new)
+    )
+    if not (olds and news) or olds[-1] != news[0]:
+        return not (olds and news) or olds[-1] < news[0]
+    step, inside = block[news[0]], effects([block[news[0]]])
+    accesses = inside.accesses(old) + inside.accesses(new)
+    if not isinstance(step, Loop):
+        return isinstance(step, Store) and len(set(accesses)) == 1
+    is_apart = () not in accesses and owned_axis(accesses, step.var, inside) is not None
+    return is_apart and can_overwrite(step.body, old, new)
+
+
 def overwrites(block: Block, name: str, shape: Iterable[Expr]) -> bool:
     """Whether the block stores every element of a buffer of this shape, and reads none."""
     loops = overwriting_loops(block, name)

@@ -93,6 +93,8 @@ def _merge(early: Loop, late: Loop, context: PlanContext) -> Loop | None:
         early,
         body=body,
         private=early.private + late.private,
+        is_known_independent=any(each.is_known_independent for each in (early, late))
+        and all(map(is_independent, (early, late))),
         keeps_apart=early.keeps_apart or late.keeps_apart,
     )
     first, second = effects(early.body), effects(fused.body[len(early.body) :])

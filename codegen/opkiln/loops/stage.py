@@ -1,10 +1,11 @@
 """A stage: the steps of one statement, or of several after fusion."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opkiln.ir import statements as ir
 from opkiln.ir.checks import Guard
+from opkiln.ir.expressions import TRUE, Expr
 from opkiln.ir.traverse import tensors_written
 from opkiln.loops.steps import Block, loops_in
 from opkiln.spec.diagnostics import Location
@@ -21,13 +22,17 @@ class Origin:
 
 @dataclass(frozen=True)
 class Stage:
-    """One that `is_fixed` has loops of a shape that fusion and shrinking must leave alone."""
+    """One that `is_fixed` has loops of a shape that fusion and shrinking must leave alone.
+
+    A call needs it only where the `condition` on its attrs holds.
+    """
 
     block: Block
     sources: tuple[Origin, ...] = ()
     carried: tuple[ir.Carried, ...] = ()
     is_guard: bool = False
     is_fixed: bool = False
+    condition: Expr = field(default=TRUE, kw_only=True)
 
     @property
     def can_fuse(self) -> bool:

@@ -75,7 +75,7 @@ def _attr(attr: Attr) -> str:
 
 
 def _attrs(signature: Signature) -> list[str]:
-    entries = [_attr(attr) for attr in signature.attrs]
+    entries = [_attr(attr) for attr in signature.attrs if not attr.is_hidden]
     for choice in signature.choices:
         facts = f"one of {', '.join(map(repr, choice.choices))}; the first is the default"
         entries.append(_entry(choice.name, facts, choice.doc))

@@ -38,6 +38,7 @@ class OpModule:
     out: str
     options: list[str]
     keywords: tuple[str, ...]
+    hidden: tuple[str, ...]
     result: str
     output_fields: list[str]
     ports: Mapping[str, list[str]]
@@ -47,6 +48,7 @@ class OpModule:
     has_axis: bool
     devices: str
     gradient_of: str
+    skippable: str
     has_final_sizes: bool
     not_blockwise: str
     autocast: str
@@ -59,6 +61,10 @@ class OpModule:
     @property
     def keyword_tuple(self) -> str:
         return literal(self.keywords)
+
+    @property
+    def settings(self) -> str:
+        return ", ".join("0" if name in self.hidden else name for name in self.keywords)
 
 
 def op_module(op: Op, kinds: Sequence[DeviceKind]) -> OpModule:
@@ -95,6 +101,7 @@ def op_module(op: Op, kinds: Sequence[DeviceKind]) -> OpModule:
             f"device: {writer.builtin('str')} | None = None",
         ],
         keywords=("device", *axis, *settings),
+        hidden=tuple(attr.var.name for attr in signature.attrs if attr.is_hidden),
         result=result,
         output_fields=[port.name for port in shown],
         ports={group: [_port_row(port) for port in ports] for group, ports in groups.items()},
@@ -104,6 +111,7 @@ def op_module(op: Op, kinds: Sequence[DeviceKind]) -> OpModule:
         has_axis=has_axis(signature),
         devices=literal(tuple(kind.value for kind in kinds)),
         gradient_of=literal(signature.gradient_of),
+        skippable=literal(signature.skippable),
         has_final_sizes=any(isinstance(size, DerivedSize) and size.at_most for size in signature.bindings),
         not_blockwise=literal(why_not_blockwise(op)),
         autocast=literal(rule := autocast_rule(op)),
@@ -139,7 +147,7 @@ class _Parameters:
     def attrs(self) -> list[str]:
         signature = self.signature
         return [
-            *map(self._attr, signature.attrs),
+            *(self._attr(attr) for attr in signature.attrs if not attr.is_hidden),
             *map(self._choice, signature.choices),
             *map(self._keyword_type, keyword_types(signature)),
         ]
@@ -187,7 +195,10 @@ def _attr_rows(signature: Signature) -> list[str]:
     def row(name: str, kind: str, doc: str, **facts: Value) -> str:
         return _arguments(name, kind, **facts, doc=doc or None, sizes_tensors=name in sizing or None)
 
-    rows = [row(a.var.name, SCALAR_TYPES[a.var.dtype], a.doc, default=_default(a)) for a in signature.attrs]
+    rows = [
+        row(a.var.name, SCALAR_TYPES[a.var.dtype], a.doc, default=_default(a), is_hidden=a.is_hidden or None)
+        for a in signature.attrs
+    ]
     rows += [row(c.name, "choice", c.doc, default=c.choices[0], choices=c.choices) for c in signature.choices]
     return rows
 

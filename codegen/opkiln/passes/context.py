@@ -33,6 +33,7 @@ class Context:
     tensors: dict[str, Tensor]
     derived: dict[Var, Expr] = field(default_factory=dict)
     untiled: set[str] = field(default_factory=set)  # contractions that stay plain loops
+    pinned: set[str] = field(default_factory=set)  # workspaces that must not be inlined
     schedule: Schedule = field(default_factory=Schedule)
     choices: dict[str, bool | int | str] = field(default_factory=dict)
     reasons: dict[str | Var, str] = field(default_factory=dict)

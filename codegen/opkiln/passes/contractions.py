@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
@@ -68,6 +69,13 @@ def find_product(define: Define, context: Context) -> Product | None:
                 if product := _factorise(node, axes, groups, context):
                     return None if _is_resident(product, context) else product
     return None
+
+
+def is_contraction(reduction: Reduce) -> bool:
+    """Whether it sums over operands that each have an index which the other lacks, tiled or not."""
+    summed = {span.var for span in reduction.ranges}
+    axes = [free_vars(load) - summed for load in loads(reduction.value) if free_vars(load) & summed]
+    return reduction.reducer is Reducer.SUM and any(a - b and b - a for a, b in combinations(axes, 2))
 
 
 def separate_products(define: Define, context: Context) -> Iterator[Define]:

@@ -6,7 +6,7 @@ is finite if
 """
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from opkiln.ir.construct import all_of, call, constant, whole_axis
@@ -14,6 +14,7 @@ from opkiln.ir.conversion import widened
 from opkiln.ir.expressions import BATCH_INDEX, Apply, Cast, Expr, Let, Load, Reduce, Reducer, Select, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Source
+from opkiln.ir.traverse import loads, replace_all, transform
 from opkiln.passes.context import Context
 
 _FLOAT32_BITS = 126
@@ -36,7 +37,10 @@ class Peaks:
     private: Set[str]
     source: Source
     context: Context
-    defines: dict[str, Define] = field(default_factory=dict)
+    defines: dict[Expr, Define] = field(default_factory=dict)
+
+    def can_test(self, expr: Expr) -> bool:
+        return self._growth(expr, {}, {}) is not None
 
     def finite(self, *exprs: Expr) -> Expr | None:
         """A condition under which all are, or None if there is no such test."""
@@ -47,7 +51,7 @@ class Peaks:
         bits = min(((_FLOAT32_BITS - g.bits) // max(g.degree, 1) for g in found if g), default=_FLOAT32_BITS)
         if bits < _LEAST_BITS:
             return None
-        sizes = (self._peak(leaf) if isinstance(leaf, Load) else call("abs", leaf) for leaf in leaves)
+        sizes = (self._peak(leaf) if any(loads(leaf)) else call("abs", leaf) for leaf in leaves)
         return all_of(call("lt", size, constant(2.0**bits, size.dtype)) for size in sizes)
 
     def _growth(
@@ -85,22 +89,31 @@ class Peaks:
                 return of(*operands, is_product=True)
             case Apply("div", (value, divisor)) if self.context.facts.is_symbolic(divisor):
                 return of(value, call("div", constant(1, divisor.dtype), divisor), is_product=True)
+            case Apply("div", (value, Load(tensor) | Cast(Load(tensor)) as divisor)) if (
+                tensor not in self.private
+            ):
+                element = transform(
+                    divisor, lambda at: replace(at, indices=()) if isinstance(at, Load) else at
+                )
+                leaves[call("div", constant(1, divisor.dtype), element)] = None
+                return (growth := of(value)) and _Growth(growth.degree + 1, growth.bits)
             case Apply(function, (value,)) if function in _NO_LARGER:
                 return of(value, bits=1)
         return None
 
-    def _peak(self, leaf: Load) -> Load:
-        """One for each position of `...`. It is NaN if any element is."""
-        tensor, fresh = self.context.tensors[leaf.tensor], self.context.fresh
+    def _peak(self, leaf: Expr) -> Load:
+        """Of a tensor or its reciprocal, for each position of `...`. It is NaN if any element is."""
+        (whole,) = loads(leaf)
+        tensor, fresh = self.context.tensors[whole.tensor], self.context.fresh
         outer = (BATCH_INDEX,) * tensor.batched
-        if tensor.name not in self.defines:
+        if leaf not in self.defines:
             axes = tuple(whole_axis(fresh.var("i"), size) for size in tensor.shape[len(outer) :])
-            element = Load(tensor.name, (*outer, *(axis.var for axis in axes)), tensor.dtype)
-            size = call("abs", widened(element))
+            element = replace(whole, indices=(*outer, *(axis.var for axis in axes)))
+            size = call("abs", widened(replace_all(leaf, whole, element)))
             name = self.context.new_tensor(
                 f"peak_{spelling(tensor.name)}", size.dtype, tensor.shape[: len(outer)]
             )
             value = Reduce(Reducer.MAX, axes, size) if axes else size
-            self.defines[tensor.name] = Define(name.name, outer, value, self.source)
-        peak = self.defines[tensor.name]
+            self.defines[leaf] = Define(name.name, outer, value, self.source)
+        peak = self.defines[leaf]
         return Load(peak.target, outer, peak.value.dtype)

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.checks import Checked, can_fail
-from opkiln.ir.construct import call, ceil_divide, constant, equal, floor_divide, negation, whole_axis
+from opkiln.ir.construct import call, ceil_divide, constant, equal, floor_divide, less, negation, whole_axis
 from opkiln.ir.conversion import convert
 from opkiln.ir.expressions import Apply, Const, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
@@ -49,10 +49,11 @@ class Blocks:
     """The members `inside` run for each place of `axis`, with the indices `columns` over that block.
 
     Those `after` join the blocks' results, with the indices `joins`. `wide` are the tensors with columns,
-    and `written` the indices that ran over those in the group as it was.
+    and `written` the indices that ran over those in the group as it was. The blocks in `live` run.
     """
 
     axis: Range
+    live: tuple[Var, Var]
     width: int
     wide: dict[str, Define]
     inside: list[Member] = field(default_factory=list)
@@ -102,7 +103,9 @@ class _Splitter:
         axis = whole_axis(
             context.fresh.var("block"), context.derive("blocks", ceil_divide(self.length, width))
         )
-        self.blocks = Blocks(axis, width, {})
+        self.blocks = Blocks(
+            axis, (context.fresh.var("blocks_from"), context.fresh.var("blocks_to")), width, {}
+        )
         self.outer = [whole_axis(head.define.indices[n], shape[n]) for n in head.shared]
         self.row = whole_axis(head.row_index, shape[head.row])
         self.late: dict[str, Define] = {}  # the wide tensors that need the results of whole rows
@@ -130,9 +133,13 @@ class _Splitter:
     def _is_wide(self, member: Member) -> bool:
         define, column = member.define, _column_of(member)
         reads = [load for load in loads(define.value) if load.tensor in self.blocks.wide]
-        is_map = bool(reads) and all(load.indices[-1] == column for load in reads) and not can_fail(define)
+        is_map = all(load.indices[-1] == column for load in reads) and not can_fail(define)
         has_columns = column is not None and self.context.tensors[member.name].shape[-1] == self.length
-        return is_map and has_columns and member.is_private and not any(reductions(define.value))
+        if not (is_map and has_columns and member.is_private):
+            return False
+        if member.product:
+            return all(load.tensor not in self.blocks.wide for load in loads(member.product.reduction))
+        return bool(reads) and not any(reductions(define.value))
 
     def _is_late(self, expr: Expr) -> bool:
         return any(load.tensor in self.results or load.tensor in self.late for load in loads(expr))
@@ -204,11 +211,27 @@ class _Splitter:
                 raise _Unsplittable
             scale, term = self._factored(reduction.value, reduction.clauses, member)
             reduction = replace(reduction, value=term)
+        elif reduction.reducer is Reducer.SUM and extra:
+            return self._running_total(reduction, member, extra)
         part: Expr = self._inside(f"block_{reduction.reducer}", reduction, member, extra)
         if scale:
             part = call("mul", self._scale(scale, member, extra), part)
         self.blocks.joins.append(join := self.context.fresh.like(block.var))
         return Reduce(reduction.reducer, (replace(block, var=join),), substitute(part, {block.var: join}))
+
+    def _running_total(self, reduction: Reduce, member: Member, extra: list[Range]) -> Expr:
+        """With no scale to wait for, each block adds to the one before, and nothing is left to join."""
+        blocks, zero = self.blocks, constant(0, reduction.dtype)
+        total, made = self._member(
+            "total", reduction, [replace(self.row, var=member.row_index), *extra], kept=()
+        )
+        if made:
+            define = made.define
+            earlier = replace(total, indices=define.indices)
+            value = call("add", Select(equal(blocks.axis.var, blocks.live[0]), zero, earlier), define.value)
+            blocks.inside.append(replace(made, define=replace(define, value=value)))
+            blocks.columns += (each.ranges[0].var for each in reductions(value))
+        return Select(less(*blocks.live), total, zero)
 
     def _factored(self, term: Expr, clauses: tuple[Range | Expr, ...], member: Member) -> tuple[Expr, Expr]:
         """A factor that is the same throughout a block, and one that needs no results of whole rows."""

@@ -48,7 +48,7 @@ def inline_workspaces(
         producer = remaining[position]
         if isinstance(producer, Loop):
             context.reasons |= dict.fromkeys(tensors_written(producer), "a sequential loop writes it")
-        if not isinstance(producer, Define) or producer.target in context.results:
+        if not isinstance(producer, Define) or producer.target in context.results | context.pinned:
             continue
         name = producer.target
         found = {n: s for n in sorted(places[name]) if isinstance(s := remaining.get(n), Define | Loop)}

@@ -67,16 +67,8 @@ class _Sequential(Exception):
 def loops_to_definitions(statements: Sequence[Define | Loop], context: Context) -> Iterator[Define | Loop]:
     copies: dict[str, str] = {}
     for statement in statements:
-        converted: Sequence[Define | Loop] = [statement]
-        if (
-            isinstance(statement, Loop)
-            and not can_fail(statement)
-            and not dependence.has_break(statement.body)
-        ):
-            with suppress(_Sequential):
-                trial = replace(context, tensors=dict(context.tensors))
-                converted = _Executor(statement, trial).run(copies)
-                context.tensors |= trial.tensors
+        defines = as_definitions(statement, context, copies) if isinstance(statement, Loop) else []
+        converted: Sequence[Define | Loop] = defines or (statement,)
         for each in converted:
             if (
                 isinstance(each, Define)
@@ -85,6 +77,17 @@ def loops_to_definitions(statements: Sequence[Define | Loop], context: Context) 
             ):
                 copies[each.target] = each.value.tensor
         yield from converted
+
+
+def as_definitions(loop: Loop, context: Context, copies: Mapping[str, str] | None = None) -> list[Define]:
+    """None, if it must stay a loop. With `copies`, the source of each copy, also if it is cheaper as one."""
+    if not can_fail(loop) and not dependence.has_break(loop.body):
+        with suppress(_Sequential):
+            trial = replace(context, tensors=dict(context.tensors))
+            defines = _Executor(loop, trial).run(copies)
+            context.tensors |= trial.tensors
+            return defines
+    return []
 
 
 @dataclass
@@ -125,9 +128,10 @@ class _Executor:
         self.defines: list[Define] = []
         self.is_partial = False
 
-    def run(self, copies: Mapping[str, str]) -> list[Define]:
-        """`copies` has the source of each tensor that is only a copy."""
+    def run(self, copies: Mapping[str, str] | None) -> list[Define]:
         self._block(self.loop.body)
+        if copies is None:
+            return self.defines
         has_reduction = any(any(reductions(define.value)) for define in self.defines)
         copied = {copies[name] for name in copies.keys() & dependence.all_reads(self.loop.body)}
         # A map of some elements is cheaper in place than as a pass over them all, unless that saves a copy.

@@ -12,12 +12,19 @@ from opkiln.passes.hoist_reductions import hoist_reductions
 from opkiln.passes.indices import simplify_indices
 from opkiln.passes.loops_to_definitions import loops_to_definitions
 from opkiln.passes.masks import normalise_masks
+from opkiln.passes.picks import picks_to_definitions
 from opkiln.passes.simplify import simplify, simplify_expr
 
 Pass = Callable[[Sequence[Define | Loop], Context], Iterable[Define | Loop]]
 
 
-PASSES: tuple[Pass, ...] = (loops_to_definitions, simplify_indices, hoist_reductions, normalise_masks)
+PASSES: tuple[Pass, ...] = (
+    loops_to_definitions,
+    picks_to_definitions,
+    simplify_indices,
+    hoist_reductions,
+    normalise_masks,
+)
 
 
 def normalise(program: Program, observe: Observer = unobserved) -> Program:

@@ -34,6 +34,7 @@ from opkiln.ir.traverse import (
     free_vars,
     map_statement,
     map_steps,
+    replace_all,
     substitute,
     transform,
     walk,
@@ -88,6 +89,10 @@ def _rewrite(expr: Expr, fresh: NameSupply) -> Expr:
             return call("and", condition, then)
         case Select(condition, then, otherwise) if then == TRUE and _is_arithmetic(otherwise):
             return call("or", condition, otherwise)
+        case Select():
+            return _without_repeated_test(expr, fresh)
+        case Apply("not", (Const(holds),)) if expr.dtype is DType.BOOL:
+            return FALSE if holds else TRUE
         case Let(var, value, body) if isinstance(value, Var | Const) or _is_index(value):
             return simplify_expr(substitute(body, {var: value}), fresh)
         case Let(var, value, body) if body == var:
@@ -95,6 +100,30 @@ def _rewrite(expr: Expr, fresh: NameSupply) -> Expr:
         case Reduce(_, (Range() as span,)):
             return _unrolled(expr, span, fresh) or expr
     return expr
+
+
+def _without_repeated_test(select: Select, fresh: NameSupply) -> Select:
+    """Its branches know how its condition came out."""
+    match select.condition:
+        case Apply("not", (test,)):
+            outcomes = FALSE, TRUE
+        case test:
+            outcomes = TRUE, FALSE
+    then, otherwise = (
+        simplify_expr(replace_all(branch, test, outcome), fresh) if _tests(branch, test) else branch
+        for branch, outcome in zip((select.then, select.otherwise), outcomes, strict=True)
+    )
+    return (
+        select
+        if then is select.then and otherwise is select.otherwise
+        else Select(select.condition, then, otherwise)
+    )
+
+
+def _tests(expr: Expr, test: Expr) -> bool:
+    return any(
+        isinstance(node, Select) and node.condition in (test, call("not", test)) for node in walk(expr)
+    )
 
 
 def _is_arithmetic(expr: Expr) -> bool:
@@ -109,7 +138,7 @@ def _is_index(expr: Expr) -> bool:
 
 
 def _power(base: Expr, exponent: float, fresh: NameSupply) -> Expr | None:
-    if exponent in (-2, -1.5, -1, -0.5, 0.5, 1.5) and base.dtype.is_float:
+    if exponent in (-2.5, -2, -1.5, -1, -0.5, 0.5, 1.5) and base.dtype.is_float:
         return _root_or_reciprocal(base, exponent, fresh)
     if exponent not in range(1, _MAX_MULTIPLIED_POWER + 1):
         return constant(1, base.dtype) if exponent == 0 and _is_arithmetic(base) else None
@@ -127,6 +156,7 @@ def _root_or_reciprocal(base: Expr, exponent: float, fresh: NameSupply) -> Expr:
         return Let(x, base, reciprocal if exponent == -1 else call("div", reciprocal, x))
     root = call("sqrt" if exponent > 0 else "rsqrt", root_of)
     power = root if abs(exponent) == 0.5 else call("mul" if exponent > 0 else "div", root, root_of)
+    power = call("div", power, root_of) if exponent == -2.5 else power  # the slope of an inverse-square force
     # Unlike a square root, `pow` ignores the sign of zero and of infinity.
     is_lowest = call("eq", x, constant(-math.inf, dtype))
     unsigned = Select(is_lowest, constant(math.inf, dtype), call("add", x, constant(0, dtype)))

@@ -67,12 +67,25 @@ class Member:
 
 Group = tuple[Member, ...]
 
+
+@dataclass(frozen=True)
+class Phase:
+    """Definitions that were made to be a group. Their rows are on axis `row`, after the shared ones."""
+
+    names: tuple[str, ...]
+    row: int
+
+
 # From the most statements that could join a group to those that should, which are its last ones.
 Policy = Callable[[Group, Context], Group]
 
 
 def find_groups(
-    statements: Sequence[Statement], kept: Set[str], policy: Policy, context: Context
+    statements: Sequence[Statement],
+    kept: Set[str],
+    policy: Policy,
+    context: Context,
+    phases: Sequence[Phase] = (),
 ) -> dict[str, Group]:
     """By the target of each one's last statement. The `kept` tensors must exist in full."""
     readers: defaultdict[str, set[int]] = defaultdict(set)
@@ -83,6 +96,11 @@ def find_groups(
         s.target: (n, find_product(s, context)) for n, s in enumerate(statements) if isinstance(s, Define)
     }
     groups: dict[str, Group] = {}
+    for phase in phases:
+        if group := _group_of(phase, statements, readers, kept, free):
+            groups[group[-1].name] = group
+            for member in group:
+                del free[member.name]
     for position, root in reversed(list(enumerate(statements))):
         if not isinstance(root, Define) or root.target not in free or not tensors_read(root) & free.keys():
             continue
@@ -94,6 +112,29 @@ def find_groups(
             for member in group:
                 del free[member.name]
     return groups
+
+
+def _group_of(
+    phase: Phase,
+    statements: Sequence[Statement],
+    readers: Mapping[str, set[int]],
+    kept: Set[str],
+    free: Mapping[str, tuple[int, Product | None]],
+) -> Group:
+    """None, if later passes have put a reader among its members."""
+    positions, members = {free[name][0] for name in phase.names}, []
+    for position in sorted(positions):
+        define = statements[position]
+        assert isinstance(define, Define)
+        outside = readers[define.target] - positions
+        is_private = not outside and define.target not in kept
+        member = Member(
+            define, tuple(range(phase.row)), phase.row, free[define.target][1], is_private=is_private
+        )
+        if any(reader < max(positions) for reader in outside) or not _suits_product(member):
+            return ()
+        members.append(member)
+    return tuple(members) if members[0].product else ()
 
 
 def _tilings(root: Define, product: Product | None) -> Iterator[Member]:

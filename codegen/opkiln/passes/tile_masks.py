@@ -53,6 +53,7 @@ from opkiln.passes.finite import Peaks
 from opkiln.passes.live_ranges import LiveRanges, Span
 from opkiln.passes.masks import enclosing_axis
 from opkiln.passes.tile_groups import Group, Member
+from opkiln.passes.vanishing import Support, Vanishing
 from opkiln.spec.dtypes import DType
 
 _ALIGNMENT = 16  # columns
@@ -100,6 +101,9 @@ class _Finder:
         self.peaks = Peaks(self.members.keys(), self.root.define.source, context)
         axes = self._axes(self.root)
         self.facts = context.facts.within(*(axes[axis] for axis in self.root.shared))
+        self.vanishing = Vanishing(self.members, self._live, self.peaks.can_test)
+        # A maximum needs a masked column too, and blocks need one span for all.
+        self.only_sums = all(r.reducer is Reducer.SUM for m in group for r in reductions(m.define.value))
         self._named: dict[Span, Span] = {}
         self._wholes: dict[Span, Span] = {}
 
@@ -112,8 +116,13 @@ class _Finder:
         live = self._live(span.var, whole, member)
         ends = (less(minus(span.start, 1), span.var), less(span.var, span.stop))
         tests = (*(() if (span.start, span.stop) == whole else ends), *reduction.filters)
-        kept = self._name(live.meet(*map(live.where, tests)), whole)
-        if (found := self._varying_terms(reduction, member, live, kept)) != whole:
+        tested = live.meet(*map(live.where, tests))
+        terms = self.vanishing.support(reduction.value, live) if self.only_sums else Support(whole)
+        if terms.span not in (whole, live.nowhere) and self._assume_finite(list(terms.finite)):
+            found = self._name(live.meet(tested, terms.span), whole)
+        else:
+            found = self._varying_terms(reduction, member, live, self._name(tested, whole))
+        if found != whole:
             self.masks.spans[span.var], self._wholes[found] = found, whole
 
     def require(self, member: Member) -> None:

@@ -50,7 +50,7 @@ def drawn_attrs(program: Program, random: Random, vary: bool) -> dict[str, Scala
         if attr.default is None:
             if dtype is not DType.INT64:
                 attrs[name] = _fraction(random) if dtype.is_float else random.random() < 0.5
-        elif vary and attr not in program.signature.bindings and random.random() < 0.6:
+        elif vary and not attr.is_hidden and attr not in program.signature.bindings and random.random() < 0.6:
             default = scalar(attr.default, {})
             if dtype.is_float:
                 attrs[name] = _fraction(random) * (default or 1)

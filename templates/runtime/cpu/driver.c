@@ -194,10 +194,10 @@ static ok_status run_nest(const ok_walk *walk, ok_task *task, char *scratch, ok_
     return team.status;
 }
 
-/* Whether enough of the work has too few tasks to pay for a slower plan. It is judged as for one thread, since tiles
- * depend on threads and the choice of a plan must not. */
+/* Whether enough of the work has too few tasks to pay for a slower plan. It is judged as for a few threads,
+ * since tiles depend on threads and the choice of a plan must not. */
 static bool mostly_has_too_few_tasks(const ok_nest_list *plan, const ok_call *call, ok_task task) {
-    task.threads = 1;
+    task.threads = OK_FEW_TASKS;
     double work = 0, unshared = 0;
     for (const ok_nest *nest = plan->nests; nest < plan->nests + plan->nest_count; nest++) {
         ok_walk walk;
@@ -218,18 +218,18 @@ static double measure_plan(const ok_schedule *schedule, ok_call *call) {
     if (plan->workspace_count) plan->size_workspaces(&task, bytes);
     for (int n = 0; n < plan->workspace_count; n++) shared += ok_padded(bytes[n]);
 
+    bool is_in_doubt = false;
     call->work = 0;
     for (int n = 0; n < plan->nest_count; n++) {
         ok_walk walk;
         ok_plan_walk(&walk, &plan->nests[n], call, &task);
-        const bool has_stand_in = call->plan + 1 < schedule->plan_count;
-        if (plan->nests[n].may_have_too_few_tasks && has_stand_in && ok_has_too_few_tasks(&walk) && mostly_has_too_few_tasks(plan, call, task))
-            return -1;
+        is_in_doubt |= plan->nests[n].may_have_too_few_tasks && walk.work > OK_HEAVY_WORK / 8;
         call->work += walk.work;
         const double private_bytes = walk.threads * walk.thread_scratch;
         if (private_bytes > most_private) most_private = private_bytes;
     }
-    return shared + most_private;
+    const bool has_stand_in = call->plan + 1 < schedule->plan_count;
+    return is_in_doubt && has_stand_in && mostly_has_too_few_tasks(plan, call, task) ? -1 : shared + most_private;
 }
 
 ok_status ok_prepare(const ok_schedule *schedule, ok_call *call) {

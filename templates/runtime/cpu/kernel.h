@@ -49,6 +49,7 @@ typedef struct {
     double work;    /* cycles, for each point */
     double scratch; /* bytes, for each thread */
     bool is_wasteful; /* at these sizes, the next plan is the faster */
+    bool is_needed;   /* by some result that the call wants */
 } ok_grid;
 
 /* A task touches an operand's axis from begin + before up to end + after, of its share of `axis`. */

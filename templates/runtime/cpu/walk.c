@@ -10,9 +10,6 @@
 #define MOST_TASK_WORK 1e8
 #define FEWEST_BREAKING_POINTS 256
 
-#define FEW_POINTS 8
-#define HEAVY_WORK 100e3
-
 static int64_t broadcast_stride(const ok_call *call, const ok_operand *operand, int batch_axis) {
     const ok_tensor *tensor = &call->tensors[operand->port];
     const int axis = batch_axis - call->batch_rank + tensor->rank - (operand->rank - 1);
@@ -117,7 +114,9 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
     ok_grid grid;
     grid.scratch = 0;
     grid.is_wasteful = false;
+    grid.is_needed = true;
     nest->measure(task, &grid);
+    if (!grid.is_needed) return;
     walk->is_wasteful = grid.is_wasteful;
 
     walk->axes = walk->outer + nest->axis_count;
@@ -164,10 +163,10 @@ void ok_plan_walk(ok_walk *walk, const ok_nest *nest, const ok_call *call, ok_ta
 }
 
 bool ok_has_too_few_tasks(const ok_walk *walk) {
-    if (walk->work < HEAVY_WORK) return false;
+    if (walk->work < OK_HEAVY_WORK) return false;
     if (walk->is_wasteful) return true;
     double points = 1;
     for (int axis = 0; axis < walk->axes; axis++)
         points *= (double)ok_pieces(walk->extent[axis], walk->nest->shares_work ? 1 : walk->granule[axis]);
-    return points < FEW_POINTS;
+    return points < OK_FEW_TASKS;
 }

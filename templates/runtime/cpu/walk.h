@@ -4,6 +4,8 @@
 
 #include "runtime/kernel.h"
 
+#define OK_FEW_TASKS 8
+#define OK_HEAVY_WORK 100e3 /* cycles: with less, the number of tasks does not matter */
 #define OK_MAX_WALK_AXES (OK_MAX_RANK + OK_MAX_GRID_AXES)
 #define TINY_WORK 256 /* cycles: less than it takes to plan */
 

@@ -48,6 +48,7 @@ static bool is_bypassed(const ok_trip *trip, const ok_buffer *buffer) {
 
 static bool is_skipped(const ok_trip *trip, const ok_step *step) {
     const ok_buffer *buffers = trip->route->buffers;
+    if (step->has_condition && !trip->terms[step->condition].integer) return true;
     return step->is_staging &&
            (is_bypassed(trip, &buffers[step->buffers[0]]) || is_bypassed(trip, &buffers[step->buffers[1]]));
 }

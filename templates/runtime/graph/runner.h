@@ -53,6 +53,8 @@ typedef struct {
     int8_t place, size_count, attr_count, batch_rank, count_count;
     int16_t buffer_count, claim_count;
     bool is_fused;
+    bool has_condition;
+    int32_t condition; /* a term: whether some result that the call wants needs the step */
     bool is_staging; /* it copies between a port and its staging buffer */
     bool has_batch; /* its `...` is the graph's, followed by `batch` */
     bool is_late;

@@ -65,16 +65,25 @@ class Rules:
         results: list[Any] = [None] * len(self.kernels.signature.written)
         for position, parts in zip(self.float_outputs, zip(*terms, strict=True), strict=False):
             results[position] = reduce(operator.add, parts)
-        return results
+        return self._unless_skipped(results, site)
 
-    def gradients(self, site: Site, seeds: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-        """That of each input that is `wanted`, and perhaps of others, from an array for each output."""
+    def gradients(
+        self,
+        site: Site,
+        seeds: Sequence[Any],
+        wanted: Sequence[bool],
+        given: Sequence[bool] = (),
+        saved: Group = (),
+    ) -> list[Any]:
+        """That of each input that is `wanted`, and perhaps of others, from an array for each output.
+
+        A seed that is not `given` is zeros. `saved` are the results of the op's `saving` kernel, if that ran.
+        """
         kernels = self.kernels
         if not self.is_derivative:
-            if kernels.gradient is None:
-                raise NotImplementedError(kernels.package.why_no_gradient(kernels.signature.name))
-            return kernels.gradient.of_call(kernels, site.inputs, seeds, site.settings, site.run)
+            return self._of_op(site, seeds, wanted, given, saved)
 
+        seeds = self._unless_skipped(seeds, site)
         _, groups, own_seeds = self._split(site.inputs)
         own_places, group_places, seed_places = self._split(range(len(site.inputs)))
         # The seeds of a gradient's outputs have the shapes of the op's inputs, so they make one more group.
@@ -103,11 +112,39 @@ class Rules:
                 named.setdefault(port.dtype, dtype)
         return [named.get(name) for name in other.keywords]
 
+    def _of_op(
+        self, site: Site, seeds: Group, wanted: Sequence[bool], given: Sequence[bool], saved: Group
+    ) -> list[Any]:
+        op, signature = self.op, self.op.signature
+        gradient, names = op.gradient, [f"d_{port.name}" for port in signature.written]
+        further = dict(zip(names, seeds, strict=False))
+        if saved and op.saving:
+            gradient = op.saving_gradient
+            further.update(zip((port.name for port in op.saving.signature.outputs), saved, strict=True))
+        if gradient is None:
+            raise NotImplementedError(op.package.why_no_gradient(signature.name))
+        skipped = [name for name, is_given in zip(names, given, strict=False) if not is_given]
+        skipped += (
+            f"d_{p.name}" for p, is_wanted in zip(signature.inputs, wanted, strict=False) if not is_wanted
+        )
+        return gradient.of_call(op, site.inputs, site.settings, site.run, further, skipped)
+
+    def _unless_skipped(self, values: Group, site: Site) -> list[Any]:
+        """Of a value for each output. Nothing depends on a result that a gradient's call skips."""
+        if not (gradient := self.kernels.as_gradient):
+            return list(values)
+        pairs = zip(self.kernels.signature.outputs, values, strict=True)
+        return [None if gradient.is_skipped(port.name, site.settings) else value for port, value in pairs]
+
     def _split(self, values: Sequence[Any]) -> tuple[Group, list[Group], Group]:
-        """Into the op's own inputs, the groups and the seeds."""
+        """Into the op's own inputs, the groups and the seeds. Saved values follow from the inputs."""
         start, size = len(self.op.signature.inputs), len(self.varied)
         groups = [values[start + number * size :][:size] for number in range(self._count)]
-        return values[:start], groups, values[start + self._count * size :]
+        return (
+            values[:start],
+            groups,
+            values[start + self._count * size :][: len(self.op.rules.float_outputs)],
+        )
 
     def _axes(self, site: Site) -> Axes:
         shapes = [None if value is None else _shape_of(value) for value in site.inputs]
@@ -132,7 +169,14 @@ class SumRules(Rules):
     def tangents(self, site: Site, tangents: Sequence[Any]) -> list[Any]:
         return list(site.run(self.kernels, tangents, None, site.settings)) if _any(tangents) else [None]
 
-    def gradients(self, site: Site, seeds: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def gradients(
+        self,
+        site: Site,
+        seeds: Sequence[Any],
+        wanted: Sequence[bool],
+        given: Sequence[bool] = (),
+        saved: Group = (),
+    ) -> list[Any]:
         shape = self._axes(site).join(self.kernels.signature.inputs[0], tuple(seeds[0].shape), (1,))
         return [site.zeros_like(site.inputs[0]) + seeds[0].reshape(shape)]
 

@@ -1,7 +1,7 @@
 """`<op>_grad`. Its kernel gives gradients in the broadcast shape, and they are summed back here."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Run = Callable[["Kernels", Sequence[Any], Any, Sequence[Any]], Sequence[Any]]
 
 SUM_AXIS = "sum_broadcast_axis"
+_BITS = 62  # in each hidden attr
 
 
 def run_directly(
@@ -37,6 +38,10 @@ class Gradient:
         names = [port.name for port in kernels.signature.inputs]
         # For each result, the input that it is the gradient of.
         self.positions = [names.index(port.name.removeprefix("d_")) for port in kernels.signature.outputs]
+        signature = kernels.signature
+        slots = [kernels.keywords.index(attr.name) for attr in signature.attrs if attr.is_hidden]
+        # For each port that a call may skip, the setting that has its bit, and that bit.
+        self._bits = {name: (slots[n // _BITS], 1 << n % _BITS) for n, name in enumerate(signature.skippable)}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.kernels.result(self.run(*self.kernels.unpacked(arguments)))
@@ -44,6 +49,10 @@ class Gradient:
     def run(
         self, inputs: Sequence[Any], out: Any, settings: Sequence[Any], run: Run = run_directly
     ) -> list[Any]:
+        results = zip(self.kernels.signature.outputs, self.positions, strict=True)
+        settings = self._skipping(
+            settings, (port.name for port, position in results if inputs[position] is None)
+        )
         wide = run(self.kernels, inputs, self.wide_targets(inputs, out, settings), settings)
         return self.narrowed(wide, inputs, out, settings, run)
 
@@ -51,23 +60,31 @@ class Gradient:
         self,
         forward: "Kernels",
         inputs: Sequence[Any],
-        seeds: Sequence[Any],
         settings: Sequence[Any],
-        run: Run = run_directly,
+        run: Run,
+        further: Mapping[str, Any],
+        skipped: Iterable[str],
     ) -> list[Any]:
-        """A gradient or None for each input of a call of the op itself, from a seed for each output."""
-        signature = self.kernels.signature
-        by_name = {
-            f"d_{port.name}": seed for port, seed in zip(forward.signature.written, seeds, strict=False)
-        }
-        arguments = [*inputs, *(by_name[port.name] for port in signature.inputs[len(inputs) :])]
-        if forward.keywords != self.kernels.keywords:
-            named = dict(zip(forward.keywords, settings, strict=True))
-            settings = [named.get(name) for name in self.kernels.keywords]
+        """A gradient or None for each input of a call of the op itself.
+
+        `further` has the seeds and any saved values. `skipped` are unwanted results, and seeds of zeros.
+        """
+        arguments = [*inputs, *(further[port.name] for port in self.kernels.signature.inputs[len(inputs) :])]
+        named = dict(zip(forward.keywords, settings, strict=True))
+        settings = self._skipping(list(map(named.get, self.kernels.keywords)), skipped)
         gradients: list[Any] = [None] * len(inputs)
         for position, gradient in zip(self.positions, self.run(arguments, None, settings, run), strict=True):
             gradients[position] = gradient
         return gradients
+
+    def is_skipped(self, name: str, settings: Sequence[Any]) -> bool:
+        return name in self._bits and bool((settings[self._bits[name][0]] or 0) & self._bits[name][1])
+
+    def _skipping(self, settings: Sequence[Any], names: Iterable[str]) -> list[Any]:
+        settings = list(settings)
+        for slot, bit in filter(None, map(self._bits.get, names)):
+            settings[slot] = (settings[slot] or 0) | bit
+        return settings
 
     def wide_targets(self, inputs: Sequence[Any], out: Any, settings: Sequence[Any]) -> Any:
         """`out` for the kernel: without the entries that a sum is to write."""
@@ -106,7 +123,7 @@ class Gradient:
         signature = self.kernels.signature
         results = list(wide)
         for output, (port, position) in enumerate(zip(signature.outputs, self.positions, strict=True)):
-            if inputs[position] is None:
+            if inputs[position] is None or self.is_skipped(port.name, settings):
                 results[output] = None
             elif port.is_batched and tuple(wide[output].shape) != self._shape_of(inputs[position]):
                 axes = Axes(signature, list(map(self._shape_of, inputs)), settings)

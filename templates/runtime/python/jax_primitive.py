@@ -30,7 +30,7 @@ _primitive.multiple_results = True
 class _Callee:
     """With `is_tangent`, it is the tangent of `kernels`, whose inputs go on with those of the floats.
 
-    The primitive's operands are the inputs that are `given`.
+    The primitive's operands are the inputs that are `given`, and then any saved values.
     """
 
     kernels: "Kernels"
@@ -106,10 +106,13 @@ def _evaluated(*operands: Any, callee: _Callee, results: Any) -> list[Any]:
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, callee: _Callee, results: Any) -> Any:
-    outputs = _primitive.bind(*primals, callee=callee, results=results)
+    # What the op's `saving` kernel gives rides along with the tangent, for its transposition.
+    saving = None if callee.is_tangent else callee.kernels.rules.kernels.saving
+    saved = _bind(replace(callee, kernels=saving), callee.spread(primals)) if saving else []
+    outputs = saved[: len(results)] or _primitive.bind(*primals, callee=callee, results=results)
     callee = callee.resolved()
-    kernels, rules = callee.kernels, callee.kernels.rules
-    inputs = callee.spread(primals)
+    rules = callee.kernels.rules
+    kernels, inputs = rules.kernels, callee.spread(primals)
     changes = callee.spread([None if isinstance(each, _ad.Zero) else each for each in tangents])
     if rules.is_derivative:
         found = dict(enumerate(rules.tangents(callee.site(inputs), changes)))
@@ -121,7 +124,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, callee: _Callee, re
         made = _primitive.bind(
             *primals,
             *_present(along),
-            callee=replace(callee, given=given, is_tangent=True),
+            *saved,
+            callee=replace(callee, kernels=kernels, given=given, is_tangent=True),
             results=tuple(results[position] for position in rules.float_outputs),
         )
         found = dict(zip(rules.float_outputs, made, strict=True))
@@ -130,17 +134,24 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, callee: _Callee, re
 
 
 def _transposed(cotangents: Sequence[Any], *operands: Any, callee: _Callee, results: Any) -> list[Any]:
-    rules = callee.kernels.rules
+    rules, saved = callee.kernels.rules, operands[sum(callee.given) :]
     wanted = list(map(bool, callee.spread(list(map(_ad.is_undefined_primal, operands)))))
     seeds = [_conjugate(_ad.instantiate_zeros(each)) for each in cotangents]
     if callee.is_tangent:
         count = len(callee.kernels.signature.inputs)
         by_output = dict(zip(rules.float_outputs, seeds, strict=True))
+        given = {
+            n
+            for n, each in zip(rules.float_outputs, cotangents, strict=True)
+            if not isinstance(each, _ad.Zero)
+        }
         by_input = dict(zip(rules.varied, wanted[count:], strict=True))
         gradients = rules.gradients(
             callee.site(callee.spread(operands)[:count]),
             [by_output.get(position) for position in range(len(callee.kernels.signature.written))],
             [by_input.get(position, False) for position in range(count)],
+            [position in given for position in range(len(callee.kernels.signature.written))],
+            saved,
         )
         gradients = [None] * count + [gradients[position] for position in rules.varied]
     elif rules.is_linear_in(wanted):
@@ -152,7 +163,8 @@ def _transposed(cotangents: Sequence[Any], *operands: Any, callee: _Callee, resu
     else:
         raise NotImplementedError(f"{callee}: it is not known to be linear, so use jax.vjp to transpose it")
     triples = zip(gradients, wanted, callee.given, strict=True)
-    return [_conjugate(each) if is_wanted else None for each, is_wanted, is_given in triples if is_given]
+    found = [_conjugate(each) if is_wanted else None for each, is_wanted, is_given in triples if is_given]
+    return found + [None] * len(saved)
 
 
 def _conjugate(gradient: Any) -> Any:

@@ -92,14 +92,26 @@ class Kernels:
         return kernels.as_gradient if kernels.signature.gradient_of == name else None
 
     @cached_property
+    def saving(self) -> "Kernels | None":
+        """The op with further results, which spare its gradient some work. Few ops have one."""
+        name = f"{self.signature.name}_saving"
+        return self.package.kernels_of(name) if self.package.is_internal(name) else None
+
+    @cached_property
+    def saving_gradient(self) -> "Gradient | None":
+        return self.saving and self.package.kernels_of(f"{self.saving.signature.name}_grad").as_gradient
+
+    @cached_property
     def rules(self) -> "Rules":
         """How a framework differentiates a call."""
         from .derivatives import Rules, SumRules
         from .gradients import SUM_AXIS
 
         name, forward = self.signature.name, self.signature.gradient_of
-        if self.package.is_internal(name):
-            return SumRules(self, self) if name == SUM_AXIS else Rules(self, self)
+        if name == SUM_AXIS and self.package.is_internal(name):
+            return SumRules(self, self)
+        if self.package.is_internal(name) and name.endswith("_saving"):
+            return self.package.kernels_of(name.removesuffix("_saving")).rules
         return (
             Rules(self, self.package.kernels_of(forward), is_gradient=True) if forward else Rules(self, self)
         )

@@ -91,7 +91,7 @@ class Package:
         return kernels
 
     def is_internal(self, op: str) -> bool:
-        return op not in self._exported
+        return op in self._modules and op not in self._exported
 
     def why_no_gradient(self, op: str) -> str:
         if not self.has_gradients:

@@ -46,7 +46,9 @@ class Operation:
     @property
     def attrs(self) -> dict[str, Any]:
         """Each keyword but the device, with its value. None stands for a default that depends on sizes."""
-        return dict(zip(self._kernels.keywords[1:], self._settings[1:], strict=True))
+        hidden = {attr.name for attr in self.signature.attrs if attr.is_hidden}
+        pairs = zip(self._kernels.keywords[1:], self._settings[1:], strict=True)
+        return {name: value for name, value in pairs if name not in hidden}
 
     @classmethod
     def torch_op(cls) -> Any:

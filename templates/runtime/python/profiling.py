@@ -1,5 +1,6 @@
 """Ops' names in torch's profiler."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,5 +16,8 @@ def run_profiled(kernels: "Kernels", run: Callable[..., Any], *arguments: Any) -
         return run(*arguments)
     torch: Any = sys.modules["torch"]
     tensors = [value for value in arguments if isinstance(value, torch.Tensor)]  # for `record_shapes`
-    with torch._C._profiler._RecordFunctionFast(f"opkiln::{kernels.signature.name}", tensors):
+    name = kernels.signature.name
+    if kernels.package.is_internal(name):  # The pair that saves values stands in for the op and its gradient.
+        name = re.sub(r"_saving(_grad)?$", r"\1", name)
+    with torch._C._profiler._RecordFunctionFast(f"opkiln::{name}", tensors):
         return run(*arguments)

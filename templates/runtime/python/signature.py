@@ -43,6 +43,7 @@ class Attr(NamedTuple):
     """A scalar. `type` is `int`, `float`, `bool` or `choice`.
 
     `default` is None if the attr is required, and the formula's text if it depends on sizes.
+    One that `is_hidden` is the package's own, and no keyword of the op.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Attr(NamedTuple):
     choices: tuple[int | float | str, ...] = ()
     doc: str = ""
     sizes_tensors: bool = False
+    is_hidden: bool = False
 
 
 class Signature(NamedTuple):
@@ -58,6 +60,7 @@ class Signature(NamedTuple):
 
     `hidden_outputs` are a graph's updates of its inputs that are not results. `devices` were built for.
     With `has_final_sizes`, some size is `at_most`. `not_blockwise` says why `...` cannot be cut into parts.
+    The hidden attrs of a gradient have a bit for each of its `skippable` ports.
     `autocast` is the op's rule under torch's: `lower`, `widest`, `float32` or `none`.
     """
 
@@ -72,6 +75,7 @@ class Signature(NamedTuple):
     has_axis: bool
     devices: tuple[str, ...]
     gradient_of: str | None
+    skippable: tuple[str, ...]
     has_final_sizes: bool
     not_blockwise: str | None
     autocast: str

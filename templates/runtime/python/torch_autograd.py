@@ -88,12 +88,13 @@ def save(
     settings: Sequence[Any],
     outputs: Sequence[Any],
     is_dual: bool = False,
+    saved: Sequence[Any] = (),
 ) -> None:
     """`is_dual` says that forward mode may need them too."""
     ctx.kernels, ctx.settings = kernels, settings
     ctx.numbers = [None if isinstance(value, torch.Tensor) else _kept(value) for value in inputs]
     tensors = [value if isinstance(value, torch.Tensor) else None for value in inputs]
-    ctx.save_for_backward(*tensors)
+    ctx.save_for_backward(*tensors, *saved)
     ctx.layouts = ()
     if is_dual:
         ctx.save_for_forward(*tensors)
@@ -109,10 +110,11 @@ def _kept(value: Any) -> Any:
 
 
 def input_gradients(ctx: Any, seeds: Sequence[Any], wanted: Sequence[bool], run: Run) -> list[Any]:
-    tensors = ctx.saved_tensors
+    tensors, given = ctx.saved_tensors, [seed is not None for seed in seeds]
+    tensors, saved = tensors[: len(ctx.numbers)], tensors[len(ctx.numbers) :]
     if ctx.layouts:
         seeds = [_zeros(*layout) if s is None else s for s, layout in zip(seeds, ctx.layouts, strict=True)]
-    gradients = ctx.kernels.rules.gradients(_site(ctx, tensors, run), seeds, wanted)
+    gradients = ctx.kernels.rules.gradients(_site(ctx, tensors, run), seeds, wanted, given, saved)
     return [None if tensor is None else each for tensor, each in zip(tensors, gradients, strict=True)]
 
 
@@ -163,10 +165,34 @@ class OpkilnCall(_Function):  # type: ignore[misc]
         return output_tangents(ctx, tangents[2:], run_directly)
 
 
+class OpkilnSavingCall(_Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, kernels: "Kernels", settings: Sequence[Any], run: Run, *inputs: Any) -> Any:
+        assert kernels.saving and kernels.saving_gradient
+        read = {port.name for port in kernels.saving_gradient.kernels.signature.inputs}
+        results = run(kernels.saving, inputs, None, settings)
+        pairs = zip(kernels.saving.signature.outputs, results, strict=True)
+        saved = [each if port.name in read else None for port, each in pairs]
+        # The caller may change an output in place, so the gradient keeps its own.
+        count = len(kernels.signature.outputs)
+        outputs = tuple(results[n] if saved[n] is None else results[n].clone() for n in range(count))
+        save(ctx, kernels, inputs, settings, outputs, saved=saved)
+        ctx.run = run
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        return None, None, None, *input_gradients(ctx, seeds, ctx.needs_input_grad[3:], ctx.run)
+
+
+def can_save(kernels: "Kernels") -> bool:
+    return kernels.saving is not None and forward_ad._current_level < 0
+
+
 @cache
-def _function_called(name: str) -> Any:
+def _function_called(name: str, function: type) -> Any:
     """The profiler, `grad_fn` and anomaly detection all show a function's class."""
-    return type(name, (OpkilnCall,), {})
+    return type(name, (function,), {})
 
 
 def call_with_gradient(
@@ -174,7 +200,12 @@ def call_with_gradient(
 ) -> Sequence[Any]:
     """A call on plain tensors, of which some `needs_gradient`."""
     if check_recordable(kernels, inputs, out):
-        function = _function_called(kernels.operation.__name__)
+        name = kernels.operation.__name__
+        if can_save(kernels):
+            return list(
+                _function_called(name, OpkilnSavingCall).apply(kernels, settings, run_directly, *inputs)
+            )
+        function = _function_called(name, OpkilnCall)
         return recorded(kernels, inputs, lambda each: function.apply(kernels, settings, *each))
     with torch.no_grad():
         return run_directly(kernels, inputs, out, settings)

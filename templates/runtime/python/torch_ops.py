@@ -14,7 +14,16 @@ from . import torch_autocast, torch_onnx
 from .gradients import run_directly
 from .shapes import folded
 from .torch_arrays import has_tangent, needs_gradient, register, torch
-from .torch_autograd import check_recordable, input_gradients, output_tangents, recorded, run_pure, save
+from .torch_autograd import (
+    OpkilnSavingCall,
+    can_save,
+    check_recordable,
+    input_gradients,
+    output_tangents,
+    recorded,
+    run_pure,
+    save,
+)
 from .torch_fakes import SYMBOLIC, abstract_call_of, device_of, fake_outputs
 
 if TYPE_CHECKING:
@@ -51,6 +60,8 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
 
     if is_exported:
         results = torch_onnx.results(kernels, tensors, settings, range(len(signature.outputs)), False)
+    elif is_recorded and can_save(kernels) and _is_only_compiled():
+        results = OpkilnSavingCall.apply(kernels, settings, call, *tensors)
     elif is_recorded or not kernels.updated or torch._C._are_functorch_transforms_active():
         results = recorded(kernels, tensors, partial(_call_pure, kernels, settings))
     else:
@@ -76,6 +87,12 @@ def custom_op(kernels: "Kernels", is_pure: bool = False) -> Any:
 
 
 # ---- Calling ----
+
+
+def _is_only_compiled() -> bool:
+    """An exported program and torch's function transforms must see the op itself."""
+    is_hidden = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return bool(is_hidden and not torch._C._are_functorch_transforms_active())
 
 
 def _tensor(device: Any, value: Any, array: Any, dtype: str) -> Any:

@@ -1,7 +1,7 @@
 """The view of a graph's plan that `graph/runner.c.j2` lays out."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opkiln.emit.names import Identifiers
 from opkiln.emit.printer import ScalarPrinter, value_type
@@ -12,8 +12,9 @@ from opkiln.graph.counts import capacities, counts_made, open_sizes
 from opkiln.graph.emit.staging import staging_buffers
 from opkiln.graph.emit.weights import WeightFiles
 from opkiln.graph.plan import Buffer, GraphPlan, Home, Launch, Transfer
+from opkiln.graph.skipping import step_conditions
 from opkiln.ir.construct import integer, product
-from opkiln.ir.expressions import BATCH_SIZE, ONE, Expr, Var
+from opkiln.ir.expressions import BATCH_SIZE, ONE, TRUE, Expr, Var
 from opkiln.ir.program import DerivedSize
 from opkiln.ir.traverse import free_vars, substitute
 from opkiln.spec.diagnostics import Diagnostic, SpecError
@@ -49,6 +50,7 @@ class StepView:
     batch: list[int] = field(default_factory=list)
     counts: list[tuple[int, int, int, bool]] = field(default_factory=list)
     claims: list[int] = field(default_factory=list)
+    condition: int | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ class _Tables:
             raise SpecError([Diagnostic(self.signature.location, message, "place its nodes on fewer")])
         buffers = [self._buffer(buffer) for buffer in self.plan.buffers.values()]
         steps = [self._launch(s) if isinstance(s, Launch) else self._transfer(s) for s in self.plan.steps]
+        for number, condition in enumerate(step_conditions(self.plan)):
+            if condition != TRUE:
+                steps[number] = replace(steps[number], condition=self._terms([condition])[0])
 
         names, used = Identifiers(), {var for term in self.terms for var in free_vars(term)}
         for taken in ("call", "terms", "overflow"):

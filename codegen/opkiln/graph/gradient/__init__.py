@@ -1,9 +1,11 @@
 """The `<op>_grad` of each op and graph in a build, and their other derivatives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from opkiln.autodiff import NoGradient, derived_op
+from opkiln.autodiff.saving import saving_ops
 from opkiln.autodiff.signatures import gradient_op_name, tangent_op_name
+from opkiln.autodiff.skipping import skippable
 from opkiln.errors import compiling
 from opkiln.frontend.names import class_name
 from opkiln.graph.gradient.broadcasts import SUM_AXIS, sum_axis_op
@@ -36,7 +38,7 @@ def gradient_ops(ops: Sequence[Op]) -> tuple[tuple[Op, ...], dict[str, str]]:
             continue
         with compiling(gradient_op_name(name)):
             try:
-                gradients.append(_gradient_of(op, by_name))
+                gradients += _gradient_of(op, by_name, classes)
             except NoGradient as reason:
                 reasons[name] = str(reason)
 
@@ -72,7 +74,12 @@ def derivative_ops(
     return found, reasons
 
 
-def _gradient_of(op: Op, ops: Mapping[str, Op]) -> Op:
-    if isinstance(op, GraphOp):
-        return graph_gradient(op)
-    return graph_gradient(as_graph(op, ops[op.gradient])) if op.gradient else derived_op(op)
+def _gradient_of(op: Op, ops: Mapping[str, Op], classes: Container[str]) -> list[Op]:
+    """`<op>_grad`, and the pair of ops that frameworks call in its place, if it has one."""
+    signature = op.signature
+    if isinstance(op, GraphOp) or op.gradient:
+        return [graph_gradient(op if isinstance(op, GraphOp) else as_graph(op, ops[op.gradient or ""]))]
+    gradient, names = derived_op(op), (f"{signature.name}_saving", f"{signature.name}_saving_grad")
+    if any(class_name(name) in classes for name in names) or not (pair := saving_ops(op, gradient, names)):
+        return [skippable(gradient, signature)]
+    return [skippable(gradient, signature), pair[0], skippable(pair[1], signature)]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from opkiln.autodiff import NoGradient, gradient_name
 from opkiln.autodiff.signatures import float_ports, gradient_signature
+from opkiln.autodiff.skipping import with_skips
 from opkiln.graph.gradient.builder import Origin
 from opkiln.graph.gradient.calls import derived_backward
 from opkiln.graph.gradient.derivation import Derivation, derived_graphs
@@ -16,6 +17,7 @@ from opkiln.spec.limits import MAX_GRAPH_PORTS
 def graph_gradient(op: GraphOp, by: Collection[str] | None = None) -> GraphOp:
     """`by` names the inputs that get a gradient, if not all floats do. Raises `NoGradient`."""
     signature = gradient_signature(op, MAX_GRAPH_PORTS, by)
+    signature = signature if by else with_skips(signature, op.signature, op.programs)
     return derived_graphs(op, signature, lambda graph, own: _Reversal(graph, own, op.ops).graph())
 
 

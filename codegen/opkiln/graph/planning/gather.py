@@ -23,8 +23,9 @@ from opkiln.passes.bounds import BoundsChecker
 from opkiln.passes.context import Context
 from opkiln.passes.folding import fold_constants, fold_decided
 from opkiln.passes.pipeline import normalise
+from opkiln.passes.rematerialise import rematerialise
 from opkiln.passes.simplify import simplify, simplify_expr
-from opkiln.target.devices import Device
+from opkiln.target.devices import Device, DeviceKind
 
 
 @dataclass
@@ -52,6 +53,12 @@ class Gatherer:
         # An axis of length 1 or an omitted input drops its subscript, and a check must not go with it.
         checked = self._checked_program(node)
         statements = [each for each in checked.statements if isinstance(each, Statement)]
+        if (
+            device.kind is DeviceKind.CPU
+            and statements[3:]
+            and rematerialise(statements, Context.of(checked))[1]
+        ):
+            return False  # Its passes over a product would be cut apart.
         if not (checks := _count_checks(statements, checked.requirements)):
             return True
         inlined, tensors = self._inlined(node)

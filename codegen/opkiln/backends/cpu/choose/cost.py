@@ -30,6 +30,7 @@ LONG_TRIP = 64.0
 SHORT_TRIP = 3.0
 _RAGGED_TRIP = 32.0
 _LONG_LATENCY = 20
+HEAVY_BODY = 60  # unrolled, it would no longer fit the registers
 _CALL = 400
 
 _WEIGHTS = {"div": 4, "chain_div": 4, "sqrt": 5, "rsqrt": 9, "pow": 45, "random": 45} | dict.fromkeys(
@@ -102,8 +103,13 @@ def is_long_chain(loop: Loop) -> bool:
 
 
 def has_several_chains(loop: Loop) -> bool:
-    """Whether it is, or holds, an innermost loop with too many slow functions to unroll."""
-    return any(not loops_in(inner.body) and _slow_functions(inner) > 2 for inner in loops_in([loop]))
+    """Whether it is, or holds, an innermost loop with slow functions that is too long to unroll."""
+
+    def is_too_long(inner: Loop) -> bool:
+        is_heavy = sum(map(scalar_cost, walk_block(inner.body))) > HEAVY_BODY
+        return _slow_functions(inner) > (0 if is_heavy else 2)
+
+    return any(not loops_in(inner.body) and is_too_long(inner) for inner in loops_in([loop]))
 
 
 def _slow_functions(loop: Loop) -> int:

@@ -15,7 +15,6 @@ WAVEFRONT_ROWS = 4
 _FEW_ROWS = 12
 _CHAINS = 4  # independent ones, to fill the wait for each result
 _LIGHT_BODY = 12
-_HEAVY_BODY = 60
 
 
 def _heaviest(loop: Loop) -> float:
@@ -28,7 +27,7 @@ def copies_of_reduction(loop: Loop) -> int:
     """Several accumulators hide the latency of each."""
     if cost.has_several_chains(loop):
         return _CHAINS
-    if _heaviest(loop) > _HEAVY_BODY:
+    if _heaviest(loop) > cost.HEAVY_BODY:
         return 1
     # Several sums are chains of their own, and need the registers.
     return _CHAINS if len(effects([loop]).accumulated) < _CHAINS - 1 else _CHAINS // 2
@@ -38,7 +37,7 @@ def copies_of_map(loop: Loop) -> int:
     inner = loops_in(loop.body)
     if cost.has_several_chains(loop):
         return _CHAINS
-    if _heaviest(loop) > _HEAVY_BODY:
+    if _heaviest(loop) > cost.HEAVY_BODY:
         return 1
     if cost.is_long_chain(loop):
         return _CHAINS
@@ -64,7 +63,7 @@ def has_few_rows(loop: Loop) -> bool:
 
 
 def copies_around_jammed(loop: Loop) -> int:
-    return 2 if _heaviest(loop) <= _HEAVY_BODY / 3 else 1
+    return 2 if _heaviest(loop) <= cost.HEAVY_BODY / 3 else 1
 
 
 def jammed_rows(isa: InstructionSet) -> int:

@@ -14,7 +14,7 @@ from opkiln.emit.printer import C, value_type
 from opkiln.emit.symbols import byte_count, port_numbers
 from opkiln.emit.text import c_comment
 from opkiln.emit.unused import without_unused
-from opkiln.ir.expressions import BATCH_INDEX, FALSE
+from opkiln.ir.expressions import BATCH_INDEX, FALSE, TRUE
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
 from opkiln.ir.traverse import free_vars
@@ -52,6 +52,7 @@ class NestView:
     axes: list[tuple[C, int]]
     work: C
     is_wasteful: C | None
+    is_needed: C | None
     private_bytes: list[C]
     operands: list[OperandView]
     flags: list[str]
@@ -165,6 +166,10 @@ def _nest_view(
         streamable - read_later,
         schedule.aliases,
         headers,
+        # An omitted input is a broadcast, and tiles are too small for the driver to give them a dense copy.
+        any_stride={
+            port.name for port in program.signature.inputs if port.default is not None and nest.products
+        },
         polls=polls,
     )
     lines = body.block(nest.block)
@@ -189,6 +194,7 @@ def _nest_view(
         axes=[(measure.value(axis.extent), axis.granule) for axis in nest.grid],
         work=measure.value(nest.work),
         is_wasteful=None if nest.is_wasteful == FALSE else measure.value(nest.is_wasteful),
+        is_needed=None if nest.condition == TRUE else measure.value(nest.condition),
         private_bytes=[
             measure.value(byte_count(buffer)) for buffer in buffers if buffer.home is Home.PRIVATE
         ],

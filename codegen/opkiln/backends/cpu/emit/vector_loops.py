@@ -24,12 +24,14 @@ class NestBody(Body):
     streamable: Set[str] = frozenset()
     aliases: Mapping[str, Set[str]] = field(default_factory=dict)
     headers: set[str] = field(default_factory=set)
+    any_stride: Set[str] = frozenset()
 
     def loop(self, loop: Loop, pending: Pending) -> list[c.Line]:
         if loop.vector is None:
             return super().loop(loop, pending)
         names, scalar, partials = self.printer.names, self.printer.scalar, loop.vector.partials
         vectors = VectorPrinter(self.printer, Lanes(loop), self.vector_bytes, self.headers)
+        vectors.any_stride = self.any_stride
         accumulators = {partial.var for partial in partials}
         body = MaskedBody(
             vectors, self.mutable, visible=set(accumulators), blended=accumulators, polls=self.polls
@@ -124,5 +126,7 @@ def _joined(partial: Partial, copies: list[C], vectors: VectorPrinter) -> C:
 
 def _unit_strides(vectors: VectorPrinter) -> list[C]:
     """The strides that must be 1 for the loop's fast path."""
-    buffers = (vectors.buffers[name] for name in vectors.lanes.contiguous_buffers())
+    buffers = (
+        vectors.buffers[name] for name in vectors.lanes.contiguous_buffers() if name not in vectors.any_stride
+    )
     return [vectors.scalar(port.stride(len(port.shape) - 1)) for port in buffers if port.is_strided]

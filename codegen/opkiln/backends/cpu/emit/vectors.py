@@ -1,5 +1,6 @@
 """Expressions as vector C, inside one vector loop. A bool is a mask, as wide as the loop's widest value."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from opkiln.backends.cpu.schedule.lanes import ACROSS_LANES, Access, Lanes, Pattern
@@ -52,7 +53,10 @@ class Mask:
 
 
 class VectorPrinter(ScalarPrinter):
-    """Also prints the uniform expressions of the loop, as scalars. `headers` collects what the C needs."""
+    """Also prints the uniform expressions of the loop, as scalars. `headers` collects what the C needs.
+
+    The loop's fast path tests the stride of the `any_stride` buffers at each load, and so allows a broadcast.
+    """
 
     def __init__(self, outer: ScalarPrinter, lanes: Lanes, vector_bytes: int, headers: set[str]) -> None:
         super().__init__(outer.names, outer.buffers)
@@ -60,6 +64,7 @@ class VectorPrinter(ScalarPrinter):
         self.lanes, self.plan, self.headers = lanes, lanes.loop.vector, headers
         self.width = self.plan.lanes
         self.mask = Mask()
+        self.any_stride: Set[str] = frozenset()
         self._mask_bits = 8 * vector_bytes // self.width
         self._in_one_lane = False
 
@@ -193,6 +198,7 @@ class VectorPrinter(ScalarPrinter):
         self, verb: str, dtype: DType, buffer: str, indices: tuple[Expr, ...], access: Access, *value: C
     ) -> C:
         vector, is_contiguous = self.type(dtype), access.pattern is Pattern.CONTIGUOUS
+        is_contiguous &= buffer not in self.any_stride
         place = self._place(buffer, indices, access)
         if not self.mask.names:
             return function_call(
@@ -209,7 +215,7 @@ class VectorPrinter(ScalarPrinter):
     def _place(self, buffer: str, indices: tuple[Expr, ...], access: Access) -> tuple[C, ...]:
         """A row, a position in it and its stride; or, across rows, an address and the lanes' distance."""
         strides = [self.buffers[buffer].stride(axis) for axis in range(len(indices))]
-        if access.pattern is Pattern.CONTIGUOUS:
+        if access.pattern is Pattern.CONTIGUOUS and buffer not in self.any_stride:
             return self.address(buffer, indices[:-1]), self.scalar(indices[-1]), self.scalar(strides[-1])
         distance = sum(
             (step * stride for step, stride in zip(access.steps, strides, strict=True)), Polynomial()

@@ -37,8 +37,9 @@ def _name_slow_functions(loop: Loop, context: PlanContext) -> Loop:
         before: list[Step] = []
 
         def named(expr: Expr) -> Expr:
-            # A branch of a `Select` may not be needed at all.
-            if isinstance(expr, Load | Select) or changing.isdisjoint(free_vars(expr)):
+            # A branch that an attr picks may not be needed at all.
+            is_optional = isinstance(expr, Select) and context.facts.is_symbolic(expr.condition)
+            if isinstance(expr, Load) or is_optional or changing.isdisjoint(free_vars(expr)):
                 return expr
             expr = map_children(expr, named)
             if not (isinstance(expr, Apply) and cost.is_slow(expr)):

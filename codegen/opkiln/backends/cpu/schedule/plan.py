@@ -7,7 +7,7 @@ from functools import partial, reduce
 from opkiln.backends.cpu.schedule.grid import Footprint
 from opkiln.backends.cpu.schedule.tiles import ProductShape
 from opkiln.ir.construct import call
-from opkiln.ir.expressions import FALSE, Cast, Expr, Var
+from opkiln.ir.expressions import FALSE, TRUE, Cast, Expr, Var
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.driver import Kernel
 from opkiln.loops.reasons import Reason
@@ -33,6 +33,7 @@ class Nest:
     products: tuple[ProductShape, ...] = ()
     may_have_too_few_tasks: bool = False
     is_wasteful: Expr = FALSE
+    condition: Expr = TRUE  # without which a call does not need it
     serial_loop: Reason | None = None  # why it has one thread
     short_form: If | None = None  # all of `block`, where that chooses by the length of the rows
 

@@ -34,9 +34,11 @@ from opkiln.passes.contractions import find_product, separate_products
 from opkiln.passes.edges import peel_edges
 from opkiln.passes.independence import mark_independence
 from opkiln.passes.inline import Statement
+from opkiln.passes.polyphase import decompose
 from opkiln.passes.privatise import privatise_workspaces
+from opkiln.passes.rematerialise import rematerialise
 from opkiln.passes.split import split_reductions, splittable
-from opkiln.passes.tile_groups import find_groups
+from opkiln.passes.tile_groups import Phase, find_groups
 from opkiln.passes.totals import split_totals
 from opkiln.target.isa import InstructionSet
 
@@ -52,7 +54,16 @@ class CpuPlanner(Planner[Plan]):
         self._groups: dict[str, GroupTiler] = {}
         self._convolutions: dict[str, Convolution] = {}
         self._splittable: set[str] = set()
+        self._phases: list[Phase] = []
         self._block: Block = ()
+
+    def statements(self) -> list[Statement]:
+        statements = super().statements()
+        if self._is_fused:
+            statements, self._phases = rematerialise(statements, self.context)
+            self.context.pinned.update(name for phase in self._phases for name in phase.names)
+            self.context.observe("rematerialise", statements)
+        return statements
 
     def separate(self, statements: Sequence[Statement]) -> list[Statement]:
         context, result = self.context, list[Statement]()
@@ -90,14 +101,16 @@ class CpuPlanner(Planner[Plan]):
     def _grouped(self, statements: Sequence[Statement]) -> Iterator[Statement]:
         """With one product in each statement. The last statement of a group stands for all of it."""
         context = self.context
-        apart = [
-            each
-            for statement in statements
-            for each in (
-                separate_products(statement, context) if isinstance(statement, ir.Define) else [statement]
-            )
-        ]
-        groups = find_groups(apart, context.results, worth_tiling, context) if self._is_fused else {}
+        apart = list(statements)
+        for rewrite in (separate_products, decompose) if self._is_fused else (separate_products,):
+            apart = [
+                new
+                for old in apart
+                for new in (rewrite(old, context) if isinstance(old, ir.Define) else [old])
+            ]
+        groups = (
+            find_groups(apart, context.results, worth_tiling, context, self._phases) if self._is_fused else {}
+        )
         members = {member.name for group in groups.values() for member in group}
         for statement in apart:
             if not isinstance(statement, ir.Define):
@@ -154,7 +167,9 @@ class CpuPlanner(Planner[Plan]):
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         context, self._block = self.context, tuple(step for stage in stages for step in stage.block)
-        nests = tuple(self._nest(stage, too_few_tasks) for stage in stages)
+        nests = tuple(
+            replace(self._nest(stage, too_few_tasks), condition=stage.condition) for stage in stages
+        )
         used = {name for nest in nests for name in effects(nest.block).buffers}
         return Plan(nests, {name: b for name, b in context.buffers.items() if name in used}, context.derived)
 

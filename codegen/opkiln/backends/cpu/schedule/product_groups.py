@@ -28,10 +28,21 @@ from opkiln.ir.construct import (
     product,
 )
 from opkiln.ir.expressions import ZERO, Expr, Load, Range, Reduce, Reducer, Var
-from opkiln.ir.traverse import free_vars, loads, reductions, replace_all
+from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, tensors_read
 from opkiln.loops.context import PlanContext
+from opkiln.loops.effects import can_overwrite, effects
 from opkiln.loops.stage import Stage
-from opkiln.loops.steps import Block, Break, Declare, If, Loop, loops_in, rename_buffers
+from opkiln.loops.steps import (
+    Block,
+    Break,
+    Declare,
+    If,
+    Loop,
+    loops_in,
+    rename_buffers,
+    substitute_in,
+    transform_block,
+)
 from opkiln.passes.fused_reductions import Blocks, recomputed, split_into_blocks
 from opkiln.passes.inline import define_over
 from opkiln.passes.live_ranges import Span
@@ -47,7 +58,7 @@ class ProductGroupTiler(GroupTiler):
         if context.wants("skip-masked", self.root.name):
             self.masks = find_masks(self.group, self.tile, self.may_skip, context)
         self.prelude, self.spans = list(self.masks.peaks), dict(self.masks.spans)
-        self.in_block: set[str] = set()
+        self.attempt, self.in_block = context.fresh.var("attempt"), set[str]()
         self.blocks = self._blocks()
         self.most_rows = tiling.product_rows(self.group, context, is_blocked=self.blocks is not None)
         if self.blocks:
@@ -124,9 +135,9 @@ class ProductGroupTiler(GroupTiler):
 
     def _writes_directly(self, member: Member) -> bool:
         own = [index for index in member.define.indices if index not in self._fixed(member)]
-        is_plain = member.product is not None and not member.product.needs_repair and member.is_private
-        is_dense = own == [member.row_index, member.define.indices[-1]]
-        return is_plain and is_dense and own == member.leading_indices
+        is_plain = member.product is not None and member.name not in tensors_read(member.define)
+        is_dense = own == [member.row_index, member.define.indices[-1]] == list(member.define.indices[-2:])
+        return is_plain and member.is_private and is_dense and own == member.leading_indices
 
     def _fixed(self, member: Member) -> list[Var]:
         return member.shared_indices + ([self.blocks.axis.var] if self.blocks else [])
@@ -174,12 +185,13 @@ class ProductGroupTiler(GroupTiler):
                 Declare(stop, minimum(product([plus(block, 1), width]), self.live.stop)),
             )
             body = (Loop(block, self.live_blocks.start, self.live_blocks.stop, (*bounds, *inside)), *body)
+            body = substitute_in(body, dict(zip(self.blocks.live, self.live_blocks, strict=True)))
         return self._skipping(body) if self.masks.spans else body
 
     def _skipping(self, body: Block) -> Block:
         """After the bounds of the live columns. A tile whose proofs fail runs again, with all of them."""
         masks, lowering = self.masks, self._lowering([self.axes[axis] for axis in self.root.shared])
-        attempt = self.context.fresh.var("attempt")
+        attempt = self.attempt
         conditions = [*masks.conditions, *([equal(attempt, 0)] if masks.proofs else ())]
         for var, value in ((self.may_skip, all_of(conditions)), *masks.bounds.items()):
             lowering.steps.append(Declare(var, lowering.expr(value)))
@@ -202,26 +214,34 @@ class ProductGroupTiler(GroupTiler):
         slot: Callable[[Member, Expr], Expr],
         fixed: Mapping[Var, Expr],
     ) -> tuple[Block, tuple[str, ...]]:
-        """A map takes the buffer of a tensor that it is the last to read, each element at its own place."""
+        """A map takes the buffer of a tensor that is no longer needed."""
         body, private = super()._body(spans, rows_of, slot, fixed)
-        taken: dict[str, str] = {}
-        members = [member for member in self.group if member.name in private]
-        for member in (member for member in members if not member.product):
-            if old := next((old for old in members if self._can_overwrite(member, old)), None):
-                taken[member.name] = taken.get(old.name, old.name)
-        for name in taken:
-            del self.context.buffers[name]
-        return rename_buffers(body, taken), tuple(name for name in private if name not in taken)
+        buffers, kept = self.context.buffers, list[str]()
+        for member in (member for member in self.group if member.name in private):
+            name = member.name
+            alike = (old for old in kept if replace(buffers[old], name=name) == buffers[name])
+            old = next((old for old in alike if can_overwrite(self._scope(body, old, name), old, name)), None)
+            if old and not member.product:
+                body = rename_buffers(body, {name: old})
+                del buffers[name]
+            else:
+                kept.append(name)
+        return body, tuple(kept)
 
-    def _can_overwrite(self, member: Member, old: Member) -> bool:
-        buffers, define = self.context.buffers, member.define
-        later = [
-            *(each.define.value for each in self.group[self.group.index(member) + 1 :]),
-            *self.masks.proofs,
-        ]
-        return (
-            {at.indices for at in loads(define.value) if at.tensor == old.name} == {define.indices}
-            and all(at.tensor != old.name for expr in later for at in loads(expr))
-            and replace(buffers[old.name], name=member.name) == buffers[member.name]
-            and list(map(self.spans.get, old.define.indices)) == list(map(self.spans.get, define.indices))
+    def _without_rows(self, body: Block, name: str, row: int) -> Block | None:
+        scope = self._scope(body, name)
+        if not (contracted := super()._without_rows(scope, name, row)) or scope is body:
+            return contracted
+        return transform_block(
+            body,
+            lambda step: [
+                replace(step, body=contracted) if isinstance(step, Loop) and step.body is scope else step
+            ],
         )
+
+    def _scope(self, body: Block, *names: str) -> Block:
+        """One attempt or one block of columns, if the buffers are used nowhere else."""
+        match [step for step in body if not effects([step]).buffers.isdisjoint(names)]:
+            case [Loop() as loop] if loop.var in (self.attempt, self.blocks and self.blocks.axis.var):
+                return self._scope(loop.body, *names)
+        return body

@@ -27,13 +27,14 @@ from opkiln.ir.construct import (
     maximum,
     minimum,
     minus,
+    negation,
     plus,
     product,
 )
 from opkiln.ir.expressions import BATCH_INDEX, FALSE, ONE, TRUE, ZERO, Expr, Load, Range, Reducer, Select, Var
 from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import free_vars, loads, replace_all, substitute
+from opkiln.ir.traverse import children, free_vars, loads, replace_all, substitute, walk
 from opkiln.loops.context import PlanContext
 from opkiln.loops.lower import Lowering
 from opkiln.loops.stage import Stage
@@ -247,9 +248,20 @@ class Tiler:
             indices = tuple(corner.get(index, index) for index in self.define.indices)
             stride = target.stride(self.define.indices.index(row.var))
             self.result, self.private = Operand("result", target.name, indices, stride, ZERO), []
-            return self._multiply(rows, columns, terms)
         tile = (*self._multiply(rows, columns, terms), *self._repair(rows, columns))
-        return (*tile, *self._finish(rows, columns, rows.first))
+        if (is_used := self._is_used(self.define.value)) != TRUE:
+            tile = (If(is_used, tile),)
+        return tile if self.writes_directly else (*tile, *self._finish(rows, columns, rows.first))
+
+    def _is_used(self, value: Expr) -> Expr:
+        """What attrs and sizes must be for the value to use the product."""
+        holders = [n for n, part in enumerate(children(value)) if self.found.reduction in walk(part)]
+        if len(holders) != 1:
+            return TRUE
+        inner = self._is_used(children(value)[holders[0]])
+        if isinstance(value, Select) and holders[0] and self.context.facts.is_symbolic(value.condition):
+            return all_of([value.condition if holders[0] == 1 else negation(value.condition), inner])
+        return inner
 
     def _multiply(self, rows: Window, columns: Window, live: Span) -> Block:
         """Fills the tile, a slice of the summed axes at a time."""
@@ -364,16 +376,22 @@ class Tiler:
             return ()
         has_nan = self.fresh.var("has_nan", DType.BOOL)
         row, column = self._walk(rows), self._walk(columns)
-        element = Load(self.tile.name, (row.position, column.position), self.dtype)
+        element = self._result_at(row.position, column.position)
         lowering = self._lowering(row, column)
         exact = lowering.expr(self.found.reduction)
-        again = If(call("isnan", element), (*lowering.steps, Store(self.tile.name, element.indices, exact)))
+        again = If(call("isnan", element), (*lowering.steps, Store(element.tensor, element.indices, exact)))
         i, j = self.fresh.var("row"), self.fresh.var("column")
-        test = Accumulate(has_nan, call("isnan", Load(self.tile.name, (i, j), self.dtype)))
+        test = Accumulate(has_nan, call("isnan", self._result_at(i, j)))
         return (
             Begin(has_nan, Reducer.ANY, FALSE),
             *nested([(i, ZERO, rows.count), (j, ZERO, columns.count)], (test,)),
             If(has_nan, row.around(column.around((again,))), is_rare=True),
+        )
+
+    def _result_at(self, row: Expr, column: Expr) -> Load:
+        *outer, first_row, first_column = self.result.indices
+        return Load(
+            self.result.buffer, (*outer, plus(first_row, row), plus(first_column, column)), self.dtype
         )
 
     def _finish(self, rows: Window, columns: Window, first: Expr) -> Block:

@@ -17,7 +17,7 @@ from opkiln.emit.symbols import byte_count
 from opkiln.emit.text import c_comment, c_string
 from opkiln.ir.checks import Failure
 from opkiln.ir.construct import call, integer
-from opkiln.ir.expressions import FALSE, ONE, Cast, Expr
+from opkiln.ir.expressions import FALSE, ONE, TRUE, Cast, Expr
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
 from opkiln.loops.stage import source_lines
@@ -50,6 +50,7 @@ class LaunchView:
     sites: list[tuple[str, str]]
     private: list[tuple[str, C]]
     product: ProductView | None
+    is_needed: C | None
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def _launch_view(
         addresses=[symbols.names[name] for name in function.buffers] + ["sums"] * function.takes_sums,
         sites=_sites(function.failures),
         private=private,
+        is_needed=None if launch.condition == TRUE else symbols.value(launch.condition),
         product=_product_view(plain, form, symbols) if plain and isinstance(form, Tiles) else None,
     )
 

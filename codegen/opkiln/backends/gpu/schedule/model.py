@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from opkiln.ir.checks import Guard
 from opkiln.ir.construct import ceil_divide, product
-from opkiln.ir.expressions import FALSE, ZERO, Expr, Var
+from opkiln.ir.expressions import FALSE, TRUE, ZERO, Expr, Var
 from opkiln.loops.buffers import Buffer
 from opkiln.loops.reasons import Reason
 from opkiln.loops.stage import Origin
@@ -215,6 +215,7 @@ class Launch:
     too_few_tasks: Expr = FALSE  # its threads are too few for its work
     serial_loop: Reason | None = None  # why it has one thread
     spills: Expr = FALSE  # a row does not fit in registers
+    condition: Expr = TRUE  # without which a call does not need it
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ class _Planner(Planner[Plan]):
         return found | self._splittable
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
-        context, launches = self.context, tuple(filter(None, map(self._launch, stages)))
+        context, found = self.context, zip(map(self._launch, stages), stages, strict=True)
+        launches = tuple(replace(launch, condition=stage.condition) for launch, stage in found if launch)
         reasons = [launch.spills for launch in launches]
         reasons += (
             each.too_few_tasks for each in launches if any(s.name in too_few_tasks for s in each.sources)
