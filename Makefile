@@ -60,6 +60,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.graphs
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.backward
+	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.cluster
 
 clean:

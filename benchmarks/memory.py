@@ -15,7 +15,7 @@ from benchmarks.rows import Row
 PR_SET_THP_DISABLE = 41
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
 
 
@@ -26,9 +26,9 @@ def extra_bytes(row: Row) -> int:
     inputs = row.inputs()
     libc.malloc_trim(0)  # Or the call could use freed memory unseen.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     result = function(*inputs, **row.task.attrs)
-    return _status_bytes("VmHWM") - before - (0 if row.task.updates else result.nbytes)
+    return status_bytes("VmHWM") - before - (0 if row.task.updates else result.nbytes)
 
 
 if __name__ == "__main__":
