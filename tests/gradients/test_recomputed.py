@@ -11,11 +11,12 @@ from opkiln.loops.buffers import Home
 from opkiln.resources import STANDARD_LIBRARY
 from opkiln.target.isa import AVX2
 
-SPECS = [STANDARD_LIBRARY / "sequence/attention.yaml", STANDARD_LIBRARY / "losses/linear_ce.yaml"]
+PAIRS = {"sequence/attention.yaml": ("Queries", "Keys"), "losses/linear_ce.yaml": ("N", "V")}
 
 
-@pytest.mark.parametrize(("spec", "pair"), zip(SPECS, [("Queries", "Keys"), ("N", "V")], strict=True))
-def test_pairs_exist_only_in_tiles(spec, pair):
+@pytest.mark.parametrize(("path", "pair"), PAIRS.items())
+def test_pairs_exist_only_in_tiles(path, pair):
+    spec = STANDARD_LIBRARY / path
     derived = [
         op
         for op in gradient_ops([first_variant(*select_ops([spec]))])[0]

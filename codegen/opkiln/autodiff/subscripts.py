@@ -78,28 +78,26 @@ def unclamped(read: Load, scope: Scope, facts: Facts) -> Iterator[tuple[Load, Sc
             moving, limit = sorted(node.operands, key=facts.is_symbolic)
             is_past = less(limit, moving) if node.function == "min" else less(moving, limit)
             own = [span for var, span in spans.items() if var in free_vars(moving)]
-            if (
-                len(own) == 1
-                and facts.is_symbolic(limit)
-                and facts.is_counted(own[0])
-                and _rare_places(is_past, own[0])
-            ):
-                for value, test in ((moving, negation(is_past)), (limit, is_past)):
+            is_plain = len(own) == 1 and facts.is_symbolic(limit) and facts.is_counted(own[0])
+            if is_plain and (places := _rare_places(is_past, own[0])) is not None:
+                cases = [(moving, (negation(is_past),)), (limit, (is_past,))] if places else [(moving, ())]
+                for value, tests in cases:
                     case = replace(read, indices=tuple(replace_all(at, node, value) for at in read.indices))
-                    yield from unclamped(case, (*scope, test), facts)
+                    yield from unclamped(case, (*scope, *tests), facts)
                 return
     yield read, scope
 
 
-def _rare_places(test: Expr, span: Range) -> list[Expr]:
+def _rare_places(test: Expr, span: Range) -> list[Expr] | None:
     """Where it may hold, if that is only at the first few or the last few places of the range."""
     parts = slacks(test)[0].linear_in(span.var) if len(slacks(test)) == 1 and span.step == ONE else None
     if not parts or parts[0].constant not in (1, -1):
-        return []
+        return None
     is_late = parts[0].constant == 1
-    count = (parts[1] + span.stop if is_late else parts[1] - span.start + 1).constant or 0
-    places = range(count if count <= _FEW_PLACES else 0)
-    return [minus(span.stop, n + 1) if is_late else plus(span.start, n) for n in places]
+    count = (parts[1] + span.stop if is_late else parts[1] - span.start + 1).constant
+    if count is None or count > _FEW_PLACES:
+        return None
+    return [minus(span.stop, n + 1) if is_late else plus(span.start, n) for n in range(count)]
 
 
 def trip_count(span: Range) -> Expr:
@@ -153,7 +151,7 @@ class _Solver:
         for test in (c for c in self.clauses if not isinstance(c, Range) and self.is_static(c)):
             match self._open_in(test):
                 case [span] if span.var != BATCH_INDEX and self._is_independent(span):
-                    if len(places := _rare_places(test, span)) == 1:
+                    if len(places := _rare_places(test, span) or []) == 1:
                         self._eliminate(span, places[0])
                         return True
                     if places and self._narrows(test):
