@@ -42,8 +42,8 @@ test-frameworks: test-frameworks-oldest test-frameworks-newest
 test-frameworks-oldest test-frameworks-newest: test-frameworks-%: test-%
 	$(BIN)/uv pip install --quiet --python $(VENV)/$* --resolution $(RESOLUTION) --editable ".[$(SMOKE_EXTRAS),torch]"
 	$(BIN)/uv pip install --quiet --python $(VENV)/$* hatchling onnxscript
-	SMOKE_EXTRAS=$(SMOKE_EXTRAS),torch $(VENV)/$*/bin/python -m pytest -p no:cacheprovider \
-		tests/smoke.py tests/frameworks tests/package/test_torch_tensors.py $(SMOKE_FLAGS) $(PYTEST_FLAGS)
+	$(if $(filter oldest,$*),SMOKE_EXTRAS=torch $(VENV)/$*/bin/python -m pytest -p no:cacheprovider tests/smoke.py -k oldest)
+	$(VENV)/$*/bin/python -m pytest -p no:cacheprovider tests/frameworks tests/package/test_torch_tensors.py $(PYTEST_FLAGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check
