@@ -82,6 +82,14 @@ def test_updates_and_graphs_in_an_exported_program(ops, torch, exported, importe
     torch.testing.assert_close(tuple(net(*inputs)), model(*inputs))
 
 
+@pytest.mark.exhaustive
+def test_what_no_import_could_read_is_refused(ops, torch, exported):
+    with pytest.raises(torch.onnx.OnnxExporterError, match="the data decides its results' sizes"):
+        exported(lambda x: ops.positives(x).y, torch.rand(3))
+    with pytest.raises(torch.onnx.OnnxExporterError, match="it is a gradient"):
+        exported(lambda x: ops.times_grad(x, x, x).d_a, torch.rand(3))
+
+
 def test_the_librarys_ops_keep_their_names(torch, exported, imported):
     paths = [next(SPECS.rglob(f"{name}.yaml")) for name in ("saxpy", "quantize_int8")]
     library = opkiln.load(paths)

@@ -45,6 +45,9 @@ def results(
 def _node_outputs(kernels: "Kernels", settings: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
     """Every output of a call that updates nothing, hidden ones too."""
     signature = kernels.signature
+    if signature.has_final_sizes or signature.gradient_of:
+        reason = "it is a gradient" if signature.gradient_of else "the data decides its results' sizes"
+        raise RuntimeError(f"{signature.name} cannot be exported to ONNX, since {reason}")
     named = {k: v for k, v in zip(kernels.keywords[1:], settings[1:], strict=True) if v is not None}
     symbolic = {name: value for name, value in named.items() if isinstance(value, SYMBOLIC)}
     attributes = {name: _attribute(value) for name, value in named.items() if name not in symbolic}
