@@ -1,10 +1,29 @@
 """What the environment decides for the generator."""
 
+import gc
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from opkiln.errors import BuildError
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """The IR is many small objects and few cycles, so the usual collections take a seventh of a build."""
+    usual = gc.get_threshold()
+    is_ours = 0 < usual[0] < _ALLOCATIONS_BETWEEN_COLLECTIONS  # not if another thread's build has raised it
+    if is_ours:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.set_threshold(*usual)
 
 
 def cache_folder() -> Path:

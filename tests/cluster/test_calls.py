@@ -157,3 +157,15 @@ def test_complex_values_cross_between_workers(client, load_spec, quick_cc):
     graph, z = load_spec(COMPLEX).fourth_power, floats(5, 6).view(np.complex64)
     assert_close(graph(z), z**4)
     assert_close(opkiln.distribute(graph, client)(z), z**4)
+
+
+def test_an_output_with_an_open_size_comes_back(client, load_spec, quick_cc):
+    text = """
+        graph: first
+        inputs: {x: "float32[N]", count: "int64[]"}
+        dims: {Count: {from: count}}
+        nodes: {head: {op: slice, inputs: {x: x}, attrs: {stop: Count}}}
+        outputs: {y: head}
+    """
+    with opkiln.distribute(load_spec(text).first, client) as remote:
+        assert remote([1, 2, 3], 2).tolist() == [1, 2]

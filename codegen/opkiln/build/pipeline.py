@@ -21,6 +21,7 @@ from opkiln.build.request import Request, SpecDigests
 from opkiln.build.toolchain import KERNEL_FLAGS, OPENMP_FLAGS
 from opkiln.errors import BuildError
 from opkiln.progress import job_counter, showing_progress, stage
+from opkiln.settings import collecting_rarely
 from opkiln.target.isa import InstructionSet
 
 if TYPE_CHECKING:
@@ -50,7 +51,11 @@ class Reading:
 
 def make_package(request: Request, cache: Cache, given: Sequence[Op] | None = None) -> Record:
     """The package's files, remembered under the request's fingerprint unless its ops are `given`."""
-    with showing_progress(), Compiler(request.toolchain, cache, request.nvcc) as compiler:
+    with (
+        showing_progress(),
+        collecting_rarely(),
+        Compiler(request.toolchain, cache, request.nvcc) as compiler,
+    ):
         has_openmp = start_probe(compiler)
         binding = start_binding(compiler)
 

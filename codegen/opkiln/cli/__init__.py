@@ -1,6 +1,5 @@
 """The `opkiln` command."""
 
-import gc
 import sys
 import traceback
 import warnings
@@ -8,16 +7,14 @@ from collections.abc import Sequence
 
 from opkiln.cli.app import app
 from opkiln.errors import BuildError, BuildWarning, InternalError
+from opkiln.settings import collecting_rarely
 from opkiln.spec.diagnostics import SpecError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 1 for a failure and 2 for wrong usage. Only opkiln's own bugs show a traceback."""
-    gc.set_threshold(
-        50_000
-    )  # the IR is many small objects and few cycles: collecting took a tenth of the time
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), collecting_rarely():
             warnings.simplefilter("default", BuildWarning)
             warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
             app(arguments, prog_name="opkiln")

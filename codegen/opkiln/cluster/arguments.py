@@ -139,7 +139,9 @@ class Arguments:
         return self._result_type(*shown) if self._result_type else shown[0]
 
     def _fill(self, port: Any, target: Any, result: Array) -> Any:
-        """Returns the target, or the part of it that an `at_most` size leaves."""
+        """Returns the target, or the part of it that an `at_most` size leaves. An open size has no target."""
+        if target is None:
+            return numpy.array(result, order="C")
         result = as_complex(result) if "complex" in str(target.dtype) else result
         place = self._place_of_axis(port, result.ndim)
         result = result if place is None else numpy.moveaxis(result, -1, place)

@@ -19,6 +19,7 @@ from opkiln.onnx.loading import load_model
 from opkiln.onnx.names import snake_case
 from opkiln.onnx.schemas import opsets_of
 from opkiln.progress import showing_progress, stage
+from opkiln.settings import collecting_rarely
 
 StrPath = str | os.PathLike[str]
 
@@ -58,7 +59,7 @@ def write_model(
             f"{name!r} cannot name a graph: use snake_case of at most {_LONGEST_NAME} characters, "
             "and no Python keyword"
         )
-    with showing_progress():
+    with showing_progress(), collecting_rarely():
         with stage("Reading the model"):
             model = load_model(file)
         trusted = read_all(specs)
