@@ -91,6 +91,18 @@ def test_a_hundred_equal_layers_share_activations_and_kernels(fuse):
     assert len({launch.kernel for launch in launches(plan)}) <= 3  # the first and the last touch ports
 
 
+def test_groups_that_differ_only_in_names_share_a_kernel():
+    nodes = {}
+    for name in ("first", "second"):
+        nodes[f"{name}_tanh"] = node("tanh", x=name)
+        nodes[f"{name}_square"] = node("multiply", a=f"{name}_tanh", b=f"{name}_tanh")
+    outputs = {"y": "first_square", "z": "second_square"}
+    inputs = {"first": "float32[N]", "second": "float32[M]"}
+    one, other = launches(plan_of(read(graph_text(nodes, outputs, inputs))))
+    assert one.kernel == other.kernel
+    assert [size.name for each in (one, other) for size in each.call.arguments.values()] == ["N", "M"]
+
+
 def test_a_hundred_layers_give_numpys_result(package, weight):
     x = expected = np.random.default_rng(1).normal(size=(9, 24)).astype(np.float32)
     for _ in range(100):
