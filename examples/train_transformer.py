@@ -4,6 +4,7 @@ From the checkout, with torch installed:
 
     python -m examples.train_transformer
 
+The first time, it spends a minute or two compiling the ops and their gradients in all their dtypes.
 Each run has a process of its own, whose resident memory counts both tensors and kernels' scratch.
 """
 
