@@ -214,6 +214,35 @@ def test_a_product_of_bytes_is_exact(make_model, imported, tmp_path, quick_cc):
     assert opkiln.load(tmp_path / "specs").net(a).tolist() == (np.int64(a) @ (np.int64(b) + 128)).tolist()
 
 
+@pytest.mark.parametrize(
+    ("product", "x_shape", "w_shape", "axis", "is_folded"),
+    [
+        ("Conv<pads = [1, 1, 1, 1]>(a, b, bias)", (2, 5, 6, 7), (20, 5, 3, 3), 0, True),
+        ("Conv<group = 20>(a, b)", (1, 20, 4, 4), (20, 1, 3, 3), 0, True),
+        ("MatMul(a, b)", (2, 9, 7), (7, 20), 1, True),
+        ("Gemm<transA = 1, transB = 1>(a, b, bias)", (7, 9), (20, 7), 0, True),
+        ("MatMul(a, b)", (9, 20), (20, 7), 0, False),  # a scale for each term
+        ("MatMul(a, b)", (1, 40_000), (40_000, 20), 1, False),  # an int32 might overflow
+    ],
+)
+def test_dequantised_operands_are_multiplied_as_integers(
+    make_model, imported, interpreted, product, x_shape, w_shape, axis, is_folded
+):
+    from onnx.reference import ReferenceEvaluator
+
+    x, w = RANDOM.integers(0, 256, x_shape, np.uint8), RANDOM.integers(-128, 128, w_shape, np.int8)
+    text = f"""(uint8{list(x_shape)} x) => (float[{", ".join("?" * len(x_shape))}] y) {{
+        a = DequantizeLinear(x, step, zero)
+        b = DequantizeLinear<axis = {axis}>(w, steps, zeros)
+        y = {product}
+    }}"""
+    steps = {"step": np.float32(0.02), "steps": normal(20), "zero": np.uint8(100), "zeros": w.ravel()[:20]}
+    model = make_model(text, w=w, bias=normal(20), **steps)
+    assert ("int32" in imported(model)) is is_folded
+    (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_allclose(interpreted(model)(x)[0], expected, atol=1e-4 * np.abs(expected).max())
+
+
 def test_a_nearest_resize_picks_the_same_pixels(make_model, interpreted, onnx_runtime):
     resize = 'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
     text = f"""(float[N] x, float[M] like) => (float[M] y, float[K] z) {{

@@ -160,3 +160,12 @@ def test_a_transposed_convolution_gets_filters_for_each_phase(after):
     first, *_, last = after("separate", "g[M, L]; w[M, C, K] -> y[C, 2 * L]", body).splitlines()
     assert first.startswith("filters[") and "%" not in first.partition("=")[0]
     assert last.startswith("y[c") and "phases" in last and "sum" not in last
+
+
+def test_bytes_are_multiplied_in_pairs(after):
+    body = "y[i, j] = sum(a[i, k] * b[k, j] for k in range(64))"
+    *words, total = after(
+        "pair_terms", "a: int8[M, 64]; b: uint8[64, N] -> y: int64[M, N]", body
+    ).splitlines()
+    assert len(words) == 2
+    assert total == "y[i, j] = int64(sum(pair_dot(pairs[i, k3], pairs2[k3, j]) for k3 in range(32)))"

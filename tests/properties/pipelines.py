@@ -133,6 +133,28 @@ def transposed_convolution(draft):
     _define(draft, False, {"c": filters, "i": length}, value)
 
 
+def narrow_product(draft):
+    """A matrix product or a convolution of bytes, perhaps less a zero point."""
+    rows, columns, depth = draft.axes(3)
+    batched, is_window = draft.batched and draft.chance(0.5), draft.chance(0.4)
+    sides = [{"i": rows, "k": depth}, {"j": columns, "k": depth} | ({"p": "3"} if is_window else {})]
+    factors = []
+    for n, side in enumerate(sides):
+        indices = draft.random.sample(list(side), len(side))
+        dtype = draft.pick("int8", "uint8", "int8", "uint8", "int16")
+        tensor = draft.input("int", [side[index] for index in indices], batched and not n, dtype)
+        element = tensor.read(*("i + p - 1" if is_window and at == "i" else at for at in indices))
+        zero = draft.pick(None, None, "3", draft.input("int", [], False, "uint8").read())
+        factors.append(f"({element} - {zero})" if zero else element)
+    window = f" for p in range(3) if 0 <= i + p - 1 < {rows}" if is_window else ""
+    total = f"sum({' * '.join(factors)} for k in range({depth}){window})"
+    kind, dtype, value = draft.pick(
+        ("int", "int32", total), ("int", "int64", total), ("float", "T", f"0.5 * {total}")
+    )
+    target = draft.target(kind, [rows, columns], batched, dtype)
+    draft.add(f"{target.at('i', 'j')} = {value}", target)
+
+
 def triangle(draft):
     """One product, which is masked, filtered or symmetric."""
     batched, size, depth = draft.batched and draft.chance(0.5), draft.pick(*draft.sizes), draft.axis()

@@ -4,7 +4,7 @@ from random import Random
 
 from properties.draft import Draft, Scope
 from properties.expressions import anchored, expression, fill, read, reduction, span
-from properties.pipelines import attention, stencil_chain, transposed_convolution, triangle
+from properties.pipelines import attention, narrow_product, stencil_chain, transposed_convolution, triangle
 from properties.sequences import stepping, sweep, trials
 
 
@@ -531,6 +531,7 @@ SHAPES = {
     stencil_chain: 4,
     attention: 3,
     triangle: 2,
+    narrow_product: 1,
     transposed_convolution: 1,
     ragged: 2,
     recurrence: 3,

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from pathlib import Path
 from random import Random
 
 from opkiln.verify.compare import Checker
@@ -23,12 +24,13 @@ SAMPLE = {
     "nearest_centroid": "float32",  # argmin over a tile
     "matmul": "float32",
     "conv2d": "float32",
+    "byte_product": None,
     "escape_time": None,  # a masked loop
 }
 
 
 def narrowed_spec(name):
-    [path] = SPECS.rglob(f"{name}.yaml")
+    [path] = (path for folder in (SPECS, Path(__file__).parent) for path in folder.rglob(f"{name}.yaml"))
 
     def narrow(match):
         variable, first = match.groups()

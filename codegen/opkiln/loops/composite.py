@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
-from opkiln.ir.expressions import Apply, Const, Expr, Let, Var
+from opkiln.ir.expressions import PAIR_DOT, Apply, Const, Expr, Let, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.terms import Term
 from opkiln.ir.traverse import children, map_children
@@ -136,6 +136,11 @@ def _popcount(bits: Term) -> Term:
     return (nibbles + (nibbles >> 4) & ones // 17) * (ones // 255) >> dtype.bits - 8
 
 
+def _pair_dot(a: Term, b: Term) -> Term:
+    low_a, low_b = (each.apply("shl", 16) >> 16 for each in (a, b))
+    return low_a * low_b + (a >> 16) * (b >> 16)
+
+
 _FORMULAS: dict[str, Callable[..., Term]] = {
     "hypot": _hypot,
     "cbrt": _cbrt,
@@ -143,4 +148,5 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "erfinv": _erfinv,
     "logaddexp": _logaddexp,
     "popcount": _popcount,
+    PAIR_DOT: _pair_dot,
 }

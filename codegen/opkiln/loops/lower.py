@@ -38,6 +38,7 @@ from opkiln.ir.expressions import (
     BATCH_INDEX,
     COMPOSITE,
     ONE,
+    PAIR_DOT,
     TINY_TRIP,
     TRUE,
     ZERO,
@@ -153,7 +154,7 @@ class Lowering:
                 inside = all_of([less(-1, position), less(position, size)])
                 self.steps.append(Check(inside, Failure(Error.INDEX, message + place, (position, size))))
                 return self.values.setdefault(expr, position)
-            case Apply(function) if function in COMPOSITE:
+            case Apply(function) if function in COMPOSITE or function == PAIR_DOT:
                 return self.expr(expanded(expr, self.fresh))
             case Reduce():
                 return self.values.setdefault(expr, self._reduce(expr))

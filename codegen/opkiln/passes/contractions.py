@@ -9,9 +9,18 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import all_of, call, conjuncts, constant, whole_axis
 from opkiln.ir.construct import product as size_product
-from opkiln.ir.expressions import ONE, Apply, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import ONE, PAIR_DOT, Apply, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, tensors_read, unconditional, walk
+from opkiln.ir.traverse import (
+    children,
+    free_vars,
+    loads,
+    reductions,
+    replace_all,
+    tensors_read,
+    unconditional,
+    walk,
+)
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
 
@@ -52,7 +61,7 @@ class Product:
     def needs_repair(self) -> bool:
         """Whether a term can be zero although its plain product is NaN: by a filter, or by the chain rule."""
         functions = {node.function for node in walk(self.reduction) if isinstance(node, Apply)}
-        return bool(self.reduction.filters) or "chain_mul" in functions
+        return self.reduction.dtype.is_float and (bool(self.reduction.filters) or "chain_mul" in functions)
 
 
 def find_product(define: Define, context: Context) -> Product | None:
@@ -69,6 +78,11 @@ def find_product(define: Define, context: Context) -> Product | None:
                 if product := _factorise(node, axes, groups, context):
                     return None if _is_resident(product, context) else product
     return None
+
+
+def is_paired(reduction: Reduce) -> bool:
+    """Whether `pair_terms` made it."""
+    return isinstance(reduction.value, Apply) and reduction.value.function == PAIR_DOT
 
 
 def is_contraction(reduction: Reduce) -> bool:
@@ -97,7 +111,11 @@ def separate_products(define: Define, context: Context) -> Iterator[Define]:
 def _is_resident(product: Product, context: Context) -> bool:
     """Each row can then be multiplied by itself, in a loop that fuses with those around it."""
     right, summed = product.columns.value, product.reduction.ranges
-    if not isinstance(right, Load) or not (tensor := context.tensors[right.tensor]).is_packed:
+    if (
+        is_paired(product.reduction)
+        or not isinstance(right, Load)
+        or not (tensor := context.tensors[right.tensor]).is_packed
+    ):
         return False
     elements = Polynomial.of(size_product(tensor.shape)).constant
     is_plain = (
@@ -110,7 +128,7 @@ def _is_plain_sum(reduction: Reduce, define: Define, context: Context) -> bool:
     symbolic = context.facts.is_symbolic
     return (
         reduction.reducer is Reducer.SUM
-        and reduction.dtype.is_float
+        and (reduction.dtype.is_float or is_paired(reduction))
         and all(
             span.step == ONE and symbolic(span.start) and symbolic(span.stop) for span in reduction.ranges
         )
@@ -150,7 +168,7 @@ def _factorise(
     def used(exprs: list[Expr]) -> set[Var]:
         return {axis.var for axis in axes} & {var for expr in exprs for var in free_vars(grouped(expr))}
 
-    parts = list(factors(reduction.value))
+    parts = list(children(reduction.value) if is_paired(reduction) else factors(reduction.value))
     filters = [part for keep in reduction.filters for part in _filter_parts(keep)]
     for axis in reversed(axes):
         right = [factor for factor in parts if axis.var in used([factor])]

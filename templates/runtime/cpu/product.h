@@ -43,6 +43,8 @@ static inline void ok_clear(ok_matrix result, int64_t rows, int64_t columns, int
 
 OK_DECLARE_PANELS(f32, float);
 OK_DECLARE_PANELS(f64, double);
+OK_DECLARE_PANELS(i32, int32_t); /* Each element of an integer operand is a pair of int16s. */
+OK_DECLARE_PRODUCT(i32, int32_t);
 OK_DECLARE_PRODUCT(f32, float);
 OK_DECLARE_PRODUCT(f64, double);
 

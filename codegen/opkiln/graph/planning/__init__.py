@@ -13,7 +13,7 @@ from opkiln.graph.planning.constants import fold_workspaces
 from opkiln.graph.planning.gather import Gatherer
 from opkiln.graph.planning.groups import form_groups
 from opkiln.graph.planning.joining import join_nodes
-from opkiln.graph.planning.layers import rewrite_layers
+from opkiln.graph.planning.layers import pair_integer_layers, rewrite_layers
 from opkiln.graph.planning.layout import put_columns_last
 from opkiln.graph.planning.packing import pack_weights
 from opkiln.graph.planning.region import Region
@@ -96,6 +96,7 @@ def _scheduled(step: Launch | Transfer, graph: Graph) -> Launch | Transfer:
 
 
 def _optimise(region: Region, graph: Graph, device: Device) -> None:
+    pair_integer_layers(region)
     fold_workspaces(region)
     join_nodes(region, edges=graph.values.keys())
     rewrite_layers(region, fold_scales)

@@ -7,7 +7,9 @@ from typing import Any
 from opkiln.graph.planning.region import Region, Statement
 from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Load, Range, Reduce, Reducer, Var
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import free_vars, loads, replace_all, tensors_read, unconditional
+from opkiln.ir.traverse import free_vars, loads, replace_all, tensors_read, tensors_written, unconditional
+from opkiln.passes.contractions import is_paired
+from opkiln.passes.pair_terms import pair_terms
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,21 @@ def find_layer(statement: Statement, region: Region) -> Layer | None:
         return None
     for node in unconditional(statement.value):
         match node:
-            case Reduce(Reducer.SUM, _, Apply("mul" | "chain_mul", (Load() as a, Load() as b))) if (
-                node.dtype.is_float
-            ):
+            case Reduce(
+                Reducer.SUM, _, Apply("mul" | "chain_mul" | "pair_dot", (Load() as a, Load() as b))
+            ) if node.dtype.is_float or is_paired(node):
                 for data, weights in ((a, b), (b, a)):
                     if layer := _layer(statement, node, data, weights, region):
                         return layer
     return None
+
+
+def pair_integer_layers(region: Region) -> None:
+    """Only across nodes do a quantised layer's operands show how narrow they are."""
+    region.statements = list(pair_terms(region.statements, region.context, region.constants))
+    nodes: tuple[str, ...] = ()
+    for statement in reversed(region.statements):  # Each new one serves the node of the next.
+        nodes = region.nodes.setdefault(tensors_written(statement)[0], nodes)
 
 
 def rewrite_layers(region: Region, rewrite: Callable[[Layer, Region], Iterable[Statement] | None]) -> None:

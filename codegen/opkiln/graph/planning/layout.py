@@ -15,7 +15,7 @@ from opkiln.graph.planning.region import Region, Statement
 from opkiln.ir.expressions import Expr, Load, Var
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Define, Loop
-from opkiln.ir.traverse import loads, tensors_read, transform
+from opkiln.ir.traverse import free_vars, loads, tensors_read, transform
 
 
 def put_columns_last(region: Region) -> None:
@@ -61,7 +61,8 @@ def _wanted_last(define: Define, moves: dict[str, int], region: Region) -> Var |
         return None
     moved = (load.indices[moves[load.tensor]] for load in loads(define.value) if load.tensor in moves)
     movable = define.indices[region.tensors[define.target].batched :]
-    return next((index for index in moved if isinstance(index, Var) and index in movable), None)
+    along = (used for index in moved if len(used := free_vars(index).intersection(define.indices)) == 1)
+    return next((index for (index,) in along if index in movable), None)
 
 
 def _with_weights_along(define: Define, index: Var, region: Region) -> Define:

@@ -40,7 +40,7 @@ def pack_weights(layer: Layer, region: Region) -> list[Define] | None:
     array = layer.array(region, (*layer.shared, *summed, layer.column))
     has_rows = not free_vars(data).isdisjoint(set(layer.define.indices) - set(layer.shared))
     indices: tuple[Expr, ...]
-    if not has_rows or (array.ndim == 2 and array.nbytes <= RESIDENT_BYTES):
+    if not has_rows or (data.dtype.is_float and array.ndim == 2 and array.nbytes <= RESIDENT_BYTES):
         indices = (*layer.shared, *summed, layer.column)
     else:
         array, indices = (

@@ -16,6 +16,8 @@ from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, uncond
 
 
 def fold_scales(layer: Layer, region: Region) -> list[Define] | None:
+    if not layer.reduction.dtype.is_float:
+        return None
     with numpy.errstate(all="ignore"):
         forms = ((node, _affine(node, layer, region)) for node in unconditional(layer.define.value))
         whole, (scale, shift) = next((node, form) for node, form in forms if form)

@@ -1,6 +1,7 @@
 """Convolutions, and the operators that scatter windows back."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opkiln.onnx.builder import Builder
@@ -8,6 +9,7 @@ from opkiln.onnx.draft import Tensor
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import loops
+from opkiln.onnx.operators.dequantized import integer_product, rescaled
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.operators.windows import Window, Windows, per_axis, reduction, sliding, split_padding
 from opkiln.onnx.sizes import Dim, Size, bracketed, product
@@ -29,6 +31,9 @@ def convolve(
     windows = _windows_of(g, x, weight, **window)
     g.same(x.shape[1], weight.shape[1] * group)
     g.same(weight.shape[0] % group, 0)
+    in_integers = partial(convolve, g, group=group, **window)
+    if found := integer_product(g, x, weight, 0, product(weight.shape[1:]), in_integers):
+        return rescaled(g, *found, bias, axis=1)
     if (square := windows.square()) and takes("conv2d", x.dtype):
         attrs: dict[str, Any] = {"stride": square.stride, "pad": square.before}
         if group == 1 and square.dilation == 1:

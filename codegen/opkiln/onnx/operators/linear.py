@@ -1,12 +1,13 @@
 """Matrix products."""
 
-from functools import reduce
+from functools import partial, reduce
 
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Tensor, constant
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import loops, subscript
+from opkiln.onnx.operators.dequantized import integer_product, rescaled
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim
@@ -35,6 +36,8 @@ def matmul(g: Builder, a: Tensor, b: Tensor) -> Tensor:
     # Attention that is spelt out keeps its weights in float32, as the operator and ONNX Runtime do.
     if weights := _unrounded(g, a):
         return g.cast(matmul(g, weights, g.cast(b, DType.FLOAT32)), a.dtype)
+    if b.rank > 1 and (found := integer_product(g, a, b, -1, b.shape[-2], partial(matmul, g))):
+        return rescaled(g, *found, None)
     left = g.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = g.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     if takes("matmul", a.dtype):
@@ -61,8 +64,14 @@ def gemm(
 ) -> Tensor | None:
     if a.rank != 2 or b.rank != 2:
         return None
-    a = g.transpose(a, (1, 0)) if transA else a
     c = c if beta != 0 else None
+
+    def multiply(x: Tensor, w: Tensor) -> Tensor:
+        return matmul(g, g.transpose(x, (1, 0)) if transA else x, g.transpose(w, (1, 0)) if transB else w)
+
+    if alpha == beta == 1 and (found := integer_product(g, a, b, 1 - transB, b.shape[transB], multiply)):
+        return rescaled(g, *found, c)
+    a = g.transpose(a, (1, 0)) if transA else a
     has_bias = c is None or (beta == 1 and c.shape == b.shape[:1])
     if transB and alpha == 1 and has_bias and takes("fully_connected", a.dtype):
         return g.library("fully_connected", x=a, weight=b, bias=c)

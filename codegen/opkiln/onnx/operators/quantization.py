@@ -12,10 +12,6 @@ from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import product
 from opkiln.spec.dtypes import DType
 
-# So many products of two differences of bytes add up to less than 2 ** 24, which float32 holds exactly.
-_EXACT_TERMS = 256
-_SHORTEST_BLOCK = 32
-
 
 def _aligned(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point, in a shape that broadcasts against `x`."""
@@ -86,27 +82,7 @@ def dequantize(
 def integer_matmul(
     g: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """Floats have the faster product, and it is exact over a block of terms that is short enough."""
-    left, right = _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1)
-    if min(a.rank, b.rank) < 2 or not isinstance(depth := g.same(a.shape[-1], b.shape[-2]), int):
-        return matmul(g, left, right)
-    block = max(n for n in range(1, _EXACT_TERMS + 1) if depth % n == 0)
-    if block < min(depth, _SHORTEST_BLOCK) or not depth:
-        return matmul(g, left, right)
-    left = g.reshape(g.cast(left, DType.FLOAT32), (*a.shape[:-1], depth // block, block))
-    right = g.reshape(g.cast(right, DType.FLOAT32), (*b.shape[:-2], depth // block, block, b.shape[-1]))
-    body = """
-        part[..., r, m, n] = sum(a[..., m, r, k] * b[..., r, k, n] for k in range(K))
-        y[..., m, n] = sum(int32(part[..., r, m, n]) for r in range(Blocks))
-    """
-    return g.generate(
-        "integer_matmul",
-        "A product of small whole numbers, in blocks of terms whose sums a float32 holds exactly.",
-        {"a": (left, "..., M, Blocks, K"), "b": (right, "..., Blocks, K, N")},
-        {"y": (DType.INT32, "..., M, N")},
-        body,
-        workspaces={"part": (DType.FLOAT32, "..., Blocks, M, N")},
-    )[0]
+    return matmul(g, _centred(g, a, a_zero, -2), _centred(g, b, b_zero, -1))
 
 
 @maps("ConvInteger")

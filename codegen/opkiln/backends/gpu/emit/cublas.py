@@ -33,7 +33,7 @@ class PlainProduct:
 
 def plain_product(form: Tiles, buffers: Buffers) -> PlainProduct | None:
     spaces = (form.shared, form.rows.space, form.columns.space, form.depth)
-    if not form.is_product or not all(map(_is_one_axis, spaces)):
+    if not (form.is_product and form.total.dtype.is_float and all(map(_is_one_axis, spaces))):
         return None
     count, row, column, depth = (space.axes[0].var if space.axes else None for space in spaces)
     left = _operand(form.rows.block, (count, row, depth), buffers)

@@ -19,7 +19,7 @@ from opkiln.backends.gpu.schedule.reductions import lower_reductions
 from opkiln.backends.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import call, ceil_divide, less, maximum, minimum, plus, product
-from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import PAIR_DOT, ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import children, free_vars, loads, reductions, replace_all, unconditional
 from opkiln.loops.accumulate import combined
@@ -28,7 +28,7 @@ from opkiln.loops.effects import effects
 from opkiln.loops.lower import Lowering
 from opkiln.loops.stage import Stage, origins
 from opkiln.loops.steps import Assign, Block, Declare, If
-from opkiln.passes.contractions import Product, Side, find_product
+from opkiln.passes.contractions import Product, Side, find_product, is_paired
 
 TILE = 64  # rows, and columns
 
@@ -118,7 +118,13 @@ def _product(define: Define, context: PlanContext) -> _Contraction | None:
     if not (found := find_product(define, context)):
         return None
     left, right = (context.fresh.var(hint, found.reduction.dtype) for hint in ("left", "right"))
-    return _Contraction(found, found.reduction, left, right, call("mul", left, right))
+    return _Contraction(
+        found,
+        found.reduction,
+        left,
+        right,
+        call(PAIR_DOT if is_paired(found.reduction) else "mul", left, right),
+    )
 
 
 def _pairing(define: Define, context: PlanContext) -> _Contraction | None:
