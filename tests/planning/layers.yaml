@@ -71,6 +71,26 @@ nodes:
 outputs:
   y: c
 ---
+graph: pooled
+doc: A layer that a mean reads, and one that reads a normalised layer.
+inputs:
+  x: float32[N, 420, 7, 7]
+  rows: float32[N, Tokens, 420]
+constants:
+  pointwise: {type: "float32[77, 420, 1, 1]", file: weights.npz}
+  head: {type: "float32[77, 420]", file: weights.npz}
+  back: {type: "float32[420, 77]", file: weights.npz}
+nodes:
+  features: {op: conv2d, inputs: {x: x, weight: pointwise}}
+  active: {op: relu, inputs: {x: features}}
+  mean: {op: global_average_pool, inputs: {x: active}}
+  down: {op: fully_connected, inputs: {x: rows, weight: head}}
+  normal: {op: rms_norm, inputs: {x: down}}
+  up: {op: fully_connected, inputs: {x: normal, weight: back}}
+outputs:
+  y: mean
+  z: up
+---
 graph: heads
 doc: Attention, spelt out.
 inputs:

@@ -10,10 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 import opkiln
 from graphs.specs import graph_text, launches, node, plan_of, read
 from opkiln.backends import cpu
+from opkiln.backends.cpu.schedule.pipeline import schedule
 from opkiln.graph.plan import Options
 from opkiln.graph.planning import plan_graph
 from opkiln.graph.planning.toom_cook import transforms
 from opkiln.graph.reading import read_all
+from opkiln.loops.text import spell_ir
 from opkiln.target.isa import AVX2, AVX512, GENERIC
 
 pytestmark = pytest.mark.usefixtures("quick_cc")
@@ -31,6 +33,8 @@ SHAPES = {
     "up": (3, 40, 48),
     "down": (3, 48, 36),
     "last": (5, 40),
+    "pointwise": (77, 420, 1, 1),
+    "back": (420, 77),
 }
 
 
@@ -152,6 +156,14 @@ def test_attention_stores_no_scores(plans):
     usual = cpu.explain_program(program, GENERIC)["plans"][0]
     assert len(usual["nests"]) == 1
     assert "full" not in {entry["storage"] for entry in usual["memory"]}
+
+
+def test_only_the_micro_kernel_reads_weights_in_panels(plans):
+    lowered = []
+    for launch in launches(plans["pooled"]):
+        schedule(launch.call.program, AVX2, lambda done, ir: done == "lower" and lowered.append(spell_ir(ir)))
+    assert "multiply(" in "".join(lowered)
+    assert "% 16]" not in "".join(lowered)
 
 
 def test_padding_is_no_zero_beside_an_infinite_weight(kernels):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from opkiln.resources import STANDARD_LIBRARY
 from opkiln.spec import read_specs
 from opkiln.spec.files import spec_files
 
@@ -63,6 +64,13 @@ def test_a_duplicate_op_names_both_places(write):
         "        ^\n"
         "    fix: rename one of the two, or remove it"
     ]
+
+
+def test_a_users_op_hides_the_librarys(write):
+    Path("mine.yaml").write_text(SPEC.replace("op: f", "op: relu"))
+    specs = read_specs([STANDARD_LIBRARY, "mine.yaml"])
+    assert not specs.diagnostics
+    assert [op.location.file for op in specs.ops if op.name.value == "relu"] == ["mine.yaml"]
 
 
 def test_the_light_modules_load_neither_yaml_nor_jsonschema():

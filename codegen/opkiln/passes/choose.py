@@ -8,7 +8,7 @@ from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, loads, reductions, tensors_read, walk
 from opkiln.passes.context import Context
-from opkiln.passes.contractions import find_product, is_paired
+from opkiln.passes.contractions import find_product, is_paired, reads_panels
 from opkiln.passes.inline import common_ancestor, inline
 
 _VIEW_NODES = 4  # a definition with one load and no more arithmetic than this is a view of that load
@@ -22,9 +22,9 @@ def why_store(producer: Define, readers: Sequence[Define | Loop], context: Conte
     starts = {carried.initial for each in readers if isinstance(each, Loop) for carried in each.carried}
     if starts & tensors_read(producer):
         return "a loop reads it while it changes the tensor that it comes from"
-    totals = (total for each in readers if isinstance(each, Define) for total in reductions(each.value))
-    if any(read.tensor == producer.target for total in filter(is_paired, totals) for read in loads(total)):
-        return "it holds the pairs of an integer product"
+    products = [] if isinstance(producer.value, Load) else [_packed(each, context) for each in readers]
+    if any(read.tensor == producer.target for total in products if total for read in loads(total)):
+        return "it is an operand of a packed product"
     return None if _is_view(producer) else _why_not_read_once(producer, readers, context)
 
 
@@ -69,8 +69,8 @@ def _why_not_read_once(producer: Define, readers: Sequence[Define | Loop], conte
     if not _is_tiled(producer, context):
         return None
     is_plain = not (repeats or _is_tiled(reader, context) or reader.target in tensors_read(reader))
-    # Inside a reduction, a product of floats gets a tile of registers. Elsewhere it must stay a product.
-    is_inside = around != own and not any(map(is_paired, reductions(producer.value)))
+    # Inside a reduction, a product gets a tile of registers. Elsewhere, or if packed, it must stay a product.
+    is_inside = around != own and not _packed(producer, context)
     if is_plain and reader.indices and (is_inside or _is_tiled(inline(producer, reader, context), context)):
         return None
     return "it is a tiled product, and its reader cannot run on each tile"
@@ -109,6 +109,14 @@ def _is_tiny(axis: Range) -> bool:
 
 def _is_tiled(define: Define | Loop, context: Context) -> bool:
     return isinstance(define, Define) and find_product(define, context) is not None
+
+
+def _packed(statement: Define | Loop, context: Context) -> Reduce | None:
+    """Its sum, if that is a product whose operands were laid out for the micro-kernel to read in place."""
+    if not isinstance(statement, Define):
+        return None
+    totals = (each for each in reductions(statement.value) if is_paired(each) or reads_panels(each, context))
+    return next(totals, None)
 
 
 def _feeds_product(read: Load, reader: Define, context: Context) -> bool:

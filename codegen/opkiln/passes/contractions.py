@@ -85,6 +85,14 @@ def is_paired(reduction: Reduce) -> bool:
     return isinstance(reduction.value, Apply) and reduction.value.function == PAIR_DOT
 
 
+def reads_panels(reduction: Reduce, context: Context) -> bool:
+    """Whether its weights are a graph's, stored in the order in which the micro-kernel reads them."""
+    packed = (at for at in loads(reduction) if context.tensors[at.tensor].is_packed)
+    return any(
+        isinstance(at.indices[-1], Apply) and at.indices[-1].function == "mod" for at in packed if at.indices
+    )
+
+
 def is_contraction(reduction: Reduce) -> bool:
     """Whether it sums over operands that each have an index which the other lacks, tiled or not."""
     summed = {span.var for span in reduction.ranges}

@@ -48,7 +48,7 @@ from opkiln.ir.statements import Define
 from opkiln.ir.traverse import children, free_vars, loads, reductions, substitute
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
-from opkiln.passes.contractions import factors
+from opkiln.passes.contractions import factors, reads_panels
 from opkiln.passes.finite import Peaks
 from opkiln.passes.live_ranges import LiveRanges, Span
 from opkiln.passes.masks import enclosing_axis
@@ -89,8 +89,7 @@ def has_free_tiles(member: Member, context: Context, index: Var | None = None) -
     """Whether a tile of it can take any part of its sum, and of `index`. A graph's packed weights cannot."""
     if can_fail(member.define) or not member.product:
         return not can_fail(member.define)
-    packed = (at for at in loads(member.product.reduction) if context.tensors[at.tensor].is_packed)
-    has_panels = any(isinstance(at.indices[-1], Apply) for at in packed if at.indices)
+    has_panels = reads_panels(member.product.reduction, context)
     return not has_panels and (index is None or index in member.leading_indices)
 
 

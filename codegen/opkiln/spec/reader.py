@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from opkiln.resources import STANDARD_LIBRARY
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.spec.files import SpecText, spec_files
 from opkiln.spec.loader import load_documents
@@ -29,8 +30,15 @@ def read_paths(paths: Sequence[str | os.PathLike[str]]) -> SpecSet:
         if not spec_files([path])
     ]
     ops = [op for path in spec_files(paths) for op in _read_file(path, diagnostics)]
+    own = {op.name.value for op in ops if not _is_standard(op)}
+    ops = [op for op in ops if not (op.name.value in own and _is_standard(op))]
     diagnostics.extend(_duplicate_ops(ops))
     return SpecSet(tuple(ops if diagnostics else with_closures(ops)), tuple(sorted(set(diagnostics))))
+
+
+def _is_standard(op: OpSpec) -> bool:
+    """A user's op hides such a one, so that a release can add to the library."""
+    return Path(op.location.file).resolve().is_relative_to(STANDARD_LIBRARY)
 
 
 def _read_file(path: Path | SpecText, diagnostics: list[Diagnostic]) -> Iterator[OpSpec]:
