@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from opkiln.ir.construct import whole_axis
-from opkiln.ir.expressions import TINY_TRIP, TRANSCENDENTAL, Apply, Const, Expr, Load, Range, Reduce
+from opkiln.ir.expressions import TINY_TRIP, TRANSCENDENTAL, Apply, Cast, Const, Expr, Load, Range, Reduce
 from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, loads, reductions, tensors_read, walk
 from opkiln.passes.context import Context
 from opkiln.passes.contractions import find_product, is_paired, reads_panels
 from opkiln.passes.inline import common_ancestor, inline
+from opkiln.spec.dtypes import DType
 
 _VIEW_NODES = 4  # a definition with one load and no more arithmetic than this is a view of that load
 _MASK_NODES = 16  # of one that reads nothing, such as a mask
@@ -25,6 +26,9 @@ def why_store(producer: Define, readers: Sequence[Define | Loop], context: Conte
     products = [] if isinstance(producer.value, Load) else [_packed(each, context) for each in readers]
     if any(read.tensor == producer.target for total in products if total for read in loads(total)):
         return "it is an operand of a packed product"
+    is_broadcast = any(isinstance(each, Define) and len(each.indices) > len(producer.indices) for each in readers)
+    if is_broadcast and _narrows_floats(producer.value):
+        return "it is narrower than what it comes from, so its readers get more lanes"
     return None if _is_view(producer) else _why_not_read_once(producer, readers, context)
 
 
@@ -101,6 +105,13 @@ def _is_view(producer: Define) -> bool:
         and arithmetic <= (_VIEW_NODES if reads else _MASK_NODES)
         and not _is_costly(producer.value)
     )
+
+
+def _narrows_floats(value: Expr) -> bool:
+    match value:
+        case Cast(Load(dtype=DType.FLOAT64)):
+            return value.dtype is DType.FLOAT32
+    return False
 
 
 def _is_tiny(axis: Range) -> bool:
