@@ -183,7 +183,7 @@ def test_opcheck(ops, torch, draw):
     state, row = (each.detach() for each in draw((4,), (4,), dtype=torch.float32))
     for operation, arguments in [
         (ops.Blend, (x, other, weight, None, -1, 1.5)),
-        (ops.BlendGrad, (x.detach(), other.detach(), None, x.detach(), d_total.detach(), None, -1, 1.5)),
+        (ops.BlendGrad, (x.detach(), other.detach(), None, x.detach(), d_total.detach(), None, -1, 1.5, 0)),
         (ops.Decay, (state, row, None, 0.5)),
         (ops.Tracked, (state, row, None)),
         (ops.Windows, (row, None, None, 2, "minus")),

@@ -26,7 +26,9 @@ def why_store(producer: Define, readers: Sequence[Define | Loop], context: Conte
     products = [] if isinstance(producer.value, Load) else [_packed(each, context) for each in readers]
     if any(read.tensor == producer.target for total in products if total for read in loads(total)):
         return "it is an operand of a packed product"
-    is_broadcast = any(isinstance(each, Define) and len(each.indices) > len(producer.indices) for each in readers)
+    is_broadcast = any(
+        isinstance(each, Define) and len(each.indices) > len(producer.indices) for each in readers
+    )
     if is_broadcast and _narrows_floats(producer.value):
         return "it is narrower than what it comes from, so its readers get more lanes"
     return None if _is_view(producer) else _why_not_read_once(producer, readers, context)

@@ -99,7 +99,9 @@ class Kernels:
 
     @cached_property
     def saving_gradient(self) -> "Gradient | None":
-        return self.saving and self.package.kernels_of(f"{self.saving.signature.name}_grad").as_gradient
+        if self.saving is None:
+            return None
+        return self.package.kernels_of(f"{self.saving.signature.name}_grad").as_gradient
 
     @cached_property
     def rules(self) -> "Rules":

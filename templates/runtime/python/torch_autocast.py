@@ -71,10 +71,10 @@ def chosen_dtype(
     """As in torch, float64 is never narrowed, and autocast's own dtype is the only other to narrow to."""
     if "float64" in given:
         return "float64" if "float64" in available else None
-    preferred = {"lower": [lower], "float32": ["float32"]}.get(rule, [])
+    preferred = {"lower": lower, "float32": "float32"}.get(rule)
     own = sorted(given, key=lambda name: (-_BITS[name], name != lower))
     wider = ["float32"] if len(given) > 1 else []  # neither 16-bit dtype holds the other
-    candidates = (*preferred, *wider, *own, "float32", lower, "float64")
+    candidates = (preferred, *wider, *own, "float32", lower, "float64")
     return next((name for name in candidates if name in available), None)
 
 

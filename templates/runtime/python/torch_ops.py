@@ -58,6 +58,7 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
             name = signature.inputs[position].name
             raise TypeError(f"{signature.name}: '{name}', which is updated, must be a tensor, but is not")
 
+    results: Sequence[Any]
     if is_exported:
         results = torch_onnx.results(kernels, tensors, settings, range(len(signature.outputs)), False)
     elif is_recorded and can_save(kernels) and _is_only_compiled():
