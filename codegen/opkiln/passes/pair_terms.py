@@ -88,7 +88,6 @@ class _Pairing:
     ) -> None:
         self.define, self.maps, self.constants = define, maps, constants
         self.context, self.trial = context, replace(context, tensors=dict(context.tensors))
-        self.axes = tuple(map(whole_axis, define.indices, context.tensors[define.target].shape))
 
     def of(self, total: Reduce) -> list[Define] | None:
         term = total.value.value if isinstance(total.value, Cast) else total.value
@@ -122,7 +121,7 @@ class _Pairing:
         if not is_whole or span.var == BATCH_INDEX or any(span.var in free_vars(part) for part in tested):
             return None
         pairs = whole_axis(self.context.fresh.like(span.var), ceil_divide(span.stop, 2))
-        words = [self._words(side, span, pairs, total) for side in sides]
+        words = [self._words(side, span, pairs) for side in sides]
         if not (words[0] and words[1]):
             return None
         clauses = tuple(pairs if clause == span else clause for clause in total.clauses)
@@ -136,7 +135,7 @@ class _Pairing:
         )
         return [words[0][0], words[1][0], define] if find_product(define, self.trial) else None
 
-    def _words(self, side: Expr, span: Range, pairs: Range, total: Reduce) -> tuple[Define, Load] | None:
+    def _words(self, side: Expr, span: Range, pairs: Range) -> tuple[Define, Load] | None:
         """A tensor of the side's pairs, with an axis for each subscript, and the read of it."""
         tensors, fresh = self.trial.tensors, self.context.fresh
         reads = sorted(loads(side), key=lambda read: -len(read.indices))

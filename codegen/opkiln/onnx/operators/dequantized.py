@@ -22,7 +22,14 @@ def integer_product(
     if product(lengths) != lengths[axis]:
         return None
     factors = {"a": left["scale"], "b": g.reshape(scale, [lengths[axis]])}
-    return multiply(_levels(g, left), _levels(g, right)), g.map("scales", "a * b", factors)
+    levels = (centred(g, side["x"], side.get("zero")) for side in (left, right))
+    return multiply(*levels), g.map("scales", "a * b", factors)
+
+
+def centred(g: Builder, x: Tensor, zero: Tensor | None) -> Tensor:
+    if zero is None:
+        return g.cast(x, DType.INT32)
+    return g.map("centre", "x - zero", {"x": x, "zero": zero}, DType.INT32)
 
 
 def rescaled(g: Builder, total: Tensor, scales: Tensor, bias: Tensor | None, axis: int = -1) -> Tensor:
@@ -41,8 +48,3 @@ def _operands(x: Tensor) -> dict[str, Tensor] | None:
     found = dict(zip(x.node.inputs, x.node.operands, strict=True))
     is_float = x.dtype is found["scale"].dtype is DType.FLOAT32
     return found if is_float and found["x"].dtype in (DType.INT8, DType.UINT8) else None
-
-
-def _levels(g: Builder, operands: dict[str, Tensor]) -> Tensor:
-    inputs = {port: each for port, each in operands.items() if port != "scale"}
-    return g.map("centre", " - ".join(inputs), inputs, DType.INT32)

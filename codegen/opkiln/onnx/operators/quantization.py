@@ -7,6 +7,7 @@ from opkiln.onnx.draft import Tensor, dtype_of
 from opkiln.onnx.narrow import NARROW_TYPES, in_bytes, kind_of, narrow, stored_dtype
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.convolution import convolve
+from opkiln.onnx.operators.dequantized import centred
 from opkiln.onnx.operators.linear import matmul
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import product
@@ -29,9 +30,7 @@ def _aligned(g: Builder, factor: Tensor, x: Tensor, axis: int, block_size: int =
 
 
 def _centred(g: Builder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
-    if zero is None:
-        return g.cast(x, DType.INT32)
-    return g.map("centre", "x - zero", {"x": x, "zero": _aligned(g, zero, x, axis)}, DType.INT32)
+    return centred(g, x, zero and _aligned(g, zero, x, axis))
 
 
 # A float is clamped where it is stored in an integer, which is ONNX's saturation.
