@@ -191,9 +191,9 @@ def test_models_of_the_usual_shapes_run_compiled(make_model, onnx_runtime, quick
 def test_weights_of_4_bits_stay_packed(dtype, columns, make_model, interpreted, onnx_runtime, tmp_path):
     text = """(float[N, 9] x) => (y) {
         small = QuantizeLinear(x, half, centre) rounded = DequantizeLinear(small, half, centre)
-        wide = DequantizeLinear<axis = 0, block_size = 3>(weight, scales) y = MatMul(rounded, wide)
+        wide = DequantizeLinear<axis = 1>(weight, scales) y = MatMul(rounded, wide)
     }"""
-    weight, scales = RANDOM.integers(0, 16, (9, columns)).astype(dtype), normal(3, columns)
+    weight, scales = RANDOM.integers(0, 16, (9, columns)).astype(dtype), normal(columns)
     model = make_model(text, weight=weight, scales=scales, half=np.float32(0.5), centre=np.array(3, dtype))
     x = normal(5, 9) * 4
     assert_same(interpreted(model)(x), onnx_runtime(model)(x))

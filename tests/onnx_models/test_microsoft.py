@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -293,6 +294,7 @@ CASES = {
     "four_bits": few_bits(4),
     "four_bits_packed_zeros": few_bits(4, byte(5, 2)),
     "four_bits_real_zeros": few_bits(4, real(5, 3) + 8),
+    "four_bits_given_zeros": few_bits(4, Given(byte(5, 2))),
     "two_bits": few_bits(2, byte(5, 1), depth=64),
     "eight_bits": few_bits(8, byte(5, 3)),
     "gather_bits": case(
@@ -301,6 +303,21 @@ CASES = {
         Given(np.int64([[1, -1]])),
         scales(6, 3),
         byte(6, 2),
+        block_size=16,
+    ),
+    "gather_int4": case(
+        "GatherBlockQuantized",
+        (signed(6, 48) >> 3).astype(ml_dtypes.int4),
+        Given(np.int64([[1, -1]])),
+        scales(6, 3),
+        (signed(6, 3) >> 3).astype(ml_dtypes.int4),
+        block_size=16,
+    ),
+    "gather_uint4": case(
+        "GatherBlockQuantized",
+        (byte(6, 40) >> 4).astype(ml_dtypes.uint4),
+        Given(np.int32([4])),
+        scales(6, 3),
         block_size=16,
     ),
 }

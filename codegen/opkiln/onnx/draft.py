@@ -1,7 +1,7 @@
 """The graph that a model becomes, before its parts have names."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -176,6 +176,17 @@ class Element:
     position: int
 
 
+@dataclass(frozen=True)
+class Dequantization:
+    """The operands of a DequantizeLinear in blocks. Its `axis` is not negative."""
+
+    x: Tensor
+    scale: Tensor
+    zero: Tensor | None
+    axis: int
+    block_size: int
+
+
 @dataclass
 class Draft:
     """`inputs` and `outputs` go by the model's names. `sizes` are the names in the inputs' shapes.
@@ -204,6 +215,9 @@ class Draft:
     # For each value that is `sum(exp(x))`: `x`, and the axes of the sum.
     sums_of_exponentials: dict[Tensor, tuple[Tensor, list[int]]] = field(default_factory=dict)
     nonzeros: dict[Tensor, Tensor] = field(default_factory=dict)  # the result of NonZero for each value
+    dequantizations: dict[Tensor, Dequantization] = field(default_factory=dict)  # by their results
+    # Constants that were rearranged at import, by the original and the way.
+    derived: dict[tuple[Tensor, Hashable], Tensor] = field(default_factory=dict)
 
     def named(self, size: Size, stem: str) -> Size:
         """For a size that is never negative. No input's has an underscore in its name."""
@@ -234,6 +248,8 @@ class Draft:
         return Draft(
             opened=dict(self.opened),
             nonzeros=dict(self.nonzeros),
+            dequantizations=dict(self.dequantizations),
+            derived=self.derived,
             random_streams=self.random_streams,
             outer_sizes=frozenset(self.size_names),
             varying_sizes={name for name in self.size_names if self.is_late(Size.named(name))},

@@ -57,7 +57,7 @@ def stored_dtype(element_type: int) -> DType:
 
 
 def narrow(x: Tensor, kind: NarrowType | None) -> Tensor:
-    return Narrow(x.dtype, x.shape, sources=x.sources, kind=kind, stored=x) if kind else x
+    return Narrow(x.dtype, x.shape, name=x.name, sources=x.sources, kind=kind, stored=x) if kind else x
 
 
 def kind_of(x: Tensor | None) -> NarrowType | None:
@@ -67,15 +67,40 @@ def kind_of(x: Tensor | None) -> NarrowType | None:
 def narrow_constant(array: Array, kind: NarrowType, name: str) -> Tensor:
     if array.size <= SHAPE_ELEMENTS:
         return narrow(constant(array, kind.byte, name), kind)
-    per_byte = 8 // kind.bits
-    fields = np.zeros((math.ceil(array.size / per_byte), per_byte), np.uint8)
-    fields.reshape(-1)[: array.size] = array.reshape(-1).view(np.uint8) & (1 << kind.bits) - 1
-    packed = np.bitwise_or.reduce(fields << np.arange(0, 8, kind.bits, dtype=np.uint8), axis=1)
-    if array.shape[-1] % per_byte == 0:
-        packed = packed.reshape(*array.shape[:-1], -1)
-    return Narrow(
-        kind.byte, array.shape, kind=kind, stored=constant(packed, DType.UINT8, name), is_packed=True
-    )
+    fills_bytes = array.shape[-1] * kind.bits % 8 == 0
+    packed = packed_rows(array.view(np.uint8) if fills_bytes else array.view(np.uint8).ravel(), kind.bits)
+    stored = constant(packed, DType.UINT8, name)
+    return Narrow(kind.byte, array.shape, name=name, kind=kind, stored=stored, is_packed=True)
+
+
+def packed_rows(values: Array, bits: int) -> Array:
+    """The low bits of each uint8, from each byte's low bits up. Zeros fill the last byte of a row."""
+    per_byte = 8 // bits
+    packed = np.zeros((*values.shape[:-1], math.ceil(values.shape[-1] / per_byte)), np.uint8)
+    for position in range(per_byte):
+        fields = values[..., position::per_byte] & (1 << bits) - 1
+        packed[..., : fields.shape[-1]] |= fields << position * bits
+    return packed
+
+
+def unpacked_rows(packed: Array, bits: int) -> Array:
+    fields = [packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=-1).reshape(*packed.shape[:-1], packed.shape[-1] * len(fields))
+
+
+def is_constant(x: Tensor) -> bool:
+    return (x.stored if isinstance(x, Narrow) else x).data is not None
+
+
+def constant_elements(x: Tensor) -> Array:
+    """With one in each byte."""
+    data = (x.stored if isinstance(x, Narrow) else x).data
+    assert data is not None
+    if not (isinstance(x, Narrow) and x.is_packed):
+        return data
+    shape, sign = [size for size in x.shape if isinstance(size, int)], -x.kind.least
+    fields = unpacked_rows(data, x.kind.bits).ravel()[: math.prod(shape)].reshape(shape)
+    return np.asarray((fields.view(x.dtype.value) ^ sign) - sign)
 
 
 def in_bytes(g: Builder, x: Tensor) -> Tensor:

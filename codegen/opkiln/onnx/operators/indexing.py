@@ -9,6 +9,7 @@ from opkiln.onnx.library import takes
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen, nested, subscript
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
+from opkiln.onnx.operators.weights import narrow_rows
 from opkiln.onnx.sizes import Dim, at_most
 from opkiln.spec.dtypes import DType
 
@@ -25,6 +26,8 @@ def _with_wrap(*statements: str) -> str:
 @maps("Gather")
 def gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = axis_of(axis, x.rank)
+    if rows := narrow_rows(g, x, axis, lambda table: gather(g, table, indices, axis=axis)):
+        return rows
     length, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     known = None if indices.is_symbolic else indices.data
     if known is not None and isinstance(length, int) and ((known < -length) | (known >= length)).any():

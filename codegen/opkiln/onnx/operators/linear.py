@@ -10,6 +10,7 @@ from opkiln.onnx.operators.axes import loops, subscript
 from opkiln.onnx.operators.dequantized import integer_product, rescaled
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
+from opkiln.onnx.operators.weights import narrow_product
 from opkiln.onnx.sizes import Dim
 from opkiln.spec.dtypes import DType
 
@@ -38,6 +39,8 @@ def matmul(g: Builder, a: Tensor, b: Tensor) -> Tensor:
         return g.cast(matmul(g, weights, g.cast(b, DType.FLOAT32)), a.dtype)
     if b.rank > 1 and (found := integer_product(g, a, b, -1, b.shape[-2], partial(matmul, g))):
         return rescaled(g, *found, None)
+    if direct := narrow_product(g, a, b):
+        return direct
     left = g.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = g.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     if takes("matmul", a.dtype):
@@ -72,21 +75,25 @@ def gemm(
     if alpha == beta == 1 and (found := integer_product(g, a, b, 1 - transB, b.shape[transB], multiply)):
         return rescaled(g, *found, c)
     a = g.transpose(a, (1, 0)) if transA else a
+    right = g.transpose(b, (1, 0)) if transB else b
+    if direct := narrow_product(g, g.cast(a, DType.FLOAT32) if a.dtype.is_half else a, right):
+        return g.cast(_scaled_sum(g, direct, c and g.cast(c, direct.dtype), alpha, beta), a.dtype)
     has_bias = c is None or (beta == 1 and c.shape == b.shape[:1])
     if transB and alpha == 1 and has_bias and takes("fully_connected", a.dtype):
         return g.library("fully_connected", x=a, weight=b, bias=c)
     if not a.dtype.is_float and not (alpha.is_integer() and beta.is_integer()):
         raise Unsupported("a fractional alpha or beta is not supported for integers")
 
-    b = g.transpose(b, (1, 0)) if transB else b
     if a.dtype.is_half and (alpha != 1 or c):
-        return _scaled_product(g, a, b, c, alpha, beta)
+        return _scaled_product(g, a, right, c, alpha, beta)
+    return _scaled_sum(g, matmul(g, a, right), c, alpha, beta)
 
+
+def _scaled_sum(g: Builder, y: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else apply("Mul", g, x, constant(factor, x.dtype))
 
-    y = scaled(matmul(g, a, b), alpha)
-    return y if c is None else apply("Add", g, y, scaled(c, beta))
+    return scaled(y, alpha) if c is None else apply("Add", g, scaled(y, alpha), scaled(c, beta))
 
 
 def _scaled_product(g: Builder, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import Tensor, dtype_of
+from opkiln.onnx.draft import Dequantization, Tensor, dtype_of
 from opkiln.onnx.narrow import NARROW_TYPES, in_bytes, kind_of, narrow, stored_dtype
 from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.convolution import convolve
 from opkiln.onnx.operators.dequantized import centred
 from opkiln.onnx.operators.linear import matmul
 from opkiln.onnx.operators.registry import maps
-from opkiln.onnx.sizes import product
+from opkiln.onnx.sizes import ceil_div, product
 from opkiln.spec.dtypes import DType
 
 
@@ -58,7 +58,7 @@ def quantize(
     return narrow(g.map("quantize", formula, {"x": g.cast(x, working), **inputs}, dtype), kind)
 
 
-@maps("DequantizeLinear")
+@maps("DequantizeLinear", knows_narrow=True)
 def dequantize(
     g: Builder,
     x: Tensor,
@@ -69,12 +69,17 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    given = {"scale": scale, "zero": zero}
+    given = {"scale": scale, "zero": zero and in_bytes(g, zero)}
     inputs = {port: _aligned(g, each, x, axis, block_size) for port, each in given.items() if each}
     formula = "(x - zero) * scale" if zero else "x * scale"
-    return g.map(
-        "dequantize", formula, {"x": x, **inputs}, dtype_of(output_dtype) if output_dtype else scale.dtype
-    )
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    y = g.map("dequantize", formula, {"x": in_bytes(g, x), **inputs}, dtype)
+    if block_size and product(scale.shape) != 1:
+        axis = axis_of(axis, x.rank)
+        blocks = (*x.shape[:axis], ceil_div(x.shape[axis], block_size), *x.shape[axis + 1 :])
+        if all(each.shape == blocks for each in (scale, zero) if each):
+            g.draft.dequantizations[y] = Dequantization(x, scale, zero, axis, block_size)
+    return y
 
 
 @maps("MatMulInteger")

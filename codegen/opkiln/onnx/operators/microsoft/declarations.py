@@ -28,6 +28,7 @@ _TYPES = {
     **dict.fromkeys(["T", "U"], _FLOATS),
     **dict.fromkeys(["A", "B", "C"], _BYTES),
     "Integer": (*_BYTES, "int16", "uint16", "int32"),
+    "Packed": ("uint8", "int4", "uint4"),
     "Index": ("int32", "int64"),
     "Any": (*_FLOATS, *_BYTES, "int32", "int64"),
 }
@@ -49,6 +50,7 @@ def declares(
     *,
     domain: str = DOMAIN,
     widens: bool = False,
+    knows_narrow: bool = False,
     like: str | None = None,
     only: Mapping[str, object] | None = None,
 ) -> Callable[[Function], Function]:
@@ -58,7 +60,7 @@ def declares(
     def register(convert: Function) -> Function:
         name = qualified(domain, operator)
         VENDOR_SCHEMAS[name] = partial(_schema, operator, domain, inputs, outputs, convert, like, only or {})
-        maps(name, widens=widens)(partial(_converted, convert, inputs, only or {}))
+        maps(name, widens=widens, knows_narrow=knows_narrow)(partial(_converted, convert, inputs, only or {}))
         return convert
 
     return register

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from opkiln.onnx.builder import Builder
-from opkiln.onnx.draft import Tensor, constant
+from opkiln.onnx.draft import Dequantization, Tensor, constant
 from opkiln.onnx.errors import Unsupported
-from opkiln.onnx.operators.axes import axis_of, chosen
+from opkiln.onnx.narrow import kind_of
+from opkiln.onnx.operators.axes import axis_of
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.indexing import gather
-from opkiln.onnx.operators.linear import matmul
 from opkiln.onnx.operators.microsoft.attention import attend_to_projections
 from opkiln.onnx.operators.microsoft.declarations import declares
 from opkiln.onnx.operators.microsoft.fused import plus
@@ -20,7 +20,15 @@ from opkiln.onnx.operators.pooling import average_pool, global_average_pool
 from opkiln.onnx.operators.quantization import dequantize, integer_matmul, quantize
 from opkiln.onnx.operators.reductions import reduced
 from opkiln.onnx.operators.registry import MAPPINGS
-from opkiln.onnx.sizes import Dim, ceil_div, product
+from opkiln.onnx.operators.weights import (
+    BlockRows,
+    as_matrix,
+    before_widening,
+    block_rows,
+    per_byte,
+    unpacked_zeros,
+)
+from opkiln.onnx.sizes import Dim, product
 from opkiln.spec.dtypes import DType
 
 
@@ -217,37 +225,13 @@ def attention(
 # ---- Weights of a few bits, in blocks ----
 
 
-def _unpacked(g: Builder, packed: Tensor, bits: int, count: Dim) -> Tensor:
-    """The first `count` numbers of each row. Those of a byte start at its low bits."""
-    per_byte = chosen("bits", bits, {2: 4, 4: 2, 8: 1})
-    if per_byte > 1:
-        (packed,) = g.generate(
-            f"unpack_{bits}_bits",
-            f"The numbers of {bits} bits in each row's bytes, from the low bits up.",
-            {"x": (packed, "..., Bytes")},
-            {"y": (DType.UINT8, f"..., {per_byte} * Bytes")},
-            f"y[..., k] = x[..., k // {per_byte}] >> k % {per_byte} * {bits} & {2**bits - 1}",
-        )
-    return g.slice(packed, packed.rank - 1, 0, g.same(count, g.limited(count, packed.shape[-1])))
-
-
-def _dequantized_rows(
+def _packed_rows(
     g: Builder, packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block_size: int, length: Dim
-) -> Tensor:
-    """All three have the same leading axes. Zero points that are bytes are packed as the numbers are."""
-    blocks = g.same(scales.shape[-1], ceil_div(length, block_size))
-    if zeros is None:
-        zeros = g.broadcast(constant(2 ** (bits - 1), DType.UINT8), scales.shape)
-    elif zeros.dtype is DType.UINT8:
-        zeros = _unpacked(g, zeros, bits, blocks)
-    numbers = _unpacked(g, packed, bits, length)
-    return g.generate(
-        "dequantize_blocks",
-        f"Each {block_size} numbers of a row have a scale and a zero point.",
-        {"x": (numbers, "..., K"), "scale": (scales, "..., Blocks"), "zero": (zeros, "..., Blocks")},
-        {"y": (scales.dtype, "..., K")},
-        f"y[..., k] = (x[..., k] - zero[..., k // {block_size}]) * scale[..., k // {block_size}]",
-    )[0]
+) -> BlockRows:
+    """Zero points that are bytes are packed as the numbers are."""
+    if zeros and zeros.dtype is DType.UINT8:
+        zeros = unpacked_zeros(g, zeros, bits, scales.shape[-1])
+    return BlockRows(packed, scales, zeros or 1 << bits - 1, bits, block_size, length)
 
 
 @declares("MatMulNBits", "T uint8 T Any? -g_idx T? -> T", widens=True, only={"weight_prepacked": 0})
@@ -266,13 +250,13 @@ def matmul_of_few_bits(
     accuracy_level: int = 0,  # the least that is allowed, and float32 is the most
 ) -> Tensor:
     def by_row(x: Tensor) -> Tensor:
-        return g.reshape(x, (N, product(x.shape) // N))
+        return as_matrix(g, before_widening(x), N)
 
-    weight = _dequantized_rows(g, by_row(b), by_row(scales), zeros and by_row(zeros), bits, block_size, K)
-    return plus(g, matmul(g, a, g.transpose(weight, (1, 0))), bias)
+    rows = _packed_rows(g, by_row(b), by_row(scales), zeros and by_row(zeros), bits, block_size, K)
+    return plus(g, rows.times(g, a), bias)
 
 
-@declares("GatherBlockQuantized", "uint8 Index T uint8? -> T", only={"gather_axis": 0})
+@declares("GatherBlockQuantized", "Packed Index T Packed? -> T", knows_narrow=True, only={"gather_axis": 0})
 def gather_of_few_bits(
     g: Builder,
     table: Tensor,
@@ -286,6 +270,12 @@ def gather_of_few_bits(
 ) -> Tensor:
     if table.rank < 2 or axis_of(quantize_axis, table.rank) != table.rank - 1:
         raise Unsupported("only blocks along the last of several axes are supported")
-    rows = partial(gather, g, indices=indices, axis=0)
-    length = table.shape[-1] * 8 // bits
-    return _dequantized_rows(g, rows(table), rows(scales), zeros and rows(zeros), bits, block_size, length)
+    if kind_of(table):
+        rows = block_rows(g, Dequantization(table, scales, zeros, table.rank - 1, block_size))
+        if rows is None:
+            raise Unsupported("a table of int4 or uint4, and its zero points, must be constants")
+    else:
+        # A table that is also the last layer's weights is reshaped from those.
+        table, scales = (as_matrix(g, x, x.shape[0]) if x.rank == 2 else x for x in (table, scales))
+        rows = _packed_rows(g, table, scales, zeros, bits, block_size, table.shape[-1] * per_byte(bits))
+    return rows.picked(partial(gather, g, indices=indices, axis=0)).dequantized(g, scales.dtype)
