@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 import opkiln
+from gpu.emulator import environment
 from sampled_library import built_once, write_sample
 from support import ROOT, quick_compiler, require_device, require_tool
 
@@ -110,6 +111,12 @@ def cuda():
     """The name of the device, for a test that runs on it."""
     require_device("cuda")
     return "cuda"
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    """The environment in which a process builds for, and runs on, an emulated CUDA device."""
+    return environment(tmp_path_factory.mktemp("emulator"))
 
 
 def _require_builds_for(devices):

@@ -191,6 +191,11 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return name ? 0 : INVALID_VALUE;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    return function && attribute && value ? 0 : INVALID_VALUE;
+}
+
 typedef struct {
     void (*function)(void *parameters);
     int address_count;

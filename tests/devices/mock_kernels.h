@@ -29,7 +29,7 @@ static ok_status launch(const ok_kernel *kernel, int ports, ok_module *module, o
     if (call->options.step_seconds) call->options.step_seconds[0] += 0.25;
     ok_status result = OK_SUCCESS;
     const parameters own = {run_on_host, 1 + ports, kernel, call, scratch, &result};
-    const ok_launch one = {0, {1, 1, 1}, {32, 1, 1}, &own, sizeof own, addresses, 1 + ports};
+    const ok_launch one = {0, {1, 1, 1}, {32, 1, 1}, &own, sizeof own, addresses, 1 + ports, 0};
     ok_status status = ok_device_launch(call->options.device, module, &one, stream, &call->error);
     return status ? status : result;
 }

@@ -96,14 +96,7 @@ def test_no_schedule_races_or_strays_outside_its_memory():
     assert run_cases(command, "opencl", list(CASES)) == ""
 
 
-def test_the_cuda_dialect_runs_on_an_emulator(tmp_path):
-    here = SPEC.parent / "emulator"
-    flags = ["-O1", "-shared", "-fPIC", f"-I{ROOT / 'templates/runtime'}"]
-    for source, library in (("driver.cpp", "libcuda.so.1"), ("cublas.cpp", "libcublas.so.13")):
-        subprocess.run([require_tool("g++"), *flags, here / source, "-o", tmp_path / library], check=True)
-    nvcc = tmp_path / "nvcc"
-    nvcc.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{here / "nvcc.py"}" "$@"\n')
-    nvcc.chmod(0o755)
+def test_the_cuda_dialect_runs_on_an_emulator(emulator):
     names = [*CASES, "large_products", "strides", "nearly_dense", "faults", "streams", "subnormal_sums"]
-    log = run_cases([], "cuda", names, NVCC=str(nvcc), LD_LIBRARY_PATH=str(tmp_path))
+    log = run_cases([], "cuda", names, **emulator)
     assert log.splitlines() == [f"cuBLAS: {each}" for each in ("NN", "NN", "TN", "NT", "NN", "NN", "NN")]

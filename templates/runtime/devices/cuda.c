@@ -22,8 +22,13 @@ typedef struct {
 } cuda_device;
 
 typedef struct {
+    CUfunction handle;
+    int32_t shared_bytes; /* the most dynamic shared memory that it has been allowed */
+} cuda_function;
+
+typedef struct {
     CUmodule handle;
-    CUfunction functions[];
+    cuda_function functions[];
 } cuda_module;
 
 static cuda_device states[OK_MAX_DEVICES];
@@ -86,7 +91,7 @@ static ok_status open_device(ok_device *device, ok_error *error)
     } wanted[] = {
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &device->processors},
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, &device->most_threads},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, &shared_bytes},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &shared_bytes},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, &state->major},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &state->minor},
     };
@@ -225,27 +230,47 @@ static ok_status check_loading(CUresult result, const ok_device *device, const o
 
 static ok_status load_module(ok_device *device, ok_module *module, ok_error *error)
 {
-    cuda_module *loaded = calloc(1, sizeof *loaded + (size_t)module->function_count * sizeof(CUfunction));
+    cuda_module *loaded = calloc(1, sizeof *loaded + (size_t)module->function_count * sizeof(cuda_function));
     CUresult result = loaded ? cuda.cuModuleLoadData(&loaded->handle, module->image) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) free(loaded);
     else __atomic_store_n(&module->loaded[device->ordinal], loaded, __ATOMIC_RELEASE);
     return check_loading(result, device, module, error);
 }
 
-static ok_status find_function(ok_device *device, ok_module *module, int32_t position, CUfunction *function,
+/* A block gets over 48 KB, static and dynamic together, only if its function has asked for them. */
+static ok_status allow_shared(const ok_device *device, const ok_module *module, cuda_function *function,
+                              int32_t bytes, ok_error *error)
+{
+    if (bytes <= function->shared_bytes) return OK_SUCCESS;
+    if ((size_t)bytes > device->shared_bytes)
+        return ok_report(error, OK_RUNTIME_ERROR, "%s needs %d bytes of shared memory; CUDA device %d (%s) has %zu",
+                         module->name, bytes, device->ordinal, device->name, device->shared_bytes);
+    CUresult result =
+        cuda.cuFuncSetAttribute(function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+    if (!result) __atomic_store_n(&function->shared_bytes, bytes, __ATOMIC_RELEASE);
+    return check(result, "give a kernel its shared memory", error);
+}
+
+static ok_status find_function(ok_device *device, ok_module *module, const ok_launch *launch, CUfunction *handle,
                                ok_error *error)
 {
     cuda_module *loaded = __atomic_load_n(&module->loaded[device->ordinal], __ATOMIC_ACQUIRE);
-    *function = loaded ? __atomic_load_n(&loaded->functions[position], __ATOMIC_ACQUIRE) : NULL;
-    if (*function) return OK_SUCCESS;
+    cuda_function *function = loaded ? &loaded->functions[launch->function] : NULL;
+    *handle = function ? __atomic_load_n(&function->handle, __ATOMIC_ACQUIRE) : NULL;
+    if (*handle && launch->shared_bytes <= __atomic_load_n(&function->shared_bytes, __ATOMIC_ACQUIRE))
+        return OK_SUCCESS;
 
     pthread_mutex_lock(&module_lock);
     ok_status status = module->loaded[device->ordinal] ? OK_SUCCESS : load_module(device, module, error);
     if (!status) {
         loaded = module->loaded[device->ordinal];
-        CUresult result = cuda.cuModuleGetFunction(function, loaded->handle, module->functions[position]);
+        function = &loaded->functions[launch->function];
+        CUresult result = cuda.cuModuleGetFunction(handle, loaded->handle, module->functions[launch->function]);
         status = check_loading(result, device, module, error);
-        if (!status) __atomic_store_n(&loaded->functions[position], *function, __ATOMIC_RELEASE);
+    }
+    if (!status) {
+        __atomic_store_n(&function->handle, *handle, __ATOMIC_RELEASE);
+        status = allow_shared(device, module, function, launch->shared_bytes, error);
     }
     pthread_mutex_unlock(&module_lock);
     return status;
@@ -260,7 +285,7 @@ static ok_status launch_function(ok_device *device, ok_module *module, const ok_
         return ok_report(error, OK_RUNTIME_ERROR, "CUDA cannot launch %lld x %lld x %lld blocks of %s",
                          (long long)blocks[0], (long long)blocks[1], (long long)blocks[2], module->name);
     CUfunction function;
-    ok_status status = find_function(device, module, launch->function, &function, error);
+    ok_status status = find_function(device, module, launch, &function, error);
     if (status) return status;
 
     int64_t no_offset = 0;
@@ -272,8 +297,8 @@ static ok_status launch_function(ok_device *device, ok_module *module, const ok_
     }
     CUresult result =
         cuda.cuLaunchKernel(function, (unsigned)blocks[0], (unsigned)blocks[1], (unsigned)blocks[2],
-                            (unsigned)threads[0], (unsigned)threads[1], (unsigned)threads[2], 0, stream,
-                            arguments, NULL);
+                            (unsigned)threads[0], (unsigned)threads[1], (unsigned)threads[2],
+                            (unsigned)launch->shared_bytes, stream, arguments, NULL);
     return check(result, "launch a kernel", error);
 }
 

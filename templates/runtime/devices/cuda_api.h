@@ -7,6 +7,7 @@
 typedef int CUresult;
 typedef int CUdevice;
 typedef int CUdevice_attribute;
+typedef int CUfunction_attribute;
 typedef int CUpointer_attribute;
 typedef int CUstreamCaptureStatus;
 typedef int CUstreamCaptureMode;
@@ -24,10 +25,11 @@ typedef struct CUstream_st *CUstream;
 #define CUDA_ERROR_UNSUPPORTED_PTX_VERSION 222
 #define CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED 900
 #define CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK 1
-#define CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK 8
 #define CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT 16
 #define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR 75
 #define CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR 76
+#define CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN 97
+#define CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES 8
 #define CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL 9
 #define CU_STREAM_CAPTURE_STATUS_NONE 0
 #define CU_STREAM_CAPTURE_MODE_RELAXED 2
@@ -56,6 +58,7 @@ typedef struct CUstream_st *CUstream;
     F(CUresult, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                                  \
     F(CUresult, cuModuleLoadData, CUmodule *, const void *)                                              \
     F(CUresult, cuModuleGetFunction, CUfunction *, CUmodule, const char *)                               \
+    F(CUresult, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                               \
     F(CUresult, cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
       unsigned, CUstream, void **, void **)
 

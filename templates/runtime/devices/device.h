@@ -17,7 +17,7 @@ struct ok_device {
     char name[128];
     int32_t processors;     /* multiprocessors or compute units */
     int32_t most_threads;   /* in a block */
-    size_t shared_bytes;    /* in a block */
+    size_t shared_bytes;    /* the most that a block can have, static and dynamic together */
     size_t memory_bytes;
     bool has_float64, has_atomics64;
     const struct ok_driver *driver;
@@ -86,6 +86,7 @@ typedef struct {
     size_t parameter_bytes;
     void *const *addresses; /* any may be NULL */
     int32_t address_count;
+    int32_t shared_bytes; /* dynamic shared memory for each block, on CUDA only */
 } ok_launch;
 
 ok_status ok_device_launch(ok_device *device, ok_module *module, const ok_launch *launch, void *stream,

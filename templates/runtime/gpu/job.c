@@ -68,6 +68,7 @@ static bool describe(ok_job *job, const ok_work *work, ok_launch *launch) {
         .parameter_bytes = (size_t)work->word_count * sizeof *work->words,
         .addresses = work->addresses,
         .address_count = work->address_count,
+        .shared_bytes = work->shared_bytes,
     };
     return !job->status;
 }

@@ -72,6 +72,7 @@ typedef struct {
     void **addresses;
     int32_t word_count, address_count;
     int32_t function, needs;
+    int32_t shared_bytes; /* what ok_dynamic_shared() gives each block, on CUDA */
     const ok_fault_site *sites;
 } ok_work;
 
