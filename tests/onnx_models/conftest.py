@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from opkiln.graph.reading import read_all
-from opkiln.reference import evaluate
+from opkiln.reference import compute, evaluate
 from support import ROOT
 
 # They share the models with the benchmark, and the running of node tests with the coverage tool.
@@ -40,9 +40,12 @@ def imported(tmp_path):
 
 @pytest.fixture
 def interpreted(imported, tmp_path):
-    """Imports a model, and gives a function that runs it in the reference evaluator."""
+    """Imports a model, and gives a function that runs it in the reference evaluator.
 
-    def prepare(model):
+    That works in float64, unless it `rounds` as a kernel does, which a size that comes from floats needs.
+    """
+
+    def prepare(model, rounds=False):
         imported(model)
         graph = next(op for op in read_all([tmp_path / "specs"]) if op.signature.name == "net")
 
@@ -50,6 +53,8 @@ def interpreted(imported, tmp_path):
             inputs = {
                 port.name: np.asarray(x) for port, x in zip(graph.signature.inputs, arrays, strict=True)
             }
+            if rounds:
+                return list(compute(graph.programs[0], inputs).values())
             return [output.value for output in evaluate(graph.programs[0], inputs).outputs.values()]
 
         return run

@@ -47,6 +47,14 @@ COMPUTED = {
     "top k": (f"{TWO} y, i = TopK<axis = 0>(x, a)", [[1, 0], [4, 0]]),
     "slice": (f"{TWO} y = Slice(x, a, b)", signed(-9, -2, 0, 1, 3, END)),
     "slice backwards": (f"{TWO} y = Slice(x, a, b, at0, back)", signed(-END, -2, 0, 3, END)),
+    "slice in steps": (
+        f"{TWO} y = Slice(x, a, back, at0, b)",
+        [[start, step] for start in (-9, 0, 3, END) for step in (-END - 1, -2, -1, 1, 3, END)],
+    ),
+    "slice in steps from a shape": (
+        "s = Shape<start = 0, end = 1>(n) h = Shape<end = 1>(x) k = Div(h, s) y = Slice(x, at0, end, at1, k)",
+        [[0, 0]],
+    ),
     "range": (
         "a = Gather(n, zero) b = Gather(n, one) r = Range(a, three, b) y = Cast<to = 1>(r)",
         [[0, 1], [-7, 3], [9, -2], [9, 2]],
@@ -70,6 +78,58 @@ def test_an_input_gives_sizes(name, make_model, interpreted, onnx_runtime):
     ours, theirs, x = interpreted(model), onnx_runtime(model), normal(4, 3)
     for n in map(np.int64, values):
         assert_same(ours(x, n), theirs(x, n))
+
+
+SIZES, SCALES = [[1, 2, 9, 3], [1, 2, 5, 7], [1, 2, 1, 20]], [[1, 1, 2, 0.7], [1, 1, 1, 0.53], [1, 1, 0.3, 3]]
+# The body, and values of `n` for it. `x` is float[1, 2, H, 10].
+RESIZED = {
+    "nearest": ('y = Resize(x, "", "", n)', SIZES),
+    "shifted": (
+        """y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "ceil">
+            (x, "", "", n)""",
+        SIZES,
+    ),
+    "linear": (
+        'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, "", "", n)',
+        SIZES,
+    ),
+    "antialias": ('y = Resize<mode = "linear", antialias = 1>(x, "", "", n)', SIZES),
+    "in proportion": (
+        'y = Resize<axes = [2, 3], keep_aspect_ratio_policy = "not_larger">(x, "", "", n)',
+        [[7, 7], [3, 40]],
+    ),
+    "nearest by scales": ('y = Resize(x, "", n)', SCALES),
+    "cubic by scales": ('y = Resize<mode = "cubic", exclude_outside = 1>(x, "", n)', SCALES),
+    "antialias by scales": ('y = Resize<mode = "cubic", antialias = 1>(x, "", n)', SCALES),
+    "some scales": ('s = Concat<axis = 0>(ones, n) y = Resize<mode = "linear">(x, "", s)', [[1.5, 0.7]]),
+    "crop": (
+        'y = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize">(x, n, "", small)',
+        [[0, 0, 0.1, -0.2, 1, 1, 0.8, 0.9]],
+    ),
+}
+
+
+def resizing(make_model, name):
+    body, values = RESIZED[name]
+    kind = "int64" if np.array(values).dtype == np.int64 else "float"
+    text = f"(float[1, 2, H, 10] x, {kind}[{len(values[0])}] n) => (y) {{ {body} }}"
+    model = make_model(text, ones=np.float32([1, 1]), small=np.int64([1, 2, 3, 4]))
+    return model, (np.int64 if kind == "int64" else np.float32)(values)
+
+
+@pytest.mark.parametrize("name", RESIZED)
+def test_an_input_gives_a_resize_its_sizes(name, make_model, interpreted, onnx_runtime):
+    model, values = resizing(make_model, name)
+    ours, theirs, x = interpreted(model, rounds=True), onnx_runtime(model), normal(1, 2, 5, 10)
+    for n in values:
+        assert_same(ours(x, n), theirs(x, n))
+
+
+def test_an_infinity_stays_in_its_channel(make_model, interpreted):
+    model, (sizes, *_) = resizing(make_model, "linear")
+    x = normal(1, 2, 5, 10)
+    x[0, 1] = np.inf
+    assert np.isfinite(interpreted(model)(x, sizes)[0][0, 0]).all()
 
 
 MASKED = {
@@ -158,7 +218,16 @@ def boxes(count):
     return np.concatenate([corners, corners + 0.3], -1), RANDOM.random((1, 3, count), np.float32)
 
 
+ZOOM = """(float[1, 2, H, W] x, float[2] zoom, int64[1] step) => (y) <float[2] ones = {1, 1}> {
+    s = Concat<axis = 0>(ones, zoom) r = Resize<mode = "linear", antialias = 1>(x, "", s)
+    y = Slice(r, at1, end, last, step)
+}"""
+
 CALLS = {
+    "zoom": (
+        ZOOM,
+        [(normal(1, 2, 5, 30), np.float32([z, 0.7]), np.int64([k])) for z, k in [(1, 2), (2.5, -1)]],
+    ),
     "detector": (
         DETECTOR,
         [
@@ -185,6 +254,9 @@ def test_models_of_the_usual_shapes_run_compiled(make_model, onnx_runtime, quick
         for arrays in CALLS[name][1]:
             ours = kernels[name](*arrays)
             assert_same(ours if isinstance(ours, tuple) else [ours], onnx_runtime(model)(*arrays))
+    for zoom, step, message in [(0, 1, "0 < scale"), (np.nan, 1, "0 < scale"), (1, 0, "step != 0")]:
+        with pytest.raises(ValueError, match=message):
+            kernels["zoom"](normal(1, 2, 5, 5), np.float32([zoom, 1]), np.int64([step]))
 
 
 @pytest.mark.parametrize(("dtype", "columns"), [(ml_dtypes.int4, 32), (ml_dtypes.uint4, 31)])

@@ -2,9 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import Tensor
@@ -12,8 +11,8 @@ from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.operators.axes import Axes, axis_of, chosen
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.operators.windows import spatial_names
-from opkiln.onnx.scaling import scaled_length
-from opkiln.onnx.sizes import Dim
+from opkiln.onnx.scaling import Real, in_proportion, reals, scaled
+from opkiln.onnx.sizes import Dim, ceil_div, maximum
 from opkiln.spec.dtypes import DType
 
 # Where position `i` of the result lies in the input. `{scale}` is the ratio of their lengths.
@@ -68,11 +67,11 @@ class _Method:
 
 
 def _resized_axis(
-    g: Builder, x: Tensor, axis: int, length: Dim, scale: float | None, region: list[float], method: _Method
+    g: Builder, x: Tensor, axis: int, length: Dim, scale: Real | None, region: list[Real], method: _Method
 ) -> Tensor:
     """Without a `scale`, it is the ratio of the lengths."""
     names = Axes(x.rank, axis)
-    attrs: dict[str, object] = {"length": length}
+    attrs: dict[str, Dim | Real] = {"length": length}
     source = chosen("coordinate_transformation_mode", method.coordinates, _SOURCES)
     ratio, unscaled = ("(length / I)", "* I / length") if scale is None else ("scale", "/ scale")
     if method.mode == "nearest":
@@ -95,34 +94,52 @@ def _resized_axis(
             raise Unsupported(f"mode={method.mode} is not supported for {x.dtype}")
         if method.mode == "cubic":
             attrs["a"] = method.cubic_a
-        squeeze = 1.0
+        squeeze: float | str = 1
+        reach: int | str = radius
         if method.antialias:
-            squeeze = min(
-                scale or g.fixed(length, "with antialias, an axis") / g.fixed(x.shape[axis], "an axis"), 1.0
-            )
-        reach = math.ceil(radius / squeeze)
+            squeeze, most = _antialiased(x.shape[axis], length, scale, radius)
+            reach = most if isinstance(most, int) else "reach"
+            attrs |= {} if isinstance(most, int) else {"reach": most}
+        back, span = (reach - 1, 2 * reach) if isinstance(reach, int) else ("(reach - 1)", "2 * reach")
         distance = "tap(i, t) - source(i)"
         weight = f"kernel({distance})" if squeeze == 1 else f"kernel(({distance}) * {squeeze})"
         weight += " if 0 <= tap(i, t) < I else 0" * method.exclude_outside
-        lines += [kernel, f"def tap(i, t):\n    return int64(floor(source(i))) + t - {reach - 1}\n"]
+        lines += [kernel, f"def tap(i, t):\n    return int64(floor(source(i))) + t - {back}\n"]
         lines += [f"weight[i, t] = {weight}", "first[i] = tap(i, 0)"]
         workspaces["first"] = (DType.INT64, "length")
-        workspaces["weight"] = (x.dtype, f"length, {2 * reach}")
-        taps = f"for t in range({2 * reach})"
+        workspaces["weight"] = (x.dtype, f"length, {span}")
+        taps = f"for t in range({span})"
         value = f"sum(weight[i, t] * x[{names.at({axis: 'min(max(first[i] + t, 0), I - 1)'})}] {taps})"
-        value += f" / sum(weight[i, t] {taps})" * (squeeze < 1 or method.exclude_outside)
+        value += f" / sum(weight[i, t] {taps})" * (squeeze != 1 or method.exclude_outside)
     if region:
         attrs |= {"low": region[0], "high": region[1], "outside": method.outside}
         value += " if 0 <= source(i) <= I - 1 else outside"
+    # ONNX Runtime copies an axis that keeps its length. Interpolating would spread an infinity along it.
+    if isinstance(scale, Tensor) or (scale is None and g.draft.is_late(length)):
+        is_kept = ("scale == 1" if scale else "length == I") + " and low == 0 and high == 1" * bool(region)
+        value = f"x[{names.at({axis: 'min(i, I - 1)'})}] if {is_kept} else {value}"
+    given = {
+        name: (g.cast(each, DType.FLOAT64), "") for name, each in attrs.items() if isinstance(each, Tensor)
+    }
     return g.generate(
         f"resize_{method.mode}",
         f"Resizes the axis I by {method.mode} interpolation, in {method.coordinates} coordinates.",
-        {"x": (x, names.shape())},
+        {"x": (x, names.shape()), **given},
         {"y": (x.dtype, names.shape({axis: "length"}))},
         "\n".join([*lines, f"y[{names.at()}] = {value}"]),
-        attrs=attrs,
+        attrs={name: each for name, each in attrs.items() if name not in given},
         workspaces=workspaces,
     )[0]
+
+
+def _antialiased(old: Dim, new: Dim, scale: Real | None, radius: int) -> tuple[float | str, Dim]:
+    """The factor on distances that widens the kernel, and enough taps for each side of it."""
+    if scale is None and isinstance(old, int) and isinstance(new, int):
+        scale = new / old
+    if isinstance(scale, float):
+        return min(scale, 1), math.ceil(radius / min(scale, 1))
+    reach = maximum(ceil_div(radius * old, maximum(new, 1)), radius)
+    return "min(scale, 1)" if scale else "min(length / I, 1)", reach
 
 
 @maps("Resize", since=11, widens=True)
@@ -147,29 +164,22 @@ def resize(
     options = cubic_coeff_a, bool(antialias), bool(exclude_outside), extrapolation_value
     method = _Method(mode, coordinates, nearest_mode, *options)
     axes = [axis_of(axis, x.rank) for axis in axes or range(x.rank)]
-    factors: list[float | None]
+    old = [x.shape[axis] for axis in axes]
+    factors: Sequence[Real | None]
     if sizes and sizes.shape != (0,):
-        lengths, factors = g.sizes(sizes, "sizes"), [None] * len(axes)
-        if keep_aspect_ratio_policy != "stretch":
-            pick = chosen(
-                "keep_aspect_ratio_policy", keep_aspect_ratio_policy, {"not_larger": min, "not_smaller": max}
-            )
-            old = [g.fixed(x.shape[axis], "to keep the aspect ratio, an axis") for axis in axes]
-            pairs = zip(g.numbers(sizes, "sizes"), old, strict=True)
-            factor = pick(np.float32(new / size) for new, size in pairs)
-            lengths = [int(float(factor * np.float32(size)) + 0.5) for size in old]
-            factors = [float(factor)] * len(axes)
+        if keep_aspect_ratio_policy == "stretch":
+            lengths, factors = g.lengths(sizes, "sizes", "Length"), [None] * len(axes)
+        else:
+            lengths, factor = in_proportion(g, old, sizes, keep_aspect_ratio_policy)
+            factors = [factor] * len(axes)
     elif scales:
-        given = g.numbers(scales, "scales")
-        lengths = [
-            scaled_length(x.shape[axis], scale, g.draft) for axis, scale in zip(axes, given, strict=True)
-        ]
-        factors = list(given)
+        factors = given = reals(g, scales, "scales")
+        lengths = [scaled(g, length, scale) for length, scale in zip(old, given, strict=True)]
     else:
         raise Unsupported("it needs scales or sizes")
-    bounds: list[float] = []
+    bounds: list[Real] = []
     if coordinates == "tf_crop_and_resize":
-        bounds = g.numbers(roi, "roi") if roi else [0.0] * len(axes) + [1.0] * len(axes)
+        bounds = reals(g, roi, "roi") if roi else [bound for bound in (0.0, 1.0) for _ in axes]
     # Later axes cost most for each element, and models mostly enlarge, so those go first.
     for n, (axis, length, scale) in reversed(list(enumerate(zip(axes, lengths, factors, strict=True)))):
         region = bounds[n :: len(axes)]
@@ -180,10 +190,10 @@ def resize(
 
 @maps("Upsample", since=9, widens=True)
 def upsample(g: Builder, x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
-    for axis, scale in zip(range(x.rank), g.numbers(scales, "scales"), strict=True):
+    for axis, scale in zip(range(x.rank), reals(g, scales, "scales"), strict=True):
         if scale != 1:
             method = _Method(mode, "asymmetric", "floor")
-            x = _resized_axis(g, x, axis, scaled_length(x.shape[axis], scale, g.draft), scale, [], method)
+            x = _resized_axis(g, x, axis, scaled(g, x.shape[axis], scale), scale, [], method)
     return x
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from opkiln.onnx.builder import Builder
 from opkiln.onnx.draft import SHAPE_ELEMENTS, Tensor, constant
 from opkiln.onnx.errors import NotKnown, Unsupported
-from opkiln.onnx.operators.axes import axis_of, chosen
+from opkiln.onnx.operators.axes import Axes, axis_of, chosen
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.registry import maps
 from opkiln.onnx.sizes import Dim, Size, at_most, ceil_div, maximum, minimum, product
@@ -231,12 +231,14 @@ def sliced(
     lows = g.known_sizes(first, "starts") if first else starts or []
     highs = g.known_sizes(last, "ends") if last else ends or []
     axes = g.numbers(along, "axes") if along else axes or list(range(len(lows)))
-    steps = g.numbers(strides, "steps") if strides else [1] * len(lows)
+    steps = g.known_sizes(strides, "steps") if strides else [1] * len(lows)
     for n, (start, end, axis, step) in enumerate(zip(lows, highs, axes, steps, strict=True)):
         axis = axis_of(axis, x.rank)
         if step == 0:
             raise Unsupported("a step is 0")
-        if start is not None and end is not None:
+        if not isinstance(step, int):
+            x = _strided(g, x, axis, *(g.element(each, n) for each in (first, last, strides) if each))
+        elif start is not None and end is not None:
             x = g.slice(x, axis, *_span(g, x.shape[axis], start, end, step))
         elif first and last:
             bounds = g.element(first, n), g.element(last, n)
@@ -244,31 +246,52 @@ def sliced(
     return x
 
 
+def _strided(g: Builder, x: Tensor, axis: int, *bounds: Tensor) -> Tensor:
+    """A view's step is a number, so one that a call decides needs a copy."""
+    start, end, step = bounds
+    first, count = _first_and_count(g, x.shape[axis], start, end, step)
+    names = Axes(x.rank, axis)
+    return g.generate(
+        "strided_slice",
+        "Elements along the axis I that are `step` apart.",
+        {"x": (x, names.shape()), "first": (first, ""), "step": (step, "")},
+        {"y": (x.dtype, names.shape({axis: "length"}))},
+        f"y[{names.at()}] = x[{names.at({axis: 'first + i * step'})}]",
+        attrs={"length": g.opened(count, "Length")},
+    )[0]
+
+
 def _span_of_values(
     g: Builder, length: Dim, start: Tensor, end: Tensor, step: int, starts_at_zero: bool
 ) -> tuple[Dim, Dim, int]:
     step = max(-_TO_THE_END, min(step, _TO_THE_END))
-    body = f"""
-        def clamped(position, low):
-            return min(max(position + length if position < 0 else position, low), length - (step < 0))
-
-        at = clamped(start, 0)
-        stop = -1 if step < 0 and end >= {_TO_THE_END} else clamped(end, -1 if step < 0 else 0)
-        first = max(at, 0)
-        count = max(-((at - stop) // step), 0)
-    """
-    first, count = g.generate(
-        "slice_span",
-        "The first position of a slice, and the number of its elements.",
-        {"start": (start, ""), "end": (end, "")},
-        dict.fromkeys(("first", "count"), (DType.INT64, "")),
-        body,
-        attrs={"length": length, "step": step},
-    )
+    first, count = _first_and_count(g, length, start, end, step)
     offset, kept = 0 if starts_at_zero else g.opened(first, "Start"), g.opened(count, "Length")
     if step == 1:
         g.draft.require_at_most(offset + kept, length)
     return offset, kept, step
+
+
+def _first_and_count(g: Builder, length: Dim, start: Tensor, end: Tensor, step: int | Tensor) -> list[Tensor]:
+    given = step if isinstance(step, Tensor) else None
+    body = f"""
+        def clamped(position, low, high):
+            return min(max(position + length if position < 0 else position, low), high)
+
+        last = length - 1 if step < 0 else length
+        at = clamped(start, 0, last)
+        stop = -1 if step < 0 and end >= {_TO_THE_END} else clamped(end, -1 if step < 0 else 0, last)
+        first = max(at, 0)
+        count = max(-((at - stop) // step), 0)
+    """
+    return g.generate(
+        "slice_span",
+        "The first position of a slice, and the number of its elements.",
+        {"start": (start, ""), "end": (end, ""), "step": (given, "")},
+        dict.fromkeys(("first", "count"), (DType.INT64, "")),
+        [body, "assert step != 0" if given else ""],
+        attrs={"length": length} | ({} if given else {"step": step}),
+    )
 
 
 def _span(g: Builder, length: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
