@@ -67,12 +67,11 @@ def write_model(config: dict, weights: dict[str, np.ndarray], kind: str, folder:
         return node("reshape", {"shape": ["T", *shape]}, x=x)
 
     def rotate(x: str) -> str:
-        return node("rotate", x=rows(x, -1, 2, size // 2), cosine=f"{angles}.cosine", sine=f"{angles}.sine")
+        return node("rotate", x=rows(x, -1, size), cosine=f"{angles}.cosine", sine=f"{angles}.sine")
 
     def attention(x: str, name: str, cache: str) -> str:
         query = rows(rotate(dense(x, f"{name}.q_proj")), groups, heads // groups, size)
-        key = rows(rotate(dense(x, f"{name}.k_proj")), groups, size)
-        value = rows(dense(x, f"{name}.v_proj"), groups, size)
+        key, value = rotate(dense(x, f"{name}.k_proj")), dense(x, f"{name}.v_proj")
         cache = node("append", {"past": "past"}, cache=cache, key=key, value=value)
         return dense(rows(node("attend", {"past": "past"}, query=query, cache=cache), -1), f"{name}.o_proj")
 

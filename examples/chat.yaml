@@ -66,13 +66,16 @@ op: rotate
 doc: The rotary embedding. Feature p of each head pairs with feature p + Pairs.
 private: true
 inputs:
-  x: float32[T, Heads, 2, Pairs]
+  x: float32[T, Heads, 2 * Pairs]
   cosine: float32[T, Pairs]
   sine: float32[T, Pairs]
 outputs:
-  y: float32[T, Heads, 2, Pairs]
+  y: float32[T, Heads, 2 * Pairs]
 compute: |
-  y[t, h, half, p] = x[t, h, half, p] * cosine[t, p] + (2 * half - 1) * x[t, h, 1 - half, p] * sine[t, p]
+  y[t, h, d] = (
+      x[t, h, d] * cosine[t, d] - x[t, h, d + Pairs] * sine[t, d] if d < Pairs
+      else x[t, h, d] * cosine[t, d - Pairs] + x[t, h, d - Pairs] * sine[t, d - Pairs]
+  )
 ---
 op: append
 doc: Writes the new keys and values into the cache, in place.
@@ -82,7 +85,7 @@ attrs:
 inputs:
   cache: float32[2, Groups, Capacity, D]
   key: float32[T, Groups, D]
-  value: float32[T, Groups, D]
+  value: float32[T, Groups * D]
 requires:
   - 0 <= past <= Capacity - T
 outputs:
@@ -92,7 +95,7 @@ compute: |
       for g in range(Groups):
           for d in range(D):
               new_cache[0, g, past + t, d] = key[t, g, d]
-              new_cache[1, g, past + t, d] = value[t, g, d]
+              new_cache[1, g, past + t, d] = value[t, g * D + d]
 ---
 op: attend
 doc: Causal attention over the filled part of the cache. The heads of a group share their keys and values.
