@@ -21,9 +21,13 @@ def integer_product(
     lengths = [1] * (weight.rank - scale.rank) + list(scale.shape)
     if product(lengths) != lengths[axis]:
         return None
-    factors = {"a": left["scale"], "b": g.reshape(scale, [lengths[axis]])}
     levels = (centred(g, side["x"], side.get("zero")) for side in (left, right))
-    return multiply(*levels), g.map("scales", "a * b", factors)
+    return multiply(*levels), joint_scale(g, left["scale"], g.reshape(scale, [lengths[axis]]))
+
+
+def joint_scale(g: Builder, *scales: Tensor) -> Tensor:
+    a, b = (g.reshape(each, ()) if product(each.shape) == 1 else each for each in scales)
+    return g.map("scales", "a * b", {"a": a, "b": b})
 
 
 def centred(g: Builder, x: Tensor, zero: Tensor | None) -> Tensor:

@@ -10,6 +10,7 @@ from opkiln.onnx.draft import Dequantization, Tensor, constant
 from opkiln.onnx.errors import Unsupported
 from opkiln.onnx.narrow import kind_of
 from opkiln.onnx.operators.axes import axis_of
+from opkiln.onnx.operators.dequantized import joint_scale, rescaled
 from opkiln.onnx.operators.elementwise import apply
 from opkiln.onnx.operators.indexing import gather
 from opkiln.onnx.operators.microsoft.attention import attend_to_projections
@@ -28,7 +29,7 @@ from opkiln.onnx.operators.weights import (
     per_byte,
     unpacked_zeros,
 )
-from opkiln.onnx.sizes import Dim, product
+from opkiln.onnx.sizes import Dim
 from opkiln.spec.dtypes import DType
 
 
@@ -148,13 +149,8 @@ def matmul_to_float(
     b_zero: Tensor | None,
     bias: Tensor | None,
 ) -> Tensor:
-    return plus(g, _rescaled(g, integer_matmul(g, a, b, a_zero, b_zero), a_scale, b_scale), bias)
-
-
-def _rescaled(g: Builder, total: Tensor, *scales: Tensor) -> Tensor:
-    a_scale, b_scale = (g.reshape(each, ()) if product(each.shape) == 1 else each for each in scales)
-    inputs = {"total": total, "a_scale": a_scale, "b_scale": b_scale}
-    return g.map("rescale", "float32(total) * (a_scale * b_scale)", inputs, DType.FLOAT32)
+    total = integer_matmul(g, a, b, a_zero, b_zero)
+    return rescaled(g, total, joint_scale(g, a_scale, b_scale), bias)
 
 
 @declares("DynamicQuantizeMatMul", "float B float B? float? -> float")
@@ -189,7 +185,8 @@ def gemm(
 ) -> Tensor:
     a, b = (g.transpose(x, (1, 0)) if is_transposed else x for x, is_transposed in ((a, transA), (b, transB)))
     total = plus(g, integer_matmul(g, a, b, a_zero, b_zero), c)
-    y = _rescaled(g, total, apply("Mul", g, a_scale, constant(alpha, DType.FLOAT32)), b_scale)
+    a_scale = apply("Mul", g, a_scale, constant(alpha, DType.FLOAT32))
+    y = rescaled(g, total, joint_scale(g, a_scale, b_scale), None)
     return quantize(g, y, scale, zero) if scale else y
 
 
