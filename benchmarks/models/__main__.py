@@ -19,7 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.models.shipped import SHIPPED
+from benchmarks.models import distances
+from benchmarks.models.shipped import KOKORO, SHIPPED
 from benchmarks.models.task import Task
 from benchmarks.models.zoo import MODELS, Model
 from benchmarks.processes import Failure, Process, environment
@@ -30,7 +31,7 @@ from opkiln.resources import RUNTIME
 OURS, THEIRS = "benchmarks.models.with_opkiln", "benchmarks.models.with_onnxruntime"
 TOLERANCE = 1e-4
 ROUND_SECONDS = 0.5
-ALL_MODELS = MODELS | SHIPPED
+ALL_MODELS = MODELS | SHIPPED | {KOKORO.name: KOKORO}
 
 
 @dataclass
@@ -92,10 +93,7 @@ def measure(model: Model, rounds: int, is_cold: bool) -> Outcome:
                 figures[module].rounds.append(process.ask("time", ROUND_SECONDS))
     if ours.shape != theirs.shape:
         raise Failure(f"its result has the shape {ours.shape}, not {theirs.shape}")
-    difference = np.float64(ours) - theirs
-    error = float(
-        np.linalg.norm(difference) / np.linalg.norm(theirs) if model.tolerance else abs(difference).max()
-    )
+    error = (model.distance if model.tolerance else distances.greatest)(ours, theirs)
     return Outcome(model.name, model.shape, build_seconds, error, figures[OURS], figures[THEIRS])
 
 

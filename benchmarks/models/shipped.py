@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from benchmarks.models import distances
 from benchmarks.models.zoo import MINILM, Model, download, normal, tokens
 
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -130,3 +131,25 @@ SHIPPED = {
         Model("piper", "40 phonemes", _phonemes, None, 1e-2, PIPER),
     )
 }
+
+
+def _hello_world() -> list[np.ndarray]:
+    """The phonemes, a random style and the speed."""
+    ids = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]
+    return [np.int64([ids]), normal(1, 256)[0] / 10, np.float32([1])]
+
+
+def _kokoro() -> onnx.ModelProto:
+    """With the phase of a negative real number at +pi, as in torch.
+
+    The export tests `imag > 0`, which in the two real bins of each frame reads the sign of a rounding error.
+    """
+    model = onnx.load(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    (test,) = (n for n in model.graph.node if n.output == ["/decoder/decoder/generator/Greater_output_0"])
+    test.input[1] = "below_rounding"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(-1e-5), test.input[1]))
+    return model
+
+
+# Rounding errors decide the phases of its wave, so its error is that of the spectrogram, in decibels.
+KOKORO = Model("kokoro", "13 phonemes", _hello_world, _kokoro, 3, distance=distances.spectral)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from benchmarks.models import distances
 from opkiln.settings import cache_folder
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -119,7 +120,7 @@ def tokens(batch: int, length: int) -> list[np.ndarray]:
 class Model:
     """A model that has no `make` is downloaded from its `source`.
 
-    With a `tolerance`, its error is relative to the norm of its first output. Otherwise it is the greatest.
+    With a `tolerance`, the error of its first output is its `distance`. Otherwise it is the greatest.
     """
 
     name: str
@@ -128,6 +129,7 @@ class Model:
     make: Callable[[], onnx.ModelProto] | None = None
     tolerance: float | None = None
     source: tuple[str, str] = (MINILM, "onnx/model.onnx")
+    distance: Callable[[np.ndarray, np.ndarray], float] = distances.relative
 
     def file(self) -> Path:
         if self.make is None:

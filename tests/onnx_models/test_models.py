@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from benchmarks.models import zoo
+from benchmarks.models import distances, zoo
+from benchmarks.models.shipped import KOKORO
 
 import opkiln
 from opkiln.onnx import import_model
@@ -59,21 +60,30 @@ def test_piper_speaks_as_in_onnx_runtime(onnx_runtime, tmp_path):
     np.testing.assert_allclose(piper(*inputs), theirs(*inputs)[0], rtol=0, atol=1e-3, strict=True)
 
 
+def test_the_spectral_distance_hears_pitch_and_loudness_but_no_phase():
+    angles = np.arange(24_000) * 0.1
+    wave = np.sin(angles)
+    assert distances.spectral(np.cos(angles), wave) < 0.01
+    assert distances.spectral(np.sin(angles * 1.5), wave) > KOKORO.tolerance
+    (noise,) = zoo.normal(24_000)
+    assert distances.spectral(2 * noise, noise) == pytest.approx(6.02, abs=0.01)
+
+
 @pytest.mark.exhaustive
 def test_each_stage_of_kokoro_matches(onnx_runtime, tmp_path):
     """Its decoder reads the phases of bins that hold only rounding errors, so no two runtimes give one wave.
 
     ONNX Runtime gets our value at each cut, and must then give our value at the next.
     """
-    model = onnx.load(zoo.download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    model = onnx.load(KOKORO.file())
     stages = ["Transpose", "m_source/l_sin_gen/Transpose_3", "m_source/l_tanh/Tanh", "Concat_3"]
     cuts = [f"/decoder/decoder/generator/{stage}_output_0" for stage in stages]
     model.graph.output.extend(onnx.ValueInfoProto(name=cut) for cut in cuts)
     onnx.save(model, tmp_path / "model.onnx")
     import_model(tmp_path / "model.onnx", tmp_path / "specs", "kokoro")
-    ids = np.int64([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 0]])
-    inputs = ids, zoo.normal(1, 256)[0] / 10, np.float32([1])
+    inputs = KOKORO.inputs()
     ours = list(opkiln.load(tmp_path / "specs").kokoro(*inputs))
+    assert KOKORO.distance(ours[0], onnx_runtime(KOKORO.file())(*inputs)[0]) < KOKORO.tolerance
 
     for node in model.graph.node:
         node.input[:] = [f"given{name}" if name in cuts else name for name in node.input]

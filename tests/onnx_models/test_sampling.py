@@ -73,3 +73,13 @@ def test_roi_align_agrees_with_onnx_runtime(mode, corners, make_model, interpret
     inputs = RANDOM.standard_normal((2, 2, 6, 8)).astype(np.float32), boxes, np.int64([0, 1, 1, 0, 1])
     model = make_model(text)
     np.testing.assert_allclose(interpreted(model)(*inputs)[0], onnx_runtime(model)(*inputs)[0], atol=1e-5)
+
+
+def test_an_stft_keeps_faint_bins_and_its_real_bins_are_real(make_model, interpreted):
+    window = np.float32(np.hanning(21)[:20])
+    text = "(float[1, 40, 1] x) => (y) { y = STFT(x, step, window) }"
+    x = np.full((1, 40, 1), -0.3, np.float32)
+    (y,) = interpreted(make_model(text, step=np.int64(5), window=window), rounds=True)(x)
+    wanted = np.fft.rfft(np.float64(x[0, :20, 0]) * window)
+    np.testing.assert_allclose(y[0, 0, :, 0] + 1j * y[0, 0, :, 1], wanted, rtol=1e-6, atol=1e-14)
+    assert not y[:, :, [0, 10], 1].any()

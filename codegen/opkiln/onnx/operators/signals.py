@@ -79,7 +79,10 @@ def short_time_transform(
     *,
     onesided: int,
 ) -> Tensor:
-    """A product of the frames with a windowed DFT basis. Frames are short, so it needs no fast transform."""
+    """A product of the frames with a windowed DFT basis. Frames are short, so it needs no fast transform.
+
+    It is summed in float64: in float32 a faint bin may cancel to exactly 0, and its phase is then 0 / 0.
+    """
     # torch leaves out the last axis of a real signal.
     batch, samples, parts = signal.shape if signal.rank == 3 else (*signal.shape, 1)
     if g.fixed(parts, "the last axis") != 1:
@@ -93,15 +96,18 @@ def short_time_transform(
     bins = length // 2 + 1 if onesided else length
     body = """
         def angle(n, k):
-            return 2 * pi * (n * k % Length) / Length
+            return 2 * pi * float64(n * k % Length) / Length
 
-        y[n, j] = window[n] * (cos(angle(n, j // 2)) if j % 2 == 0 else -sin(angle(n, j // 2)))
+        def sine(n, k):
+            return 0 if 2 * n * k % Length == 0 else sin(angle(n, k))
+
+        y[n, j] = window[n] * (cos(angle(n, j // 2)) if j % 2 == 0 else -sine(n, j // 2))
     """
     (basis,) = g.generate(
         "windowed_dft_basis",
         "The real and the imaginary part of each frequency, side by side.",
         {"window": (window or g.broadcast(constant(1, signal.dtype), [length]), "Length")},
-        {"y": (signal.dtype, "Length, 2 * bins")},
+        {"y": (DType.FLOAT64, "Length, 2 * bins")},
         body,
         attrs={"bins": bins},
     )
