@@ -54,7 +54,7 @@ class Kernels:
 
     def render(self, isa: InstructionSet) -> Iterator[Sources]:
         """For each op and device in turn. At the end, raises one `SpecError` with every mistake."""
-        asked = graph_options(self._planning)
+        asked = graph_options(self._planning, isa)
         mistakes: list[Diagnostic] = []
         for op in self._contents.ops:
             # A piece's nodes have their devices already.

@@ -6,12 +6,14 @@ from os import PathLike
 
 from opkiln.build.derivatives import NoDerivative
 from opkiln.build.options import Planning
+from opkiln.build.toolchain import host_set
 from opkiln.errors import BuildError
 from opkiln.graph.model import GraphOp
 from opkiln.graph.plan import Options
 from opkiln.graph.reading import read_all
 from opkiln.ir.program import Op
 from opkiln.spec.suggest import spelling_fix
+from opkiln.target.isa import InstructionSet
 
 
 @dataclass(frozen=True)
@@ -116,5 +118,5 @@ def with_pieces(contents: Contents, planning: Planning) -> Contents:
     return replace(contents, pieces=tuple(found), files=files)
 
 
-def graph_options(planning: Planning) -> Options:
-    return Options(planning.kinds, planning.place, planning.fuse)
+def graph_options(planning: Planning, isa: InstructionSet | None = None) -> Options:
+    return Options(planning.kinds, planning.place, planning.fuse, isa or host_set())

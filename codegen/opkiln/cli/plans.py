@@ -104,7 +104,7 @@ def _kernels(
     op: Op, tuned: Tuned, planning: Planning, isa: InstructionSet
 ) -> Iterator[tuple[str, Program, DeviceKind]]:
     """Those with a `compute` body."""
-    name, options = op.signature.name, graph_options(planning)
+    name, options = op.signature.name, graph_options(planning, isa)
     for kind in planning.kinds[: 1 if isinstance(op, GraphOp) else None]:
         own = with_entries(op, tuned.get(name, ()), kind, isa, options)
         found = [(name, program, kind) for program in own.programs]
@@ -142,7 +142,7 @@ def _kinds(op: Op, planning: Planning, isa: InstructionSet) -> list[DeviceKind]:
 def _explain(
     op: Op, tuned: Tuned, kind: DeviceKind, planning: Planning, isa: InstructionSet, *, as_json: bool
 ) -> Any:
-    options = graph_options(planning)
+    options = graph_options(planning, isa)
     op = with_entries(op, tuned.get(op.signature.name, ()), kind, isa, options)
     if isinstance(op, GraphOp):
         from opkiln.graph import explain as graphs

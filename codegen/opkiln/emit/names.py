@@ -11,7 +11,7 @@ _TAKEN = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else enum extern
     false float for goto if inline int long nullptr register restrict return short signed sizeof static
     static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned void volatile
-    while NULL offsetof linux unix i386 main task grid bytes scratch product left right lane
+    while NULL offsetof linux unix i386 main task grid bytes scratch product result left right lane
 """.split()  # noqa: SIM905
 _TAKEN_PATTERN = re.compile(
     r"(ok|OK|SIMD|simd|OPKILN)_.*|[fiu](8|16|32|64)(x\d+)?(_.*)?|.*_t|[A-Z0-9_]+_(MIN|MAX|C|WIDTH)"

@@ -10,15 +10,20 @@ from opkiln.ir.expressions import Expr
 from opkiln.ir.meaning import meaning
 from opkiln.spec.dtypes import DType
 from opkiln.target.devices import HOST, Device, DeviceKind
+from opkiln.target.isa import GENERIC, InstructionSet
 
 
 @dataclass(frozen=True)
 class Options:
-    """`devices` are the kinds being built for. `place` has `(component or node, device)` pairs."""
+    """`devices` are the kinds being built for. `place` has `(component or node, device)` pairs.
+
+    Integer weights are packed for the instructions of `isa`.
+    """
 
     devices: tuple[DeviceKind, ...] = (DeviceKind.CPU,)
     place: tuple[tuple[str, Device], ...] = ()
     fuse: bool = True
+    isa: InstructionSet = GENERIC
 
 
 class Home(StrEnum):

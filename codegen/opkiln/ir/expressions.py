@@ -32,7 +32,6 @@ TRANSCENDENTAL = frozenset(
 )
 # The chain rule's product and quotient, in which zero times anything is zero; each with its plain form.
 CHAIN_RULE = {"chain_mul": "mul", "chain_div": "div"}
-PAIR_DOT = "pair_dot"  # of two int32s: the product of their low int16s plus that of their high ones
 RANDOM = "random"  # 64 bits from a seed and a counter, all uint64
 
 

@@ -9,14 +9,15 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
-from opkiln.ir.expressions import PAIR_DOT, Apply, Const, Expr, Let, Var
+from opkiln.ir.expressions import Apply, Const, Expr, Let, Var
 from opkiln.ir.names import NameSupply
 from opkiln.ir.terms import Term
 from opkiln.ir.traverse import children, map_children
 from opkiln.resources import TEMPLATES
 from opkiln.spec.dtypes import DType
+from opkiln.target.dots import DOTS, Dot
 
 
 def expanded(call: Apply, fresh: NameSupply) -> Expr:
@@ -136,9 +137,19 @@ def _popcount(bits: Term) -> Term:
     return (nibbles + (nibbles >> 4) & ones // 17) * (ones // 255) >> dtype.bits - 8
 
 
-def _pair_dot(a: Term, b: Term) -> Term:
-    low_a, low_b = (each.apply("shl", 16) >> 16 for each in (a, b))
-    return low_a * low_b + (a >> 16) * (b >> 16)
+def _dot(dot: Dot, *words: Term) -> Term:
+    def part(word: Term, is_signed: bool, place: int) -> Term:
+        if is_signed:
+            return word.apply("shl", 32 - dot.bits * (place + 1)) >> 32 - dot.bits
+        return word >> dot.bits * place & 2**dot.bits - 1
+
+    a, b = (
+        [part(word, values.start < 0, place) for place in range(dot.terms)]
+        for word, values in zip(words, dot.ranges, strict=True)
+    )
+    first, *others = (left * right for left, right in zip(a, b, strict=True))
+    total: Term = sum(others, first)
+    return total
 
 
 _FORMULAS: dict[str, Callable[..., Term]] = {
@@ -148,5 +159,5 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "erfinv": _erfinv,
     "logaddexp": _logaddexp,
     "popcount": _popcount,
-    PAIR_DOT: _pair_dot,
+    **{name: partial(_dot, dot) for name, dot in DOTS.items()},
 }

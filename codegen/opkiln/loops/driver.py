@@ -26,8 +26,10 @@ from opkiln.passes.context import Context, Observer
 from opkiln.passes.contractions import find_product
 from opkiln.passes.indices import with_simple_indices
 from opkiln.passes.inline import Statement, inline_workspaces
+from opkiln.passes.pack_terms import pack_terms
 from opkiln.passes.specialise import specialise
 from opkiln.spec.diagnostics import Diagnostic, SpecError
+from opkiln.target.dots import Dot
 
 Plan = TypeVar("Plan")
 
@@ -59,6 +61,7 @@ class Planner(ABC, Generic[Plan]):
     """Makes one plan of a normal program. A back end fills in the steps that differ."""
 
     target: str
+    dots: Sequence[Dot]
     plan: Plan
     condition: Expr = TRUE  # under which the plan suits a call
 
@@ -88,7 +91,10 @@ class Planner(ABC, Generic[Plan]):
         """Among the tests that they and the declarations need."""
         program = self.context.program
         body: list[Statement] = [requirement_guard(r.condition, r.source.text) for r in program.requirements]
-        for statement in program.computed:
+        self.context.observe(
+            "pack_terms", packed := list(pack_terms(program.computed, self.context, self.dots))
+        )
+        for statement in packed:
             made = tensors_written(statement)
             body += (
                 statement,

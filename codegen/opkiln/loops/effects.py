@@ -103,7 +103,7 @@ def _effects_of(step: Step) -> Effects:
             found.stores[buffer].append(indices)
         case Operand(buffer=buffer):
             found.loads[buffer].append(())
-        case Multiply(_, tile, panels):
+        case Multiply(tile=tile, panels=panels):
             found.stores[tile].append(())
             found.stores[panels].append(())
         case Argument(buffer=buffer):

@@ -38,7 +38,6 @@ from opkiln.ir.expressions import (
     BATCH_INDEX,
     COMPOSITE,
     ONE,
-    PAIR_DOT,
     TINY_TRIP,
     TRUE,
     ZERO,
@@ -80,6 +79,7 @@ from opkiln.loops.steps import (
 from opkiln.passes.live_ranges import Span
 from opkiln.spec.diagnostics import Location
 from opkiln.spec.dtypes import DType
+from opkiln.target.dots import DOTS
 
 PREFETCH_DISTANCE = 20  # rows: enough to cover a miss to memory while the rows before are summed
 
@@ -154,7 +154,7 @@ class Lowering:
                 inside = all_of([less(-1, position), less(position, size)])
                 self.steps.append(Check(inside, Failure(Error.INDEX, message + place, (position, size))))
                 return self.values.setdefault(expr, position)
-            case Apply(function) if function in COMPOSITE or function == PAIR_DOT:
+            case Apply(function) if function in COMPOSITE or function in DOTS:
                 return self.expr(expanded(expr, self.fresh))
             case Reduce():
                 return self.values.setdefault(expr, self._reduce(expr))

@@ -98,6 +98,7 @@ class Multiply:
     `panels` then holds where each row of the left operand starts, and after those, where each run does.
     """
 
+    library: str
     tiling: str
     tile: str
     panels: str
@@ -277,8 +278,8 @@ def map_own(step: Step, rewrite: Rewrite) -> Step:
             return Prefetch(buffer, tuple(map(rewrite, indices)), rewrite(elements))
         case Operand(side, buffer, indices, stride, depth_stride):
             return Operand(side, buffer, tuple(map(rewrite, indices)), rewrite(stride), rewrite(depth_stride))
-        case Multiply(tiling, tile, panels):
-            return Multiply(tiling, tile, panels, *map(rewrite, own_expressions(step)))
+        case Multiply(library, tiling, tile, panels):
+            return Multiply(library, tiling, tile, panels, *map(rewrite, own_expressions(step)))
         case Argument() | Call():
             return replace(step, indices=tuple(map(rewrite, step.indices)))
         case If():

@@ -8,7 +8,7 @@ from opkiln.ir.names import spelling
 from opkiln.ir.statements import Define, Loop
 from opkiln.ir.traverse import children, loads, reductions, tensors_read, walk
 from opkiln.passes.context import Context
-from opkiln.passes.contractions import find_product, is_paired, reads_panels
+from opkiln.passes.contractions import dot_of, find_product, reads_panels
 from opkiln.passes.inline import common_ancestor, inline
 from opkiln.spec.dtypes import DType
 
@@ -128,7 +128,7 @@ def _packed(statement: Define | Loop, context: Context) -> Reduce | None:
     """Its sum, if that is a product whose operands were laid out for the micro-kernel to read in place."""
     if not isinstance(statement, Define):
         return None
-    totals = (each for each in reductions(statement.value) if is_paired(each) or reads_panels(each, context))
+    totals = (each for each in reductions(statement.value) if dot_of(each) or reads_panels(each, context))
     return next(totals, None)
 
 

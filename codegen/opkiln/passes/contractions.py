@@ -9,7 +9,7 @@ from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import all_of, call, conjuncts, constant, whole_axis
 from opkiln.ir.construct import product as size_product
-from opkiln.ir.expressions import ONE, PAIR_DOT, Apply, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import ONE, Apply, Expr, Let, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import (
     children,
@@ -23,9 +23,11 @@ from opkiln.ir.traverse import (
 )
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
+from opkiln.target.dots import DOTS, Dot
 
 _MAX_EXPANDED_NODES = 400
 RESIDENT_BYTES = 16 << 10  # a matrix that stays in the L1 cache needs no tiles
+_ONLY_ROW = whole_axis(Var("row.0"), ONE)  # of a vector, which only the micro-kernels multiply with panels
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,13 @@ class Product:
     groups: Groups | None = None
 
     @property
+    def is_swapped(self) -> bool:
+        """Whether a `Dot` whose operands differ has its first one on the right."""
+        if not (dot := dot_of(self.reduction)) or dot.ranges[0] == dot.ranges[1]:
+            return False
+        return any(axis.var in free_vars(children(self.reduction.value)[0]) for axis in self.columns.axes)
+
+    @property
     def needs_repair(self) -> bool:
         """Whether a term can be zero although its plain product is NaN: by a filter, or by the chain rule."""
         functions = {node.function for node in walk(self.reduction) if isinstance(node, Apply)}
@@ -80,9 +89,9 @@ def find_product(define: Define, context: Context) -> Product | None:
     return None
 
 
-def is_paired(reduction: Reduce) -> bool:
-    """Whether `pair_terms` made it."""
-    return isinstance(reduction.value, Apply) and reduction.value.function == PAIR_DOT
+def dot_of(reduction: Reduce) -> Dot | None:
+    """Its instruction, if `pack_terms` made it."""
+    return DOTS.get(reduction.value.function) if isinstance(reduction.value, Apply) else None
 
 
 def reads_panels(reduction: Reduce, context: Context) -> bool:
@@ -120,7 +129,7 @@ def _is_resident(product: Product, context: Context) -> bool:
     """Each row can then be multiplied by itself, in a loop that fuses with those around it."""
     right, summed = product.columns.value, product.reduction.ranges
     if (
-        is_paired(product.reduction)
+        dot_of(product.reduction)
         or not isinstance(right, Load)
         or not (tensor := context.tensors[right.tensor]).is_packed
     ):
@@ -136,7 +145,7 @@ def _is_plain_sum(reduction: Reduce, define: Define, context: Context) -> bool:
     symbolic = context.facts.is_symbolic
     return (
         reduction.reducer is Reducer.SUM
-        and (reduction.dtype.is_float or is_paired(reduction))
+        and (reduction.dtype.is_float or dot_of(reduction) is not None)
         and all(
             span.step == ONE and symbolic(span.start) and symbolic(span.stop) for span in reduction.ranges
         )
@@ -176,17 +185,15 @@ def _factorise(
     def used(exprs: list[Expr]) -> set[Var]:
         return {axis.var for axis in axes} & {var for expr in exprs for var in free_vars(grouped(expr))}
 
-    parts = list(children(reduction.value) if is_paired(reduction) else factors(reduction.value))
+    parts = list(children(reduction.value) if dot_of(reduction) else factors(reduction.value))
     filters = [part for keep in reduction.filters for part in _filter_parts(keep)]
     for axis in reversed(axes):
         right = [factor for factor in parts if axis.var in used([factor])]
         left = [factor for factor in parts if factor not in right]
         only_left, only_right = used(left) - used(right), used(right) - used(left)
-        if (
-            not only_left
-            or not only_right
-            or any(used([f]) & only_left and used([f]) & only_right for f in filters)
-        ):
+        if not (only_left or reads_panels(reduction, context)) or not only_right:
+            continue
+        if any(used([f]) & only_left and used([f]) & only_right for f in filters):
             continue
         if groups and {groups.axis} not in (only_left, only_right):
             continue
@@ -201,7 +208,7 @@ def _factorise(
             facts = context.facts.within(*axes, *reduction.ranges)
             if kept != filters and not is_safe(value, facts, context.tensors):
                 break
-            sides.append(Side(tuple(a for a in axes if a.var in own), grouped(value)))
+            sides.append(Side(tuple(a for a in axes if a.var in own) or (_ONLY_ROW,), grouped(value)))
         else:
             shared = tuple(a for a in axes if a.var not in only_left | only_right)
             return Product(reduction, reduction.ranges, shared, sides[0], sides[1], groups)

@@ -43,7 +43,7 @@ def _extends(define: Define, earlier: Set[str], context: Context) -> bool:
     if not any(reductions(define.value)):
         return bool(earlier)
     product = find_product(define, context)
-    if not product or product.groups or len(list(reductions(define.value))) > 1:
+    if not product or product.groups or not define.indices[1:] or len(list(reductions(define.value))) > 1:
         return False
     rows, columns = ({axis.var for axis in side.axes} for side in (product.rows, product.columns))
     first, second = define.indices[-2:]

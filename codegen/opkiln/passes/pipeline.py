@@ -12,7 +12,6 @@ from opkiln.passes.hoist_reductions import hoist_reductions
 from opkiln.passes.indices import simplify_indices
 from opkiln.passes.loops_to_definitions import loops_to_definitions
 from opkiln.passes.masks import normalise_masks
-from opkiln.passes.pair_terms import pair_terms
 from opkiln.passes.picks import picks_to_definitions
 from opkiln.passes.simplify import simplify, simplify_expr
 
@@ -25,7 +24,6 @@ PASSES: tuple[Pass, ...] = (
     simplify_indices,
     hoist_reductions,
     normalise_masks,
-    pair_terms,
 )
 
 

@@ -61,7 +61,8 @@ class Member:
     def leading_indices(self) -> list[Var]:
         """Of each side of its product, the first that is not shared. A tile can take a part of those."""
         sides = (self.product.rows, self.product.columns) if self.product else ()
-        own = ([axis.var for axis in side.axes if axis.var not in self.shared_indices] for side in sides)
+        free = set(self.define.indices).difference(self.shared_indices)
+        own = ([axis.var for axis in side.axes if axis.var in free] for side in sides)
         return [indices[0] for indices in own if indices]
 
 

@@ -72,7 +72,7 @@ class Search:
         target, digest = target_name(workload.subject.device.kind, isa), digest_of(op, workload.number)
         self._blank = Entry(op.signature.name, workload.program.label, target, digest, workload.sizes)
         self.earlier = next((e for e in read_entries(self.path) if e.subject == self._blank.subject), None)
-        self._space = Space(workload, isa, graph_options(planning))
+        self._space = Space(workload, isa, graph_options(planning, isa))
         self._builder = Builder(workload.number, planning, isa)
         self._seen: set[int] = set()
         self._speedups: dict[Move, float] = {}  # of the moves tried; 0 for one that failed

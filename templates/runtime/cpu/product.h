@@ -24,28 +24,28 @@ static inline void ok_clear(ok_matrix result, int64_t rows, int64_t columns, int
         __builtin_memset((char *)result.first + row * result.stride * element_bytes, 0, (size_t)(columns * element_bytes));
 }
 
-#define OK_DECLARE_PRODUCT(suffix, type)                                                                     \
-    ok_product ok_plan_product_##suffix(const ok_task *task, int64_t rows, int64_t columns, int64_t depth,   \
-                                        int64_t count, int64_t most_rows, int64_t most_columns);             \
-    void ok_multiply_##suffix(const ok_product *product, type *panels, ok_matrix result, ok_matrix left,     \
-                              ok_matrix right, int64_t rows, int64_t columns, int64_t depth, bool adds)
+#define OK_DECLARE_PLAN(name)                                                                    \
+    ok_product ok_plan_##name(const ok_task *task, int64_t rows, int64_t columns, int64_t depth, \
+                              int64_t count, int64_t most_rows, int64_t most_columns)
 
-/* The same where the right operand is packed already: `stride` parts its panels, which hold
- * OK_PANEL columns for each term. The sum has `runs` runs of `depth` terms, which lie `depth_stride` apart on
- * the left. `starts` has the offset of each row from `left.first`, and then that of each run from its row. */
+/* Each element of an integer operand is a word of two int16s or four bytes. */
+#define OK_DECLARE_PRODUCT(name, type)                                                                 \
+    OK_DECLARE_PLAN(name);                                                                             \
+    void ok_multiply_##name(const ok_product *product, type *panels, ok_matrix result, ok_matrix left, \
+                            ok_matrix right, int64_t rows, int64_t columns, int64_t depth, bool adds)
+
+/* A right operand that is packed already: `stride` parts its panels, which are lines of OK_PANEL columns. Only
+ * quantised `values` have the others, in which a line serves `depth_stride` terms. */
 #define OK_PANEL 16
-#define OK_DECLARE_PANELS(suffix, type)                                                                      \
-    ok_product ok_plan_panels_##suffix(const ok_task *task, int64_t rows, int64_t columns, int64_t depth,    \
-                                       int64_t count, int64_t most_rows, int64_t most_columns);              \
-    void ok_multiply_panels_##suffix(const ok_product *product, const int64_t *starts, ok_matrix result,     \
-                                     ok_matrix left, ok_matrix right, int64_t rows, int64_t columns,         \
-                                     int64_t depth, int64_t runs)
+typedef struct {
+    ok_matrix values, scales, zeros;
+} ok_weights;
 
-OK_DECLARE_PANELS(f32, float);
-OK_DECLARE_PANELS(f64, double);
-OK_DECLARE_PANELS(i32, int32_t); /* Each element of an integer operand is a pair of int16s. */
-OK_DECLARE_PRODUCT(i32, int32_t);
-OK_DECLARE_PRODUCT(f32, float);
-OK_DECLARE_PRODUCT(f64, double);
+/* The sum has `runs` runs of `depth` terms, which lie `depth_stride` apart on the left. `starts` has the offset
+ * of each row from `left.first`, and then that of each run from its row. */
+#define OK_DECLARE_PANELS(name, type)                                                                           \
+    OK_DECLARE_PLAN(name);                                                                                      \
+    void ok_multiply_##name(const ok_product *product, const int64_t *starts, ok_matrix result, ok_matrix left, \
+                            const ok_weights *right, int64_t rows, int64_t columns, int64_t depth, int64_t runs)
 
 #endif

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opkiln.backends.cpu.bodies import passthrough_for
 from opkiln.backends.cpu.emit.kernel import ScheduleView, schedule_view
+from opkiln.backends.cpu.schedule.libraries import Library
 from opkiln.backends.cpu.schedule.pipeline import schedule, schedule_guards
 from opkiln.emit.jinja import render
 from opkiln.emit.layout import lay_out
@@ -95,19 +96,27 @@ def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
     sources = simd_sources(isa, ["simd/scalar.h", *view.headers])
     if view.most_ports:
         sources |= runtime_sources("cpu", "steps.h", "steps.c")
-    for library, element in view.products:
-        sources |= _micro_kernels(library, element, isa)
+    for library in view.products:
+        sources |= _micro_kernels(library, isa)
     return sources
 
 
 @cache
-def _micro_kernels(library: str, element: str, isa: InstructionSet) -> Sources:
-    element_bytes = int(element[1:]) // 8
-    lanes = isa.vector_bytes // element_bytes
+def _micro_kernels(library: Library, isa: InstructionSet) -> Sources:
+    lanes = isa.vector_bytes * 8 // int(library.element[1:])
+    vector, extended = f"{library.element}x{lanes}", library.extended(isa)
     # Two vectors of columns by as many rows as leave registers for the operands.
     rows = 6 if isa.registers == 16 else 12
     text = render(
-        f"kernel/{library}.c.j2", E=element, V=f"{element}x{lanes}", lanes=lanes, rows=rows, isa=isa
+        f"kernel/{library.template}.c.j2",
+        library=library,
+        extended=extended,
+        V=vector,
+        lanes=lanes,
+        rows=rows,
+        isa=isa,
     )
-    own = Sources({f"runtime/{library}_{element}.c": text})
-    return own | runtime_sources("cpu", "product.h") | simd_sources(isa, [f"simd/{element}x{lanes}.h"])
+    own = Sources({f"runtime/{library.name}.c": text}) | (
+        _micro_kernels(extended, isa) if extended else Sources()
+    )
+    return own | runtime_sources("cpu", "product.h") | simd_sources(isa, [f"simd/{vector}.h"])

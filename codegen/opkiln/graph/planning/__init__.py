@@ -13,9 +13,10 @@ from opkiln.graph.planning.constants import fold_workspaces
 from opkiln.graph.planning.gather import Gatherer
 from opkiln.graph.planning.groups import form_groups
 from opkiln.graph.planning.joining import join_nodes
-from opkiln.graph.planning.layers import pair_integer_layers, rewrite_layers
+from opkiln.graph.planning.layers import pack_integer_layers, rewrite_layers
 from opkiln.graph.planning.layout import put_columns_last
 from opkiln.graph.planning.packing import pack_weights
+from opkiln.graph.planning.quantised import pack_quantised, store_data
 from opkiln.graph.planning.region import Region
 from opkiln.graph.planning.routing import Router
 from opkiln.graph.planning.scales import fold_scales
@@ -23,6 +24,7 @@ from opkiln.graph.planning.winograd import use_winograd
 from opkiln.graph.simplify import simplify
 from opkiln.spec.diagnostics import SpecError
 from opkiln.target.devices import HOST, Device, DeviceKind
+from opkiln.target.dots import GPU_DOTS
 
 __all__ = ["plan_graph", "plans_by_preference"]
 
@@ -74,7 +76,7 @@ def _plan(graph: Graph, placement: Mapping[str, Device], options: Options, home:
         nodes = list(run)
         if is_fused:
             region = gatherer.region(nodes, _results(nodes, graph, last_reader))
-            _optimise(region, graph, device)
+            _optimise(region, graph, device, options)
             _add_region(region, device, router)
         else:
             for node in nodes:
@@ -95,12 +97,17 @@ def _scheduled(step: Launch | Transfer, graph: Graph) -> Launch | Transfer:
     return replace(step, call=replace(step.call, program=program), kernel=kernel)
 
 
-def _optimise(region: Region, graph: Graph, device: Device) -> None:
-    pair_integer_layers(region)
-    fold_workspaces(region)
+def _optimise(region: Region, graph: Graph, device: Device, options: Options) -> None:
+    is_cpu = device.kind is DeviceKind.CPU
+    pack_integer_layers(region, options.isa.dots if is_cpu else GPU_DOTS)
+    fold_workspaces(region, keeps_narrow=True)
     join_nodes(region, edges=graph.values.keys())
+    if is_cpu:
+        store_data(region)
+        pack_quantised(region)
+    fold_workspaces(region)
     rewrite_layers(region, fold_scales)
-    if device.kind is DeviceKind.CPU:
+    if is_cpu:
         put_columns_last(region)
         rewrite_layers(region, use_winograd)
         rewrite_layers(region, pack_weights)

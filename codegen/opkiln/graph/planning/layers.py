@@ -1,15 +1,25 @@
 """Recognises layers: sums of data times constant weights, such as dense layers and convolutions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from opkiln.graph.planning.region import Region, Statement
-from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Load, Range, Reduce, Reducer, Var
+from opkiln.ir.expressions import ONE, ZERO, Apply, Cast, Expr, Load, Range, Reduce, Reducer, Var
 from opkiln.ir.statements import Define
-from opkiln.ir.traverse import free_vars, loads, replace_all, tensors_read, tensors_written, unconditional
-from opkiln.passes.contractions import is_paired
-from opkiln.passes.pair_terms import pair_terms
+from opkiln.ir.traverse import (
+    children,
+    free_vars,
+    loads,
+    replace_all,
+    tensors_read,
+    tensors_written,
+    unconditional,
+)
+from opkiln.passes.contractions import dot_of
+from opkiln.passes.pack_terms import pack_terms
+from opkiln.spec.dtypes import DType
+from opkiln.target.dots import Dot
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Layer:
     """The weights' subscripts are `shared`, `column` and the summed indices, once each and in any order.
 
     The data does not depend on `column`, and does depend on each of `shared`.
+    The weights may be 16-bit floats.
     """
 
     define: Define
@@ -36,13 +47,15 @@ class Layer:
         return self.reduction.value
 
     def array(self, region: Region, axes: Iterable[Var]) -> Any:
-        """The weights, with their axes in this order."""
-        return region.constants[self.weights.tensor].transpose([self.weights.indices.index(a) for a in axes])
+        """The weights, with their axes in this order and the data's dtype."""
+        array = region.constants[self.weights.tensor].astype(self.data.dtype.value, copy=False)
+        return array.transpose([self.weights.indices.index(a) for a in axes])
 
-    def summing(self, data: Load, weights: Load, clauses: Iterable[Range | Expr] | None = None) -> Define:
+    def summing(self, data: Load, weights: Expr, clauses: Iterable[Range | Expr] | None = None) -> Define:
         """The same statement around another sum."""
         kept = self.reduction.clauses if clauses is None else tuple(clauses)
-        reduction = Reduce(Reducer.SUM, kept, self.product.with_operands((data, weights)))
+        operands = (data, weights) if self.product.operands[0] == self.data else (weights, data)
+        reduction = Reduce(Reducer.SUM, kept, self.product.with_operands(operands))
         return replace(self.define, value=replace_all(self.define.value, self.reduction, reduction))
 
 
@@ -50,19 +63,26 @@ def find_layer(statement: Statement, region: Region) -> Layer | None:
     if not isinstance(statement, Define) or statement.target in tensors_read(statement):
         return None
     for node in unconditional(statement.value):
-        match node:
-            case Reduce(
-                Reducer.SUM, _, Apply("mul" | "chain_mul" | "pair_dot", (Load() as a, Load() as b))
-            ) if node.dtype.is_float or is_paired(node):
-                for data, weights in ((a, b), (b, a)):
-                    if layer := _layer(statement, node, data, weights, region):
-                        return layer
+        if not (isinstance(node, Reduce) and node.reducer is Reducer.SUM and isinstance(node.value, Apply)):
+            continue
+        if dot_of(node) or (node.dtype.is_float and node.value.function in ("mul", "chain_mul")):
+            for data, weights in (operands := node.value.operands, operands[::-1]):
+                is_half = (
+                    isinstance(weights, Cast) and weights.value.dtype.is_half and node.dtype is DType.FLOAT32
+                )
+                stored = children(weights)[0] if is_half else weights
+                if (
+                    isinstance(data, Load)
+                    and isinstance(stored, Load)
+                    and (layer := _layer(statement, node, data, stored, region))
+                ):
+                    return layer
     return None
 
 
-def pair_integer_layers(region: Region) -> None:
+def pack_integer_layers(region: Region, dots: Sequence[Dot]) -> None:
     """Only across nodes do a quantised layer's operands show how narrow they are."""
-    region.statements = list(pair_terms(region.statements, region.context, region.constants))
+    region.statements = list(pack_terms(region.statements, region.context, dots, region.constants))
     nodes: tuple[str, ...] = ()
     for statement in reversed(region.statements):  # Each new one serves the node of the next.
         nodes = region.nodes.setdefault(tensors_written(statement)[0], nodes)

@@ -16,7 +16,7 @@ from opkiln.ir.traverse import free_vars, loads, reductions, replace_all, uncond
 
 
 def fold_scales(layer: Layer, region: Region) -> list[Define] | None:
-    if not layer.reduction.dtype.is_float:
+    if not layer.reduction.dtype.is_float or layer.weights.dtype.is_half:
         return None
     with numpy.errstate(all="ignore"):
         forms = ((node, _affine(node, layer, region)) for node in unconditional(layer.define.value))

@@ -110,10 +110,9 @@ class Body:
                         side, [self.printer.address(buffer, indices), scalar(stride), scalar(depth_stride)]
                     )
                 ]
-            case Multiply(tiling, tile, panels, rows, columns, depth, adds, runs):
-                element = value_type(self.printer.buffers[tile].dtype)
-                function = f"ok_multiply_{'panels_' if runs else ''}{element}"
-                memory = (f"&{tiling}", names[panels], "result", "left", "right")
+            case Multiply(library, tiling, _, panels, rows, columns, depth, adds, runs):
+                function = f"ok_multiply_{library}"
+                memory = (f"&{tiling}", names[panels], "result", "left", "&ok_panels" if runs else "right")
                 return [
                     c.Call(
                         function_call(function, *memory, *map(scalar, (rows, columns, depth, runs or adds)))

@@ -8,9 +8,10 @@ from opkiln.backends.cpu.emit.polls import place_polls
 from opkiln.backends.cpu.emit.prologue import Prologue, shared_buffers
 from opkiln.backends.cpu.emit.vector_loops import NestBody
 from opkiln.backends.cpu.schedule.grid import Footprint
+from opkiln.backends.cpu.schedule.libraries import Library
 from opkiln.backends.cpu.schedule.plan import Nest, Plan
 from opkiln.emit.lines import Line
-from opkiln.emit.printer import C, value_type
+from opkiln.emit.printer import C
 from opkiln.emit.symbols import byte_count, port_numbers
 from opkiln.emit.text import c_comment
 from opkiln.emit.unused import without_unused
@@ -79,7 +80,7 @@ class ScheduleView:
 
     kernels: dict[str, list[PlanView]]
     headers: list[str]
-    products: list[tuple[str, str]]  # each library of micro-kernels, and its element type
+    products: list[Library]
     has_long_chains: bool
     size_count: int
     most_ports: int  # of a callee; 0 without any
@@ -97,7 +98,7 @@ def schedule_view(schedule: Kernel[Plan], isa: InstructionSet) -> ScheduleView:
         for prefix, each in kernels.items()
     }
     nests = [nest for each in kernels.values() for plan in each.plans for nest in plan.nests]
-    products = sorted({(shape.library, value_type(shape.dtype)) for nest in nests for shape in nest.products})
+    products = sorted({shape.library for nest in nests for shape in nest.products})
     has_long_chains = any(
         loop.vector and is_long_chain(loop) for nest in nests for loop in loops_in(nest.block)
     )

@@ -74,9 +74,7 @@ class Prologue:
         if shape not in self._declared:
             self._declared.add(shape)
             sizes = [self.value(size) for size in (shape.rows, shape.columns, shape.depth, shape.count)]
-            planned = function_call(
-                f"ok_plan_{shape.library}_{value_type(shape.dtype)}", "task", *sizes, *shape.most
-            )
+            planned = function_call(f"ok_plan_{shape.library.name}", "task", *sizes, *shape.most)
             self.lines.append(Variable("ok_product", shape.tiling.name, planned))
 
     def _task_fields(self) -> dict[Var, str]:

@@ -34,11 +34,7 @@ from opkiln.spec.dtypes import DType
 
 _MATH_LIBRARY = TRANSCENDENTAL | {"pow", "floordiv", "mod", "fmod"}
 _HORIZONTAL = {"reduce_add": "reduce_sum", "reduce_mul": "reduce_prod"}
-_WIDENINGS = {
-    (kind, bits): extension + sizes
-    for kind, extension in (("i", "sx"), ("u", "zx"))
-    for bits, sizes in ((8, "bw"), (16, "wd"), (32, "dq"))
-}
+_SIZE_LETTERS = {8: "b", 16: "w", 32: "d", 64: "q"}
 
 
 @dataclass(frozen=True)
@@ -302,14 +298,13 @@ class VectorPrinter(ScalarPrinter):
         return self._resize(mask, "i", self._mask_bits, self._bits(dtype))
 
     def _resize(self, value: C, kind: str, bits: int, wanted: int) -> C:
-        """One doubling or halving at a time: GCC takes a longer leap lane by lane."""
+        """Where no instruction does it, one doubling or halving at a time: GCC takes a leap lane by lane."""
+        if bits < wanted <= self._mask_bits and wanted * self.width >= 256 and bits * self.width >= 64:
+            how = f"{'sx' if kind == 'i' else 'zx'}{_SIZE_LETTERS[bits]}{_SIZE_LETTERS[wanted]}"
+            return function_call("SIMD_WIDEN", how, value, f"{kind}{wanted}x{self.width}")
         while bits != wanted:
-            old, bits = bits, bits * 2 if bits < wanted else bits // 2
-            result = f"{kind}{bits}x{self.width}"
-            if old < bits <= self._mask_bits and old * self.width >= 128:
-                value = function_call("SIMD_WIDEN", _WIDENINGS[kind, old], value, result)
-            else:
-                value = function_call("SIMD_CONVERT", value, result)
+            bits = bits * 2 if bits < wanted else bits // 2
+            value = function_call("SIMD_CONVERT", value, f"{kind}{bits}x{self.width}")
         return value
 
     def _bits(self, dtype: DType) -> int:

@@ -1,12 +1,14 @@
 """Products whose right operand is packed already, as a graph's weights are. The left one is read in place."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from opkiln.backends.cpu.schedule.libraries import Library
 from opkiln.backends.cpu.schedule.tiles import Tiler, Window, length_of, size_of
+from opkiln.emit.printer import HALF_NAMES
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import call, floor_divide, integer, plus
-from opkiln.ir.expressions import FALSE, ZERO, Const, Expr, Load, Range, Var
+from opkiln.ir.construct import call, constant, floor_divide, integer, plus, product
+from opkiln.ir.expressions import FALSE, ZERO, Cast, Const, Expr, Load, Range, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import loads, substitute
 from opkiln.loops.context import PlanContext
@@ -25,6 +27,20 @@ def panel_subscripts(column: Var, summed: tuple[Var, ...]) -> tuple[Expr, ...]:
     return (floor_divide(column, PANEL), *summed, call("mod", column, integer(PANEL)))
 
 
+def dequantised(names: tuple[str, ...], column: Var, summed: tuple[Var, ...], bits: int) -> Expr:
+    """A weight from the panels of codes, zero points and scales. The last of `summed` runs through a word's
+    codes, the one before it through the words that share a scale."""
+    *groups, word, place = summed
+    codes = Load(names[0], panel_subscripts(column, (*groups, word)), DType.UINT32)
+    zero, scale = (
+        Load(name, panel_subscripts(column, tuple(groups)), dtype)
+        for name, dtype in zip(names[1:], (DType.UINT8, DType.FLOAT32), strict=True)
+    )
+    shifted = call("shr", codes, Cast(product([place, bits]), DType.UINT32))
+    code = call("and", shifted, constant(2**bits - 1, DType.UINT32))
+    return call("mul", call("sub", Cast(code, DType.FLOAT32), Cast(zero, DType.FLOAT32)), scale)
+
+
 def is_addressable(left: Expr, summed: tuple[Range, ...], context: Context) -> bool:
     """Whether an operand's address is the sum of one part for the row and one for the term."""
     if not isinstance(left, Load) or has_checks(left) or any(any(loads(index)) for index in left.indices):
@@ -33,39 +49,84 @@ def is_addressable(left: Expr, summed: tuple[Range, ...], context: Context) -> b
     return all(part and context.facts.is_symbolic(part[0].expr) for part in parts)
 
 
+@dataclass(frozen=True)
+class _Panels:
+    """`reads` are by their field of `ok_weights`. A line of scales serves a `group` of terms."""
+
+    library: Library
+    reads: dict[str, Load]
+    group: Expr = ZERO
+
+
 def tiler_for(define: Define, found: Product, context: PlanContext, number: int = 0) -> Tiler:
     return (PanelTiler if _has_panels(found, context) else Tiler)(define, found, context, number)
 
 
-def _has_panels(found: Product, context: PlanContext) -> bool:
-    right, summed = found.columns.value, found.terms
-    if not isinstance(right, Load) or found.groups or found.reduction.filters or found.columns.axes[1:]:
-        return False
-    tensor, wanted = (
-        context.tensors[right.tensor],
-        panel_subscripts(found.columns.axes[0].var, tuple(s.var for s in summed)),
+def _panels_of(found: Product) -> _Panels | None:
+    library, summed = Library.of("panels", found), tuple(span.var for span in found.terms)
+    match right := found.columns.value:
+        case Load():
+            return _Panels(library, {"values": right})
+        case Cast(Load() as half, DType.FLOAT32) if half.dtype.is_half:
+            return _Panels(
+                replace(library, template="halves", operands=HALF_NAMES[half.dtype]), {"values": half}
+            )
+    reads, per_word = list(loads(right)), found.terms[-1].stop
+    if len(reads) != 3 or not summed[1:] or per_word not in (integer(4), integer(8)):
+        return None
+    bits = 32 // Polynomial.of(per_word).offset
+    if right != dequantised(tuple(read.tensor for read in reads), found.columns.axes[0].var, summed, bits):
+        return None
+    fields = dict(zip(("values", "zeros", "scales"), reads, strict=True))
+    return _Panels(
+        replace(library, template="quantised", operands=f"u{bits}"), fields, size_of(found.terms[-2:])
     )
+
+
+def _has_panels(found: Product, context: PlanContext) -> bool:
+    if found.groups or found.reduction.filters or found.columns.axes[1:] or not (panels := _panels_of(found)):
+        return False
+    right = panels.reads["values"]
+    summed = found.terms if panels.group == ZERO else found.terms[:-1]
+    tensor = context.tensors[right.tensor]
+    wanted = panel_subscripts(found.columns.axes[0].var, tuple(span.var for span in summed))
     if not tensor.is_packed or right.indices[-len(wanted) :] != wanted:
         return False
-    panels, *depths, width = tensor.shape[-len(wanted) :]
+    count, *depths, width = tensor.shape[-len(wanted) :]
     shared = {axis.var for axis in found.shared}
     return (
         all(index in shared for index in right.indices[: -len(wanted)])
-        and isinstance(panels, Const)
-        and panels.value % PANELS_AT_ONCE == 0
+        and isinstance(count, Const)
+        and count.value % PANELS_AT_ONCE == 0
         and width == integer(PANEL)
         and [(ZERO, depth) for depth in depths] == [(span.start, span.stop) for span in summed]
         and all(isinstance(depth, Const) and depth.value > 0 for depth in depths)
-        and is_addressable(found.rows.value, summed, context)
+        and is_addressable(found.rows.value, found.terms, context)
     )
 
 
 class PanelTiler(Tiler):
-    library = "panels"
+    def __init__(self, define: Define, found: Product, context: PlanContext, number: int = 0) -> None:
+        super().__init__(define, found, context, number)
+        panels = _panels_of(found)
+        assert panels
+        self.panels, self.library = panels, panels.library
+
+    def _weights(self, columns: Window) -> Block:
+        shared, operands = {axis.var for axis in self.found.shared}, []
+        for name, read in self.panels.reads.items():
+            axis = read.indices.index(floor_divide(columns.axes[0].var, PANEL))
+            corner: list[Expr] = [index if index in shared else ZERO for index in read.indices]
+            corner[axis] = floor_divide(columns.first, PANEL)
+            stride = self.context.buffers[read.tensor].stride(axis)
+            operands.append(
+                Operand(f"ok_panels.{name}", read.tensor, tuple(corner), stride, self.panels.group)
+            )
+        return tuple(operands)
 
     def _multiply(self, rows: Window, columns: Window, live: Span) -> Block:
-        left, right, summed = self.found.rows.value, self.found.columns.value, self.found.terms
-        assert isinstance(left, Load) and isinstance(right, Load)
+        left, summed = self.found.rows.value, self.found.terms
+        assert isinstance(left, Load)
         strides = [Polynomial.of(self._stride(left, span.var)) for span in summed]
         # The last summed axes make one run, as far as they lie evenly in memory.
         count = len(summed) - 1
@@ -92,12 +153,7 @@ class PanelTiler(Tiler):
             loops.append((var, ZERO, span.stop))
             number, run_start = number * span.stop + var, run_start + stride * var
 
-        axis = len(right.indices) - len(summed) - 2
-        corner = (*right.indices[:axis], floor_divide(columns.first, PANEL), *[ZERO] * (len(summed) + 1))
-        panel_stride = self.context.buffers[right.tensor].stride(axis)
-        multiply = Multiply(
-            self.tiling.name, self.result.buffer, starts, rows.count, columns.count, ZERO, FALSE, runs
-        )
+        memory = (self.library.name, self.tiling.name, self.result.buffer, starts)
         return (
             *walk.around(
                 (
@@ -107,7 +163,7 @@ class PanelTiler(Tiler):
             ),
             *nested(loops, (Store(starts, (plus(number, self.tile_rows),), run_start.expr),)),
             Operand("left", left.tensor, origin, ZERO, strides[-1].expr),
-            Operand("right", right.tensor, corner, panel_stride, integer(PANEL)),
+            *self._weights(columns),
             self.result,
-            replace(multiply, depth=size_of(summed[count:])),
+            Multiply(*memory, rows.count, columns.count, size_of(summed[count:]), FALSE, runs),
         )

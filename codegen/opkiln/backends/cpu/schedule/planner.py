@@ -8,6 +8,7 @@ from opkiln.backends.cpu.choose.reductions import cut, cut_loop, worth_splitting
 from opkiln.backends.cpu.choose.tiling import worth_tiling
 from opkiln.backends.cpu.schedule.columns import ColumnSum, join_column_sums, separate_column_sums
 from opkiln.backends.cpu.schedule.convolutions import Convolution, find_convolution
+from opkiln.backends.cpu.schedule.few_rows import FewRowsTiler
 from opkiln.backends.cpu.schedule.grid import carve_grid
 from opkiln.backends.cpu.schedule.nests import schedule_nest
 from opkiln.backends.cpu.schedule.panels import PanelTiler, tiler_for
@@ -34,12 +35,14 @@ from opkiln.passes.contractions import find_product, separate_products
 from opkiln.passes.edges import peel_edges
 from opkiln.passes.independence import mark_independence
 from opkiln.passes.inline import Statement
+from opkiln.passes.narrow_sums import deinterleave, sum_by_lanes
 from opkiln.passes.polyphase import decompose
 from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.rematerialise import rematerialise
 from opkiln.passes.split import split_reductions, splittable
 from opkiln.passes.tile_groups import Phase, find_groups
 from opkiln.passes.totals import split_totals
+from opkiln.spec.dtypes import DType
 from opkiln.target.isa import InstructionSet
 
 
@@ -49,7 +52,7 @@ class CpuPlanner(Planner[Plan]):
     def __init__(self, program: Program, variant: Variant, observe: Observer, isa: InstructionSet) -> None:
         super().__init__(program, variant, observe)
         self.context.facts = self.context.facts.with_symbols(BATCH_RUN)
-        self._isa, self._is_fused = isa, variant is not Variant.SPLIT
+        self._isa, self.dots, self._is_fused = isa, isa.dots, variant is not Variant.SPLIT
         self._column_sums: dict[str, ColumnSum] = {}
         self._groups: dict[str, GroupTiler] = {}
         self._convolutions: dict[str, Convolution] = {}
@@ -102,7 +105,7 @@ class CpuPlanner(Planner[Plan]):
         """With one product in each statement. The last statement of a group stands for all of it."""
         context = self.context
         apart = list(statements)
-        for rewrite in (separate_products, decompose) if self._is_fused else (separate_products,):
+        for rewrite in (deinterleave, separate_products, *[decompose] * self._is_fused):
             apart = [
                 new
                 for old in apart
@@ -144,11 +147,14 @@ class CpuPlanner(Planner[Plan]):
         if found := self._convolutions.get(statement.target):
             block, shape = PanelTiler(statement, found.product, self.context).nest()
             return TiledStage(block, origins(statement), products=(shape,), is_wasteful=found.is_wasteful)
-        if product := find_product(statement, self.context):
-            tiler = TriangularTiler.of(statement, product, self.context)
-            block, shape = (tiler or tiler_for(statement, product, self.context)).nest()
+        context, lanes = self.context, self._isa.vector_bytes // DType.FLOAT32.bytes
+        if product := find_product(statement, context):
+            tiler = TriangularTiler.of(statement, product, context) or FewRowsTiler.of(
+                statement, product, lanes, context
+            )
+            block, shape = (tiler or tiler_for(statement, product, context)).nest()
             return TiledStage(block, origins(statement), products=(shape,))
-        return self.plain_stage(peel_edges(statement, self.context))
+        return self.plain_stage(peel_edges(sum_by_lanes(statement, lanes, context), context))
 
     def fuse(self, stages: Sequence[Stage]) -> list[Stage]:
         context = self.context

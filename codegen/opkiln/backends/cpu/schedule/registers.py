@@ -26,6 +26,7 @@ from opkiln.loops.steps import (
     Prefetch,
     Step,
     is_tiny,
+    known_length,
     loops_in,
     map_blocks,
     own_expressions,
@@ -72,7 +73,8 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: PlanCon
             around, _privatise(_unrolled(loop, unrolling.copies_of_reduction(loop), context), context)
         )
 
-    uses = [use for use in reused_loads(loop, tuple(around)) if can_pack(use, context)]
+    long = tuple(outer for outer in around if outer.var not in context.short_loops)
+    uses = [use for use in reused_loads(loop, long) if can_pack(use, context)]
     uses = uses if uses and context.wants("pack", name) else []
     needed = [
         part
@@ -127,6 +129,8 @@ def _unrolled(loop: Loop, default: int, context: PlanContext) -> Loop:
     if is_search or left != Lanes(loop).left_lane_by_lane():
         return replace(loop, copies=1)
     default = min(default, 2) if left else default  # more would wait longer for their last lane
+    if loop.vector and (length := known_length(loop)):
+        default = max(n for n in (1, 2, 4) if n == 1 or (n <= default and n * loop.vector.lanes <= length))
     return replace(loop, copies=context.decide("unroll", loop.var.name, (1, 2, 4), default))
 
 

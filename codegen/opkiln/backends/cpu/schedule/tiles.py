@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from opkiln.backends.cpu.choose.windows import runs_along_axis
+from opkiln.backends.cpu.schedule.libraries import Library
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import (
     all_of,
@@ -81,8 +82,7 @@ class Tiling:
 class ProductShape:
     """`count` is how many such products each position of the outer axes of `...` has.
 
-    `library` names the micro-kernels, after their template. One that `is_part` of a larger product
-    is a single task's.
+    One that `is_part` of a larger product is a single task's.
     """
 
     dtype: DType
@@ -91,7 +91,7 @@ class ProductShape:
     depth: Expr
     count: Expr
     tiling: Tiling
-    library: str
+    library: Library
     is_part: bool
     most: tuple[int, int]  # rows and columns of a tile, or 0
     repeats: Expr = ONE  # in a task
@@ -162,7 +162,6 @@ def _flattened(axes: Sequence[Range], spans: Mapping[Var, Span]) -> Span:
 
 
 class Tiler:
-    library = "product"
     writes_directly = False  # into its target, whose rows are dense and padded as a tile's are
     most_rows = most_columns = 0  # of a tile, unless the library is to choose
 
@@ -175,6 +174,7 @@ class Tiler:
         self.private = [self.tile.name]
         self.result = Operand("result", self.tile.name, (ZERO, ZERO), stride, ZERO)
         self.spans: Mapping[Var, Span] = {}
+        self.library = Library.of("product", found)
 
     def nest(self) -> tuple[Block, ProductShape]:
         return self._nest([(axis.var, length_of(axis)) for axis in self.found.shared], {}, {})
@@ -288,6 +288,7 @@ class Tiler:
         )
         step = integer(SLICE_DEPTH) if at_once == FALSE else step
         multiply = Multiply(
+            self.library.name,
             self.tiling.name,
             self.result.buffer,
             panels,

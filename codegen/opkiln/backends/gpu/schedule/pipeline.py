@@ -37,6 +37,7 @@ from opkiln.passes.contractions import separate_products
 from opkiln.passes.inline import Statement
 from opkiln.passes.pipeline import normalise
 from opkiln.passes.split import splittable
+from opkiln.target.dots import GPU_DOTS
 
 
 def schedule(program: Program, observe: Observer = unobserved) -> Kernel[Plan]:
@@ -52,14 +53,12 @@ def schedule_guards(program: Program) -> Kernel[Plan]:
 class _Planner(Planner[Plan]):
     """A plan that `is_alone` has no other to fall back on, so it holds no rows in registers."""
 
-    target = "gpu"
+    target, dots = "gpu", GPU_DOTS
 
     def __init__(self, program: Program, variant: Variant, observe: Observer, is_alone: bool = False) -> None:
         super().__init__(program, variant, observe)
         context = self.context
         context.facts = context.facts.with_symbols(*HOST_SYMBOLS).assuming(less(-1, BATCH))
-        for name, tensor in program.tensors.items():
-            context.tensors[name] = replace(tensor, shape=tuple(map(PLAIN_BATCH.expr, tensor.shape)))
         self._is_alone, self._is_fused = is_alone, variant is Variant.FUSED
         self._guards: list[Guard] = []
         self._scans: dict[str, Prefix] = {}
@@ -75,7 +74,10 @@ class _Planner(Planner[Plan]):
             PLAIN_BATCH.guard(s) if isinstance(s, Guard) else PLAIN_BATCH.statement(s)
             for s in super().statements()
         ]
-        is_symbolic = self.context.facts.is_symbolic
+        tensors, is_symbolic = self.context.tensors, self.context.facts.is_symbolic
+        tensors |= {
+            name: replace(t, shape=tuple(map(PLAIN_BATCH.expr, t.shape))) for name, t in tensors.items()
+        }
         self._guards = [
             s
             for s in statements

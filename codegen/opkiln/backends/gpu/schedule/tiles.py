@@ -19,7 +19,7 @@ from opkiln.backends.gpu.schedule.reductions import lower_reductions
 from opkiln.backends.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import call, ceil_divide, less, maximum, minimum, plus, product
-from opkiln.ir.expressions import PAIR_DOT, ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import children, free_vars, loads, reductions, replace_all, unconditional
 from opkiln.loops.accumulate import combined
@@ -28,7 +28,7 @@ from opkiln.loops.effects import effects
 from opkiln.loops.lower import Lowering
 from opkiln.loops.stage import Stage, origins
 from opkiln.loops.steps import Assign, Block, Declare, If
-from opkiln.passes.contractions import Product, Side, find_product, is_paired
+from opkiln.passes.contractions import Product, Side, dot_of, find_product
 
 TILE = 64  # rows, and columns
 
@@ -123,7 +123,10 @@ def _product(define: Define, context: PlanContext) -> _Contraction | None:
         found.reduction,
         left,
         right,
-        call(PAIR_DOT if is_paired(found.reduction) else "mul", left, right),
+        call(
+            dot.name if (dot := dot_of(found.reduction)) else "mul",
+            *((right, left) if found.is_swapped else (left, right)),
+        ),
     )
 
 
