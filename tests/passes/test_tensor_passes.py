@@ -165,7 +165,16 @@ def test_a_transposed_convolution_gets_filters_for_each_phase(after):
 def test_bytes_are_multiplied_in_pairs(after):
     body = "y[i, j] = sum(a[i, k] * b[k, j] for k in range(64))"
     *words, total = after(
-        "pair_terms", "a: int8[M, 64]; b: uint8[64, N] -> y: int64[M, N]", body
+        "pack_terms", "a: int8[M, 64]; b: uint8[64, N] -> y: int64[M, N]", body
     ).splitlines()
     assert len(words) == 2
-    assert total == "y[i, j] = int64(sum(pair_dot(pairs[i, k3], pairs2[k3, j]) for k3 in range(32)))"
+    assert total == "y[i, j] = int64(sum(pair_dot(words[i, k3], words2[k3, j]) for k3 in range(32)))"
+
+
+def test_small_bytes_go_four_to_a_word_without_their_zero_point(after):
+    body = "y[i, j] = sum((a[i, k] - zero) * (b[k, j] >> int8(1)) for k in range(64))"
+    ports = "a: uint8[M, 64]; zero: uint8[]; b: int8[64, N] -> y: int32[M, N]"
+    *_, totals, total = after("pack_terms", ports, body).splitlines()
+    assert totals == "totals[j3] = sum(shr(int32(b[k3, j3]), 1) for k3 in range(64))"
+    product = "sum(small_quad_dot(words[i, k4], words2[k4, j]) for k4 in range(16))"
+    assert f"{product} - int32(zero[()]) * totals[j]" in total

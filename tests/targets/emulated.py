@@ -1,6 +1,7 @@
 """Kernels in another process, behind harness.c, with functions that `verify` can call."""
 
 import ctypes
+import platform
 import struct
 import subprocess
 from pathlib import Path
@@ -9,9 +10,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opkiln.backends.cpu import kernel_sources
+from opkiln.build.compiler import compile_to
+from opkiln.build.toolchain import Toolchain
 from opkiln.emit.sources import Sources
 from opkiln.package import library_sources
 from opkiln.reference import storage_dtype
+from opkiln.target.isa import NEON
+from support import require_c_library, require_tool
+from targets.sample import STRICT
 
 OMITTED = -1
 ERRORS = {1: ValueError, 2: IndexError, 3: MemoryError, 4: RuntimeError}  # by `ok_status`
@@ -22,6 +28,15 @@ def harness_sources(ops, isa):
     for op in ops:
         sources |= kernel_sources(op, isa)
     return sources | library_sources(ops, isa)
+
+
+def build_for_neon(ops, folder, *flags):
+    compiler = require_tool("gcc" if platform.machine() == "aarch64" else "aarch64-linux-gnu-gcc")
+    require_c_library([compiler])
+    flags = ["-static", "-fopenmp", *STRICT, *flags]
+    return compile_to(
+        folder / "harness", harness_sources(ops, NEON), NEON, Toolchain.find(compiler), flags=flags
+    )
 
 
 class Harness:

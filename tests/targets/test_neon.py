@@ -8,13 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opkiln.build.compiler import compile_to
-from opkiln.build.toolchain import Toolchain
 from opkiln.frontend import read_ops
-from opkiln.target.isa import NEON
-from support import require_c_library, require_tool
-from targets.emulated import Harness, harness_sources
-from targets.sample import SAMPLE, STRICT
+from support import require_tool
+from targets.emulated import Harness, build_for_neon
+from targets.sample import SAMPLE
 
 
 @pytest.fixture(scope="module")
@@ -25,18 +22,9 @@ def doubled():
 
 @pytest.fixture(scope="module")
 def neon(sample_ops, doubled, tmp_path_factory):
-    is_native = platform.machine() == "aarch64"
-    compiler = require_tool("gcc" if is_native else "aarch64-linux-gnu-gcc")
-    require_c_library([compiler])
-    emulator = [] if is_native else [require_tool("qemu-aarch64")]
+    emulator = [] if platform.machine() == "aarch64" else [require_tool("qemu-aarch64")]
     ops = [*sample_ops.values(), doubled]
-    program = compile_to(
-        tmp_path_factory.mktemp("neon") / "harness",
-        harness_sources(ops, NEON),
-        NEON,
-        Toolchain.find(compiler),
-        flags=["-static", "-fopenmp", *STRICT],
-    )
+    program = build_for_neon(ops, tmp_path_factory.mktemp("neon"))
     with closing(Harness([*emulator, program], ops)) as harness:
         yield harness
 

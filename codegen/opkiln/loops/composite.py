@@ -139,9 +139,9 @@ def _popcount(bits: Term) -> Term:
 
 def _dot(dot: Dot, *words: Term) -> Term:
     def part(word: Term, is_signed: bool, place: int) -> Term:
-        if is_signed:
-            return word.apply("shl", 32 - dot.bits * (place + 1)) >> 32 - dot.bits
-        return word >> dot.bits * place & 2**dot.bits - 1
+        signed = word.apply("shl", 32 - dot.bits * (place + 1)) >> 32 - dot.bits
+        field: Term = signed if is_signed else word >> dot.bits * place & 2**dot.bits - 1
+        return field
 
     a, b = (
         [part(word, values.start < 0, place) for place in range(dot.terms)]

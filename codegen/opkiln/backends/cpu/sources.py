@@ -97,12 +97,12 @@ def _support(view: ScheduleView, isa: InstructionSet) -> Sources:
     if view.most_ports:
         sources |= runtime_sources("cpu", "steps.h", "steps.c")
     for library in view.products:
-        sources |= _micro_kernels(library, isa)
+        sources |= micro_kernels(library, isa)
     return sources
 
 
 @cache
-def _micro_kernels(library: Library, isa: InstructionSet) -> Sources:
+def micro_kernels(library: Library, isa: InstructionSet) -> Sources:
     lanes = isa.vector_bytes * 8 // int(library.element[1:])
     vector, extended = f"{library.element}x{lanes}", library.extended(isa)
     # Two vectors of columns by as many rows as leave registers for the operands.
@@ -117,6 +117,6 @@ def _micro_kernels(library: Library, isa: InstructionSet) -> Sources:
         isa=isa,
     )
     own = Sources({f"runtime/{library.name}.c": text}) | (
-        _micro_kernels(extended, isa) if extended else Sources()
+        micro_kernels(extended, isa) if extended else Sources()
     )
     return own | runtime_sources("cpu", "product.h") | simd_sources(isa, [f"simd/{vector}.h"])
