@@ -19,7 +19,7 @@ test: $(VENV)/.has-test
 test-all: $(VENV)/.has-frameworks
 	$(PYTEST)
 
-# The library in all its dtypes and on OpenCL, all its gradients, and ResNet-18. The other tests take samples.
+# The library optimised, in all its dtypes and on OpenCL; all its gradients, and ResNet-18.
 test-exhaustive: $(VENV)/.has-frameworks
 	$(PYTEST) -m exhaustive
 

@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(items):
 
 def _group_of(path):
     """A file stays on one worker, so that what its tests share is built once."""
+    if path == ROOT / "tests/targets/test_sources.py":  # another worker would wait for the library's build
+        return LONGEST[0]
     shared = path.parent if path.parent.name in FOLDERS_THAT_SHARE else path
     return str(shared.relative_to(ROOT / "tests"))
 

@@ -3,12 +3,12 @@
 import fcntl
 import os
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
 import opkiln
-from support import SPECS
+from support import SPECS, quick_compiler
 
 # Every op keeps float32, and what is no float. Between them, these take each structure into each other dtype.
 ALSO = {
@@ -42,7 +42,8 @@ def write_sample():
 
 @cache
 def built_once(specs):
-    with _one_worker_at_a_time("library"):
+    """The sample is not optimised, which would take five times as long: `targets/` tests the optimisers."""
+    with _one_worker_at_a_time("library"), nullcontext() if specs == SPECS else quick_compiler():
         return opkiln.load(specs)
 
 

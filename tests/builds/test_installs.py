@@ -46,7 +46,12 @@ def wheel_of(clone, folder):
     return wheel
 
 
-@pytest.mark.parametrize("source", [wheel_of, lambda clone, _: f"git+{clone.as_uri()}"], ids=["wheel", "git"])
+# An install from git makes a wheel too.
+@pytest.mark.parametrize(
+    "source",
+    [pytest.param(wheel_of, marks=pytest.mark.exhaustive), lambda clone, _: f"git+{clone.as_uri()}"],
+    ids=["wheel", "git"],
+)
 def test_an_installed_opkiln_builds_and_runs_an_op(clone, spec, tmp_path, monkeypatch, source):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, source(clone, tmp_path)], check=True)

@@ -168,13 +168,10 @@ def test_examples_work_as_shown(page, folder, monkeypatch, request):
     code = "".join(block.text for block in blocks if block.language in ("python", "pycon"))
     for module in sorted(set(re.findall(r"\b(?:import|from) (torch|jax|dask|onnxruntime|onnx)\b", code))):
         require_module(module)
-    # A page that builds part of the library then finds its objects in the cache.
-    if re.search(r"\b(from|import) generated\b|[\"']specs\b", code):
+    if re.search(r"\b(from|import) generated\b", code):
         monkeypatch.setitem(sys.modules, "generated", request.getfixturevalue("library"))
+    with quick_compiler():
         Reader().follow(blocks)
-    else:
-        with quick_compiler():
-            Reader().follow(blocks)
 
 
 def prose_of(page):

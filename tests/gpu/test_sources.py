@@ -16,7 +16,13 @@ from opkiln.target.devices import DeviceKind
 from support import SPECS, require_tool
 
 CUDA, OPENCL = DeviceKind.CUDA, DeviceKind.OPENCL
-IN_EVERY_DTYPE = ("add", "cast", "rms_norm", "matmul", "reduce_max", "cumsum", "scatter_add", "fft")
+# One op of each structure.
+IN_EVERY_DTYPE = ("add", "reduce_max", "scatter_add")
+IN_ONE_DTYPE = (
+    *("bias_gelu", "cast", "remainder", "layer_norm", "matmul", "cumsum", "fft", "argmax", "adam", "dropout"),
+    *("fed_avg", "heat_step", "escape_time", "top_k", "attention", "selective_scan", "sparse_lengths_sum"),
+    *("conv2d", "max_pool2d", "quantize_int8"),
+)
 
 
 def files_of(op, kind):
@@ -42,12 +48,18 @@ def run(*command, **options):
     return result.stdout
 
 
-def test_nvcc_compiles_the_whole_library(tmp_path):
+@pytest.mark.parametrize("extent", ["sampled", pytest.param("whole", marks=pytest.mark.exhaustive)])
+def test_nvcc_compiles_the_library(extent, tmp_path):
     """As one file and with little optimisation, since starting nvcc takes longer than most ops do."""
-    ops = [op for op in read_ops([SPECS]) if op.programs[0].statements]
-    ops = [op if op.signature.name in IN_EVERY_DTYPE else replace(op, programs=op.programs[:1]) for op in ops]
+    if extent == "whole":
+        ops = [op for op in read_ops([SPECS]) if op.programs[0].statements]
+    else:
+        ops = read_ops([next(SPECS.rglob(f"{name}.yaml")) for name in (*IN_EVERY_DTYPE, *IN_ONE_DTYPE)])
+        ops = [
+            op if op.signature.name in IN_EVERY_DTYPE else replace(op, programs=op.programs[:1]) for op in ops
+        ]
     texts = [text for op in ops for name, text in files_of(op, CUDA).items() if name.endswith(".cu")]
-    assert len(texts) >= len(ops) > 90
+    assert len(texts) >= len(ops) > 20
     modules = "".join(f"namespace module{number} {{\n{text}}}\n" for number, text in enumerate(texts))
     (tmp_path / "all.cu").write_text(f"#include <stdint.h>\n{modules}")
     run(require_tool("nvcc"), *NVCC_FLAGS, "-arch=sm_90", "--Ofast-compile=max", "all.cu", cwd=tmp_path)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import opkiln
 from library.dense import assert_close, draw, dtypes_of
 
 EXACT = {"reduce_max": np.max, "reduce_min": np.min, "argmax": np.argmax, "argmin": np.argmin}
@@ -63,5 +64,6 @@ def test_long_sums_do_not_drift(library, shape, axis):
     np.testing.assert_allclose(total, 0.1 * shape[axis], rtol=1e-6)
 
 
-def test_a_view_of_over_two_billion_elements(library):
-    assert library.reduce_sum(np.broadcast_to(np.int64(1), 2**31 + 1)) == 2**31 + 1
+def test_a_view_of_over_two_billion_elements(sampled_specs):
+    optimised = opkiln.load(sampled_specs / "reductions/reduce_sum.yaml")
+    assert optimised.reduce_sum(np.broadcast_to(np.int64(1), 2**31 + 1)) == 2**31 + 1

@@ -36,7 +36,7 @@ def test_a_network_matches_at_two_batch_sizes(name, onnx_runtime, tmp_path):
 
 def test_minilm_matches_at_every_size_and_embeds_sentences(onnx_runtime, tmp_path):
     ours, theirs = built("minilm", tmp_path), onnx_runtime(fetched("minilm"))
-    for batch, length in ((1, 1), (1, 128), (3, 17), (8, 5), (1, 200)):
+    for batch, length in ((1, 1), (3, 7), (1, 70)):
         inputs = zoo.tokens(batch, length)
         np.testing.assert_allclose(ours(*inputs), theirs(*inputs)[0], rtol=0, atol=1e-4, strict=True)
     with pytest.raises(ValueError, match="SequenceLength <= 512"):

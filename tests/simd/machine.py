@@ -79,6 +79,7 @@ class Machine:
         self._command = [*map(require_tool, target.emulator), folder / "harness"]
         self._process = None
         flags = ["-static"] if target.emulator else []
+        flags += [] if target.runs_here else ["-O0"]
         target.compile(folder, map(header_of, types), program(self.cases), *flags, "-o", "harness", "-lm")
 
     def having(self, function, kinds="fiu"):

@@ -5,12 +5,12 @@ import pytest
 import opkiln
 from opkiln.build.toolchain import architecture_sets, host_set
 from opkiln.target.isa import AVX512
-from support import require_tool
+from support import quick_compiler, require_tool
 from targets.sample import SAMPLE, STRICT
 
-# The library's tests cover gcc with this machine's best instruction set.
-BUILDS = [("gcc", isa) for isa in architecture_sets() if set(isa.features) < set(host_set().features)]
-BUILDS.append(("clang", host_set()))
+LESSER_SETS = [isa for isa in architecture_sets() if set(isa.features) < set(host_set().features)]
+BUILDS = [("gcc", host_set()), ("clang", host_set())]
+BUILDS += [pytest.param("gcc", isa, marks=pytest.mark.exhaustive) for isa in LESSER_SETS]
 SMALL_SAMPLE = ["bias_gelu", "rms_norm", "sparse_lengths_sum", "nearest_centroid"]
 
 
@@ -23,6 +23,14 @@ def use_compiler(monkeypatch, name):
 def test_the_kernels_agree_with_the_reference(sample_specs, exam_for, monkeypatch, compiler, isa):
     use_compiler(monkeypatch, compiler)
     package = opkiln.load(sample_specs, isa=isa.name)
+    for name in SAMPLE:
+        exam_for(name).hold(getattr(package, name))
+
+
+@pytest.mark.parametrize("isa", LESSER_SETS, ids=lambda isa: isa.name)
+def test_lesser_instruction_sets_agree_unoptimised(sample_specs, exam_for, isa):
+    with quick_compiler():
+        package = opkiln.load(sample_specs, isa=isa.name)
     for name in SAMPLE:
         exam_for(name).hold(getattr(package, name))
 

@@ -34,15 +34,17 @@ def sources(tmp_path_factory):
     return generate(tmp_path_factory.mktemp("sources"), "1")
 
 
-@pytest.mark.parametrize("compiler", QUICK)
-def test_no_file_draws_a_warning(library, sources, tmp_path, compiler):
+@pytest.mark.parametrize(
+    ("compiler", "stride"), [("gcc", 1), ("clang", 4), pytest.param("clang", 1, marks=pytest.mark.exhaustive)]
+)
+def test_no_file_draws_a_warning(library, sources, tmp_path, compiler, stride):
     command = [require_openmp(compiler), *KERNEL_FLAGS, *host_set().flags, *STRICT, *QUICK[compiler]]
     built = Path(library.__file__).parent / "src" / host_set().name
     firsts = [path for path in built.rglob("*.c") if not re.search(r"\.[1-9]\d*\.c$", path.name)]
     gradients = list(sources.glob("kernels/*_grad*.c"))
     assert len(firsts) > len(list(SPECS.rglob("*.yaml"))) and gradients
     for folder, arguments in (
-        (built, ["-fopenmp", *firsts]),
+        (built, ["-fopenmp", *sorted(firsts)[::stride]]),
         (sources, ["-fopenmp", *gradients]),
         (built, built.glob("runtime/*.c")),
     ):
