@@ -119,7 +119,13 @@ typedef struct {
     const uint64_t *may_share;
     /* Maps the kernel's weights from `folder`, once, before any call. NULL if it has none. */
     ok_status (*open)(const char *folder, ok_error *error);
+    /* Whether `run` only queues work on its stream, unless a size is `at_most`. NULL if it never does. */
+    bool (*is_asynchronous)(void);
 } ok_kernel;
+
+static inline bool ok_is_asynchronous(const ok_kernel *kernel) {
+    return kernel && kernel->is_asynchronous && kernel->is_asynchronous();
+}
 
 /* Writes call->error and returns `status`. */
 ok_status ok_fail(ok_call *call, ok_status status, const char *format, ...)

@@ -4,7 +4,7 @@
 
 #include "runtime/opkiln.h"
 
-#define OK_LIBRARY_VERSION 4
+#define OK_LIBRARY_VERSION 5
 #define OK_MAX_TYPES 64
 #define OK_DTYPE_COUNT (OK_COMPLEX128 + 1)
 

@@ -15,10 +15,12 @@
 #define INVALID_CONTEXT 201
 #define MOST_FILLED_BYTES (1 << 20) /* so that a large block costs no memory until it is used */
 #define NEEDS_CONTEXT if (!depth) return INVALID_CONTEXT
+#define IS_UNSAFE \
+    if (mock_capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 char mock_log[1 << 16];
 size_t mock_room = SIZE_MAX; /* bytes that can still be allocated */
-int mock_module_error, mock_wait_error;
+int mock_module_error, mock_wait_error, mock_pushes;
 intptr_t mock_capturing; /* the stream that is being captured, or 0 */
 
 static _Thread_local intptr_t contexts[8]; /* a context is its device's ordinal, plus 1 */
@@ -73,12 +75,14 @@ CUresult cuDeviceGetCount(int *count) { *count = 2; return 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return 0; }
 CUresult cuDeviceGetName(char *name, int room, CUdevice device) { return !snprintf(name, room, "Mock %d", device); }
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) { *bytes = (size_t)1 << (30 + device); return 0; }
-CUresult cuCtxPushCurrent_v2(CUcontext context) { contexts[depth++] = (intptr_t)context; return 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) { *context = (CUcontext)(depth ? contexts[depth - 1] : 0); return 0; }
+CUresult cuCtxPushCurrent_v2(CUcontext context) { contexts[depth++] = (intptr_t)context; return !++mock_pushes; }
 CUresult cuCtxPopCurrent_v2(CUcontext *context) { *context = (CUcontext)contexts[--depth]; return 0; }
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
     NEEDS_CONTEXT;
+    IS_UNSAFE;
     if (stream && (intptr_t)stream == mock_capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return mock_wait_error ? mock_wait_error : note("wait", (long)stream);
 }
@@ -123,7 +127,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes)
 {
     NEEDS_CONTEXT;
     if (!bytes) return INVALID_VALUE;
-    if (mock_capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    IS_UNSAFE;
     if (bytes > mock_room) return CUDA_ERROR_OUT_OF_MEMORY;
     __atomic_sub_fetch(&mock_room, bytes, __ATOMIC_RELAXED);
     *address = (CUdeviceptr)mock_allocate(bytes, current());
@@ -181,6 +185,7 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     NEEDS_CONTEXT;
+    IS_UNSAFE;
     *module = (CUmodule)contexts[depth - 1];
     return mock_module_error ? mock_module_error : note("load", image != NULL);
 }

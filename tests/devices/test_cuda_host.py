@@ -196,8 +196,11 @@ def test_dlpack(ops, driver):
         ops.add(x, 1, out=x)
 
 
-def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
-    """The C that reads torch's tensors, given a stand-in for torch."""
+@pytest.fixture
+def torch(ops, driver, monkeypatch):
+    """What the binding uses of torch, on device 1 and its stream 21. No call may take the slow path."""
+    monkeypatch.setattr(type(ops.Add._kernels), "_stage", None)
+    torch = SimpleNamespace(current_device=1, allocators=[])
     dl = runtime_module(ops, "dlpack")
     alive = []
 
@@ -226,6 +229,10 @@ def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
         stream[0] = 10 * device_type + ordinal
         return 0
 
+    def empty(shape, strides, dtype, ordinal="current"):
+        torch.allocators.append(ordinal)
+        return Tensor(np.zeros(shape), dtype)
+
     tensor, pointer = ctypes.POINTER(dl._Tensor), ctypes.POINTER(ctypes.c_void_p)
     functions = [
         ctypes.PYFUNCTYPE(ctypes.c_int, tensor, pointer, ctypes.c_void_p, ctypes.c_void_p)(allocate),
@@ -240,17 +247,46 @@ def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver):
     capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(table, name, None)
     ops._package.binding.register_torch(
         *(capsule, Tensor, Tensor, "requires_grad", *[lambda _: False] * 2, lambda: True, lambda _: None),
-        lambda like: Tensor(np.zeros_like(like.array), like.array.dtype),
-        lambda _, shape, code: Tensor(np.zeros(shape), np.float64),
+        tuple(runtime_module(ops, "views").ITEM_BYTES),
+        *(None, empty, lambda: torch.current_device, empty),
         *(SimpleNamespace(level=-1), "level"),
     )
+    torch.Tensor = Tensor
+    yield torch
 
-    x = Tensor([[1, 3], [2, 6]], np.float64)
+
+def test_the_binding_takes_cuda_tensors_through_the_exchange_api(ops, driver, torch):
+    x = torch.Tensor([[1, 3], [2, 6]], np.float64)
     ops.center(x)  # puts the default of `shift` on the device
     driver.events()
     y, mean = ops.center(x, device="cuda:1")
     assert (y.array.tolist(), mean.array.tolist()) == ([[-0.5, 1.5], [-1.5, 2.5]], [2, 4])
     assert driver.events() == [("launch", 1, 21)]
+
+
+def test_results_are_allocated_on_the_tensors_device(ops, driver, torch):
+    x = torch.Tensor([1, 2], np.float32)
+    for torch.current_device in (1, 0):
+        assert ops.add(x, x).array.tolist() == [2, 4]
+    assert torch.allocators == ["current", 1]
+
+
+def test_numbers_reach_the_device_without_a_wait(ops, driver, torch):
+    weight, moment = (torch.Tensor([1, 2], np.float32) for _ in range(2))
+    assert ops.add(weight, 1.5).array.tolist() == [2.5, 3.5]
+    assert driver.events() == [("fill", 1, 21), ("launch", 1, 21)]
+    ops.step(weight, moment, 3.0)
+    assert (weight.array.tolist(), moment.array.tolist()) == ([-1, -0.5], [4, 5])
+
+
+def test_a_context_that_is_current_is_left_alone(ops, driver, torch):
+    x, pushes = torch.Tensor([1], np.float32), ctypes.c_int.in_dll(driver.library, "mock_pushes")
+    for context, expected in ((2, 0), (1, 1)):  # of device 1, and of device 0
+        driver.library.cuCtxPushCurrent_v2(ctypes.c_void_p(context))
+        before = pushes.value
+        assert ops.add(x, x).array.tolist() == [2] and pushes.value - before == expected
+        driver.library.cuCtxPopCurrent_v2(ctypes.byref(popped := ctypes.c_void_p()))
+        assert popped.value == context
 
 
 # ---- Memory that queued or captured work still uses ----
@@ -320,11 +356,30 @@ def test_a_block_of_one_threads_own_stream_stays_with_that_thread(ops, driver):
     assert address(ops.add(x, x)) == block
 
 
-def test_packages_share_the_limit_on_kept_blocks(ops, driver, tmp_path):
+@pytest.fixture
+def twin(ops, tmp_path):
+    """A copy of the package, in which nothing has run."""
     shutil.copytree(Path(ops.__file__).parent, tmp_path / "twin")
-    spec = importlib.util.spec_from_file_location("mock_twin", tmp_path / "twin/__init__.py")
-    twin = sys.modules["mock_twin"] = importlib.util.module_from_spec(spec)
+    spec = importlib.util.spec_from_file_location(tmp_path.name, tmp_path / "twin/__init__.py")
+    twin = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(twin)
+    return twin
+
+
+def test_a_first_call_sets_itself_up_beside_a_capture(twin, driver):
+    x = Exporter(driver.holding([[1, 3]], np.float64), 7)
+    driver.capturing.value = 7
+    y = twin.center(x).y
+    events = driver.events("upload", "wait", "load", "launch")
+    assert [event for event in events if event[2] == 7] == [("launch", 0, 7)] and len(events) > 3
+    with pytest.raises(RuntimeError, match="could not download while a graph is being captured"):
+        y.get()
+    assert driver.events("download") == []
+    driver.capturing.value = 0
+    assert y.get().tolist() == [[-0.5, 1.5]]
+
+
+def test_packages_share_the_limit_on_kept_blocks(ops, driver, twin):
     one = driver.holding([1])
 
     def keep(package, mebibytes):

@@ -18,6 +18,12 @@ outputs: {y: "float32[N]"}
 compute: |
   y[n] = table[rows[n]]
 ---
+op: shifted
+inputs: {x: "float32[...]", by: {type: "float32[...]", default: 0.5}}
+outputs: {y: "float32[...]"}
+compute: |
+  y[...] = x[...] + by[...]
+---
 op: times
 inputs: {a: "float32[M, K]", b: "float32[K, N]"}
 outputs: {y: "float32[M, N]"}
@@ -68,6 +74,50 @@ def test_calls_are_captured_in_a_cuda_graph(ops, torch):
     table.copy_(torch.tensor([1.0, 2.0, 3.0]))
     graph.replay()
     assert y.tolist() == [6, 2]
+
+
+def test_a_first_call_is_captured(cuda, load_spec, torch):
+    fresh, x = load_spec(SPEC.replace("2 * x", "3 * x"), devices=cuda), torch.zeros(3, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = fresh.twice(fresh.shifted(x))
+    x += 1
+    graph.replay()
+    assert y.tolist() == [4.5] * 3
+
+
+def test_a_call_that_would_wait_refuses_a_capture(ops, torch):
+    table, rows = torch.zeros(3, device="cuda"), torch.tensor([2, 0], device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match='check="deferred"'):
+        ops.pick(table, rows)
+
+
+def test_numbers_and_results_on_any_device(ops, torch):
+    for ordinal in range(torch.cuda.device_count()):
+        y = ops.shifted(torch.ones(2, device=f"cuda:{ordinal}"), 1.5)
+        assert (y.device.index, y.tolist(), torch.cuda.current_device()) == (ordinal, [2.5, 2.5], 0)
+
+
+def test_reduce_overhead_replays_calls_and_keeps_their_errors(ops, torch, monkeypatch):
+    step = torch.compile(
+        lambda x, rows, by: ops.twice(ops.pick(ops.shifted(x, by), rows) + 1), mode="reduce-overhead"
+    )
+    rows, calls, kernels = torch.tensor([2, 0], device="cuda"), [], ops.Twice._kernels
+    monkeypatch.setattr(kernels, "call", lambda *given, call=kernels.call: calls.append(1) or call(*given))
+    for n in range(6):
+        x, by = torch.arange(3.0, device="cuda") + n, torch.tensor(float(n))  # `by` is on the CPU
+        assert step(x, rows, by).tolist() == [6 + 4 * n, 2 + 4 * n]
+    assert len(calls) == 2  # one to warm up, and one that is captured
+    with pytest.raises(IndexError, match="index 7"):
+        step(x, torch.tensor([7, 0], device="cuda"), by)
+
+
+def test_reduce_overhead_trains(cuda, load_spec, torch):
+    ops = load_spec(SPEC, devices=cuda, gradients=True)
+    loss = torch.compile(lambda a, b: ops.twice(ops.times(a, b)).sum(), mode="reduce-overhead")
+    for _ in range(4):
+        a, b = (torch.randn(256, 256, device="cuda", requires_grad=True) for _ in range(2))
+        loss(a, b).backward()
+        torch.testing.assert_close(a.grad, 2 * b.detach().sum(1).expand(256, 256), atol=1e-3, rtol=1e-4)
 
 
 def test_a_wrong_index_leaves_the_device_usable(ops, torch):

@@ -33,6 +33,13 @@ def test_results_are_tensors(call, torch, rows):
         assert y.stride() == torch.empty(rows, 4).stride()
 
 
+def test_a_result_owns_its_memory_as_torchs_own_do(call, torch):
+    assert call("Add", torch.ones(2), 1.0).resize_(1000)[:2].tolist() == [2, 2]
+    assert call("Add", torch.ones(2, 0, 3), 1.0).stride() == torch.empty(2, 0, 3).stride()
+    with torch.inference_mode():
+        assert call("Add", torch.ones(2), 1.0).is_inference()
+
+
 def test_plain_calls_run_no_python(ops, torch, monkeypatch):
     x = torch.nn.Parameter(torch.ones(3))
     ops.add(x.detach(), 1)

@@ -113,11 +113,11 @@ static bool accept_dtype(invocation *self, const ok_port *port, ok_dtype dtype)
     return false;
 }
 
-/* A Python float takes the dtype that an array, or the port itself, has fixed. */
+/* A Python float takes the dtype that an array, or the port itself, has fixed. The run takes it to a device. */
 static bool read_number(invocation *self, int port, PyObject *number)
 {
     const ok_port *declared = &self->op->ports[port];
-    if (position_of(self, declared) == OK_NONE || self->kind != OK_CPU) return false;
+    if (position_of(self, declared) == OK_NONE) return false;
     double value = PyFloat_AsDouble(number);
     ok_dtype dtype = dtype_of(self, declared);
     if (dtype == OK_FLOAT64) self->numbers[port].f64 = value;

@@ -159,7 +159,7 @@ __attribute__((cold, noinline)) static void move_axis(int64_t *values, int from,
 }
 
 /* An unknown length is None. */
-RARE static PyObject *shape_tuple(const int64_t *shape, int rank)
+__attribute__((noinline)) static PyObject *shape_tuple(const int64_t *shape, int rank)
 {
     PyObject *tuple = PyTuple_New(rank);
     for (int axis = 0; tuple && axis < rank; axis++) {

@@ -56,7 +56,7 @@ static inline PyObject *allocate_output(const invocation *self, int port, const 
 
     PyObject *array;
     if (self->family == TORCH) {
-        array = new_torch_tensor(self, dtype, shape, rank, bytes);
+        array = new_torch_tensor(self, dtype, shape, rank);
     } else {
         PyArray_Descr *descr = descr_of(dtype);
         if (!descr) return NULL;
@@ -204,15 +204,40 @@ RARE static outcome raise_no_scratch(const invocation *self)
     return FAILED;
 }
 
-/* torch's allocator lets no one else have the block before the stream is done with it. */
+static bool holds_number(const invocation *self, int port)
+{
+    return self->tensors[port].data == &self->numbers[port];
+}
+
+/* So few bytes need no wait. */
+__attribute__((cold)) static ok_status upload_numbers(invocation *self, scalar_input *next)
+{
+    ok_call *call = &self->call;
+    ok_status status = OK_SUCCESS;
+    for (int port = 0; !status && port < self->op->input_count; port++) {
+        if (!holds_number(self, port)) continue;
+        size_t bytes = (size_t)1 << element_shift[dtype_of(self, &self->op->ports[port])];
+        status = self->entry->library->devices->upload(call->options.device, next, &self->numbers[port], bytes,
+                                                       self->stream, &call->error);
+        self->tensors[port].data = next++;
+    }
+    return status;
+}
+
+/* Inputs that are numbers follow the scratch. torch's allocator lets no one else have the block before the stream
+ * is done with it, or while a CUDA graph that captured the call lives. */
 __attribute__((cold, noinline)) static outcome run_with_torch_scratch(invocation *self)
 {
-    int64_t bytes = (int64_t)self->call.scratch_bytes;
+    size_t start = (self->call.scratch_bytes + OK_SCRATCH_ALIGNMENT - 1) & -(size_t)OK_SCRATCH_ALIGNMENT;
+    size_t bytes = start;
+    for (int port = 0; port < self->op->input_count; port++) bytes += holds_number(self, port) * sizeof(scalar_input);
     if (!bytes) return run_with(self, NULL);
-    dl_managed *scratch = allocate_through_dlpack(self, OK_UINT8, &bytes, 1);
-    if (!scratch) return raise_no_scratch(self);
-    outcome result = run_with(self, (char *)scratch->tensor.data + scratch->tensor.byte_offset);
-    scratch->deleter(scratch);
+    dl_managed *block = new_torch_scratch(self, (int64_t)bytes);
+    if (!block) return raise_no_scratch(self);
+    char *scratch = (char *)block->tensor.data + block->tensor.byte_offset;
+    ok_status status = upload_numbers(self, (scalar_input *)(scratch + start));
+    outcome result = status ? raise_status(self, status) : run_with(self, scratch);
+    block->deleter(block);
     return result;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     ok_device_kind kind;
     int32_t ordinal;
     void *stream;
-    PyObject *first_tensor; /* borrowed */
+    bool has_device; /* a tensor has decided `kind` and `ordinal` */
     ok_plan plan;
     ok_call call;
     int8_t type_positions[OK_MAX_TYPES];
@@ -79,7 +79,7 @@ static inline bool start_invocation(invocation *self, const op_entry *entry, ok_
     self->family = family;
     self->kind = OK_CPU;
     self->stream = NULL;
-    self->first_tensor = NULL;
+    self->has_device = false;
     self->call.tensors = self->tensors = self->few.tensors;
     self->numbers = self->few.numbers;
     self->arrays = self->few.arrays;

@@ -238,6 +238,17 @@ RARE static PyObject *op_infer(PyObject *state, PyObject *const *arguments, Py_s
     return succeeded(entry, usual ? make_plan(&self) : UNUSUAL) ? result_shapes(&self) : NULL;
 }
 
+/* is_capturable() -> whether a CUDA graph can capture every call on arrays of the device. */
+RARE static PyObject *op_is_capturable(PyObject *state, PyObject *unused)
+{
+    (void)unused;
+    const ok_op *op = ((const op_entry *)PyModule_GetState(state))->op;
+    bool is_capturable = !op->has_final_sizes;
+    for (int number = 0; is_capturable && number < op->kernel_count; number++)
+        is_capturable = ok_is_asynchronous(ok_kernel_on(op, OK_CUDA, number));
+    return PyBool_FromLong(is_capturable);
+}
+
 /* ---- Making an op's functions ---- */
 
 #define FASTCALL(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
@@ -249,6 +260,7 @@ static PyMethodDef op_methods[] = {
     FASTCALL("plan_views", op_plan_views),
     FASTCALL("run_views", op_run_views),
     FASTCALL("infer", op_infer),
+    {"is_capturable", op_is_capturable, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -4,7 +4,10 @@
 static struct {
     PyObject *tensor_type, *parameter_type;
     const dl_exchange *exchange;
-    PyObject *requires_grad, *is_neg, *is_conj, *is_grad_enabled, *increment_version, *empty_like, *empty;
+    PyObject *requires_grad, *is_neg, *is_conj, *is_grad_enabled, *increment_version;
+    PyObject *dtypes;                       /* a tuple, by ok_dtype */
+    PyObject *empty_on_cpu, *empty_on_cuda; /* of (shape, strides, dtype); the second, on the current device */
+    PyObject *current_device, *empty_elsewhere;
     PyObject *forward_ad, *current_level; /* a module, and the name of its variable */
 } torch;
 
@@ -24,9 +27,10 @@ RARE static PyObject *register_torch(PyObject *module, PyObject *arguments)
     if (!exchange) return NULL;
     if (exchange->major != 1 || !exchange->describe) return Py_NewRef(Py_None);
     torch.exchange = exchange;
-    if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOOOOOOO", &capsule, &torch.tensor_type,
+    if (!PyArg_ParseTuple(Py_NewRef(arguments), "OOOOOOOOOOOOOOO", &capsule, &torch.tensor_type,
                           &torch.parameter_type, &torch.requires_grad, &torch.is_neg, &torch.is_conj,
-                          &torch.is_grad_enabled, &torch.increment_version, &torch.empty_like, &torch.empty,
+                          &torch.is_grad_enabled, &torch.increment_version, &torch.dtypes, &torch.empty_on_cpu,
+                          &torch.empty_on_cuda, &torch.current_device, &torch.empty_elsewhere,
                           &torch.forward_ad, &torch.current_level))
         return NULL;
     return Py_NewRef(Py_None);
@@ -68,8 +72,8 @@ __attribute__((cold, noinline)) static int describe_torch_tensor(invocation *sel
     }
     if (found.device.type != DL_CPU && found.device.type != DL_CUDA) return OK_NONE;
     ok_device_kind kind = found.device.type == DL_CPU ? OK_CPU : OK_CUDA;
-    if (!self->first_tensor) {
-        self->first_tensor = object;
+    if (!self->has_device) {
+        self->has_device = true;
         self->kind = kind;
         self->ordinal = found.device.id;
     }
@@ -137,42 +141,42 @@ static void ignore_report(void *context, const char *kind, const char *message)
     (void)message;
 }
 
-__attribute__((cold)) static dl_managed *allocate_through_dlpack(const invocation *self, ok_dtype dtype,
-                                                                 const int64_t *shape, int rank)
+/* On the call's CUDA device, for its current stream. */
+__attribute__((cold)) static dl_managed *new_torch_scratch(const invocation *self, int64_t bytes)
 {
-    dl_tensor prototype = {
-        .device = {self->kind == OK_CPU ? DL_CPU : DL_CUDA, self->ordinal},
-        .ndim = rank,
-        .dtype = {dl_codes[dtype], (uint8_t)(8 << element_shift[dtype]), 1},
-        .shape = (int64_t *)shape,
-    };
+    dl_tensor prototype = {.device = {DL_CUDA, self->ordinal}, .ndim = 1, .dtype = {DL_UINT, 8, 1}, .shape = &bytes};
     dl_managed *made;
     return torch.exchange->allocate(&prototype, &made, NULL, ignore_report) == 0 ? made : NULL;
 }
 
-/* Whether the first input has just the layout that a fresh tensor would. */
-static bool is_like_first_input(const invocation *self, ok_dtype dtype, const int64_t *shape, int rank)
+__attribute__((cold)) static bool is_on_current_device(const invocation *self)
 {
-    const ok_tensor *first = &self->tensors[0];
-    if (self->axis != -1 || self->arrays[0] != self->first_tensor) return false;
-    if (dtype_of(self, &self->op->ports[0]) != dtype || !has_shape(first, shape, rank)) return false;
-    int64_t stride = 1;
-    for (int axis = rank - 1; axis >= 0; stride *= shape[axis--])
-        if (first->strides[axis] != stride) return false;
-    return true;
+    PyObject *current = PyObject_CallNoArgs(torch.current_device);
+    if (!current) PyErr_Clear();
+    bool is_current = current && PyLong_AsLong(current) == self->ordinal;
+    Py_XDECREF(current);
+    return is_current;
 }
 
-/* DLPack is the quickest way, but torch takes such a tensor's memory for someone else's: it cannot grow, and
- * `record_stream` silently ignores it. So that way is only for small results on the host. */
+/* Not through DLPack: torch takes such a tensor's memory for someone else's, which cannot grow, and which
+ * `record_stream` silently ignores. */
 __attribute__((cold, noinline)) static PyObject *new_torch_tensor(const invocation *self, ok_dtype dtype,
-                                                                  const int64_t *shape, int rank, size_t bytes)
+                                                                  const int64_t *shape, int rank)
 {
-    if (self->kind == OK_CPU && bytes < LARGE_BYTES) {
-        dl_managed *made = allocate_through_dlpack(self, dtype, shape, rank);
-        void *object;
-        return made && torch.exchange->import_object(made, &object) == 0 ? object : NULL;
+    int64_t strides[OK_MAX_RANK];
+    uint64_t stride = 1; /* if this wraps, torch refuses the shape */
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        strides[axis] = (int64_t)stride;
+        if (shape[axis]) stride *= (uint64_t)shape[axis];
     }
-    if (is_like_first_input(self, dtype, shape, rank))
-        return PyObject_CallFunctionObjArgs(torch.empty_like, self->first_tensor, NULL);
-    return PyObject_CallFunction(torch.empty, "ONi", self->first_tensor, shape_tuple(shape, rank), (int)dtype);
+    PyObject *lengths = shape_tuple(shape, rank), *steps = lengths ? shape_tuple(strides, rank) : NULL;
+    PyObject *type = PyTuple_GetItem(torch.dtypes, dtype), *tensor = NULL;
+    PyObject *empty = self->kind == OK_CPU ? torch.empty_on_cpu : torch.empty_on_cuda;
+    if (steps && (self->kind == OK_CPU || is_on_current_device(self)))
+        tensor = PyObject_CallFunctionObjArgs(empty, lengths, steps, type, NULL);
+    else if (steps)
+        tensor = PyObject_CallFunction(torch.empty_elsewhere, "OOOi", lengths, steps, type, self->ordinal);
+    Py_XDECREF(steps);
+    Py_XDECREF(lengths);
+    return tensor;
 }

@@ -39,8 +39,8 @@ static ok_status check(CUresult result, const char *action, ok_error *error)
     if (!result) return OK_SUCCESS;
     if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return ok_report(error, OK_RUNTIME_ERROR,
-                         "CUDA could not %s while a graph is being captured: run the call once beforehand, "
-                         "on arrays of the device, and bind it with check=\"deferred\" if it tests values",
+                         "CUDA could not %s while a graph is being captured: pass only arrays of the device, "
+                         "and bind the call with check=\"deferred\" if it tests values",
                          action);
     const char *text = NULL;
     cuda.cuGetErrorString(result, &text);
@@ -114,17 +114,64 @@ static ok_status locate(const void *address, int32_t *ordinal, ok_error *error)
     return check(result, "find the device that holds an array", error);
 }
 
+/* A bit for each level of `enter`, set if it changed the context. A framework has usually made it current. */
+static _Thread_local uint64_t pushes;
+
 static ok_status enter(ok_device *device, ok_error *error)
 {
     const cuda_device *state = device->state;
-    return check(cuda.cuCtxPushCurrent_v2(state->context), "make the device current", error);
+    CUcontext current = NULL;
+    CUresult result = cuda.cuCtxGetCurrent(&current);
+    bool is_other = current != state->context;
+    if (!result && is_other) result = cuda.cuCtxPushCurrent_v2(state->context);
+    if (!result) pushes = pushes << 1 | is_other;
+    return check(result, "make the device current", error);
 }
 
 static void leave(ok_device *device)
 {
     (void)device;
     CUcontext ours;
-    cuda.cuCtxPopCurrent_v2(&ours);
+    if (pushes & 1) cuda.cuCtxPopCurrent_v2(&ours);
+    pushes >>= 1;
+}
+
+/* ---- Captures ---- */
+
+static void swap_capture_mode(CUstreamCaptureMode *mode)
+{
+    if (cuda.cuThreadExchangeStreamCaptureMode) cuda.cuThreadExchangeStreamCaptureMode(mode);
+}
+
+/* For a call that no replay needs to repeat. It would otherwise spoil a capture on any stream of any thread. */
+#define BESIDE_CAPTURES(call)                                      \
+    __extension__({                                                \
+        CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; \
+        swap_capture_mode(&mode);                                  \
+        CUresult own_result = (call);                              \
+        swap_capture_mode(&mode);                                  \
+        own_result;                                                \
+    })
+
+static ok_status is_capturing(void *stream, bool *answer, ok_error *error)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = cuda.cuStreamIsCapturing(stream, &status);
+    *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return check(result, "ask whether a graph is being captured", error);
+}
+
+/* Before a copy that waits, or a graph would record an address on the host that does not outlive the call. */
+static CUresult refuse_capture(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = stream ? cuda.cuStreamIsCapturing(stream, &status) : 0;
+    return status != CU_STREAM_CAPTURE_STATUS_NONE ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : result;
+}
+
+static CUresult synchronize(CUstream stream)
+{
+    return BESIDE_CAPTURES(cuda.cuStreamSynchronize(stream));
 }
 
 /* ---- Memory ---- */
@@ -134,10 +181,7 @@ static ok_status allocate(ok_device *device, size_t bytes, void **address, ok_er
     if (bytes > device->memory_bytes) return check(CUDA_ERROR_OUT_OF_MEMORY, "allocate", error);
     CUdeviceptr allocated = 0;
     /* A graph keeps what its calls use, so the next call of the same capture needs a block of its own. */
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    if (cuda.cuThreadExchangeStreamCaptureMode) cuda.cuThreadExchangeStreamCaptureMode(&mode);
-    CUresult result = cuda.cuMemAlloc_v2(&allocated, bytes);
-    if (cuda.cuThreadExchangeStreamCaptureMode) cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    CUresult result = BESIDE_CAPTURES(cuda.cuMemAlloc_v2(&allocated, bytes));
     *address = (void *)(uintptr_t)allocated;
     return check(result, "allocate", error);
 }
@@ -169,16 +213,18 @@ static ok_status upload(ok_device *device, void *to, const void *from, size_t by
 {
     (void)device;
     if (bytes <= MOST_BYTES_SET) return check(set_bytes(pointer(to), from, bytes, stream), "upload", error);
-    CUresult result = cuda.cuMemcpyHtoDAsync_v2(pointer(to), from, bytes, stream);
-    return check(result ? result : cuda.cuStreamSynchronize(stream), "upload", error);
+    CUresult result = refuse_capture(stream);
+    if (!result) result = BESIDE_CAPTURES(cuda.cuMemcpyHtoDAsync_v2(pointer(to), from, bytes, stream));
+    return check(result ? result : synchronize(stream), "upload", error);
 }
 
 static ok_status download(ok_device *device, void *to, const void *from, size_t bytes, void *stream,
                           ok_error *error)
 {
     (void)device;
-    CUresult result = cuda.cuMemcpyDtoHAsync_v2(to, pointer(from), bytes, stream);
-    return check(result ? result : cuda.cuStreamSynchronize(stream), "download", error);
+    CUresult result = refuse_capture(stream);
+    if (!result) result = BESIDE_CAPTURES(cuda.cuMemcpyDtoHAsync_v2(to, pointer(from), bytes, stream));
+    return check(result ? result : synchronize(stream), "download", error);
 }
 
 static ok_status copy(ok_device *device, void *to, const void *from, size_t bytes, void *stream,
@@ -197,15 +243,7 @@ static ok_status clear(ok_device *device, void *address, size_t bytes, void *str
 static ok_status wait_for(ok_device *device, void *stream, ok_error *error)
 {
     (void)device;
-    return check(cuda.cuStreamSynchronize(stream), "finish its work", error);
-}
-
-static ok_status is_capturing(void *stream, bool *answer, ok_error *error)
-{
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = cuda.cuStreamIsCapturing(stream, &status);
-    *answer = status != CU_STREAM_CAPTURE_STATUS_NONE;
-    return check(result, "ask whether a graph is being captured", error);
+    return check(synchronize(stream), "finish its work", error);
 }
 
 /* ---- Launches ---- */
@@ -231,7 +269,8 @@ static ok_status check_loading(CUresult result, const ok_device *device, const o
 static ok_status load_module(ok_device *device, ok_module *module, ok_error *error)
 {
     cuda_module *loaded = calloc(1, sizeof *loaded + (size_t)module->function_count * sizeof(cuda_function));
-    CUresult result = loaded ? cuda.cuModuleLoadData(&loaded->handle, module->image) : CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = loaded ? BESIDE_CAPTURES(cuda.cuModuleLoadData(&loaded->handle, module->image))
+                             : CUDA_ERROR_OUT_OF_MEMORY;
     if (result) free(loaded);
     else __atomic_store_n(&module->loaded[device->ordinal], loaded, __ATOMIC_RELEASE);
     return check_loading(result, device, module, error);
@@ -265,7 +304,8 @@ static ok_status find_function(ok_device *device, ok_module *module, const ok_la
     if (!status) {
         loaded = module->loaded[device->ordinal];
         function = &loaded->functions[launch->function];
-        CUresult result = cuda.cuModuleGetFunction(handle, loaded->handle, module->functions[launch->function]);
+        const char *name = module->functions[launch->function];
+        CUresult result = BESIDE_CAPTURES(cuda.cuModuleGetFunction(handle, loaded->handle, name));
         status = check_loading(result, device, module, error);
     }
     if (!status) {

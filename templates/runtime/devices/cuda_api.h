@@ -44,6 +44,7 @@ typedef struct CUstream_st *CUstream;
     F(CUresult, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                               \
     F(CUresult, cuDeviceTotalMem_v2, size_t *, CUdevice)                                                 \
     F(CUresult, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                         \
+    F(CUresult, cuCtxGetCurrent, CUcontext *)                                                            \
     F(CUresult, cuCtxPushCurrent_v2, CUcontext)                                                          \
     F(CUresult, cuCtxPopCurrent_v2, CUcontext *)                                                         \
     F(CUresult, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)                         \
@@ -62,7 +63,7 @@ typedef struct CUstream_st *CUstream;
     F(CUresult, cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
       unsigned, CUstream, void **, void **)
 
-/* Without it, only an allocation during a capture fails. */
+/* Without it, only an allocation or a first call during a capture fails. */
 #define OK_CUDA_OPTIONAL_FUNCTIONS(F) \
     F(CUresult, cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)
 

@@ -424,3 +424,12 @@ ok_status ok_run_graph(const ok_graph *graph, ok_call *call, void *scratch, void
     if (trip.route->has_counts) release_blocks(&trip);
     return status;
 }
+
+bool ok_is_graph_asynchronous(const ok_graph *graph) {
+    for (const ok_route *route = graph->routes; route < graph->routes + graph->route_count; route++) {
+        if (route->place_count > 1 || route->has_counts) return false;
+        for (int n = 0; n < route->step_count; n++)
+            if (!ok_is_asynchronous(route->steps[n].kernel)) return false;
+    }
+    return true;
+}

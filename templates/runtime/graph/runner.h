@@ -120,6 +120,7 @@ struct ok_graph {
 
 ok_status ok_prepare_graph(const ok_graph *graph, ok_call *call);
 ok_status ok_run_graph(const ok_graph *graph, ok_call *call, void *scratch, void *stream);
+bool ok_is_graph_asynchronous(const ok_graph *graph);
 ok_status ok_map_weights(ok_weights_file *files, int32_t count, const char *folder, ok_error *error);
 
 #endif

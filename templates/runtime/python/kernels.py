@@ -64,6 +64,7 @@ class Kernels:
         self.plan_views = entry.plan_views
         self.run_views: Callable[..., Any] = entry.run_views
         self.infer_results: Callable[..., tuple[Shape, ...]] = entry.infer
+        self.is_capturable: Callable[[], bool] = entry.is_capturable
 
         first_attr = 1 + signature.has_axis
         resizing = [keywords[first_attr + k] for k, attr in enumerate(signature.attrs) if attr.sizes_tensors]

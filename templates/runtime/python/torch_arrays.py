@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 torch: Any = sys.modules["torch"]
 _forward_ad, _functorch = torch.autograd.forward_ad, torch._C._functorch
-_DTYPES = [getattr(torch, name, None) for name in ITEM_BYTES]
+# What code from torch's compiler allocates with. It skips the parser of arguments and the dispatcher.
+_allocators = torch._C._dynamo.guards
 
 
 class Torch(Framework):
@@ -139,15 +140,18 @@ def register(binding: Any) -> None:
             torch.Tensor.is_conj,
             torch.is_grad_enabled,
             torch._C._increment_version,
-            torch.empty_like,
-            _empty_beside,
+            tuple(getattr(torch, name) for name in ITEM_BYTES),
+            _allocators._empty_strided_cpu,
+            _allocators._empty_strided_cuda,
+            getattr(torch._C, "_cuda_getDevice", None),  # only builds for CUDA have it
+            _empty_elsewhere,
             _forward_ad,
             "_current_level",
         )
 
 
-def _empty_beside(tensor: Any, shape: tuple[int, ...], dtype: int) -> Any:
-    return torch.empty(shape, dtype=_DTYPES[dtype], device=tensor.device)
+def _empty_elsewhere(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, ordinal: int) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", ordinal))
 
 
 def _is_wrapper(tensor: Any) -> bool:

@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 _Function: Any = torch.autograd.Function
 _SCHEMA_TYPES = {"int": "SymInt", "float": "float", "bool": "bool", "choice": "str"}
-# A test on values, an `at_most` size or a graph's step on the host waits for the stream, ending a capture.
-_TAGS = (torch.Tag.flexible_layout, torch.Tag.cudagraph_unsafe)
 _defining = threading.RLock()
 _AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradMeta")
 _libraries: list[Any] = []  # what one has registered lasts as long as it does
@@ -50,13 +48,13 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
         old if isinstance(old, SYMBOLIC) else new
         for old, new in zip(settings, abstract.settings, strict=True)
     ]
-    tensors = list(
-        map(partial(_tensor, device_of(kernels, inputs)), inputs, abstract.converted, abstract.input_dtypes)
-    )
+    device = device_of(kernels, inputs)
+    tensors = list(map(partial(_tensor, device), inputs, abstract.converted, abstract.input_dtypes))
     for position in kernels.updated.values():
         if tensors[position] is not inputs[position]:
             name = signature.inputs[position].name
             raise TypeError(f"{signature.name}: '{name}', which is updated, must be a tensor, but is not")
+    tensors = [_following(device, tensor, is_named=settings[0] is not None) for tensor in tensors]
 
     results: Sequence[Any]
     if is_exported:
@@ -71,6 +69,7 @@ def call(kernels: "Kernels", inputs: Sequence[Any], out: Any, settings: Sequence
             tensors[kernels.updated[output]] if port.updates else next(fresh)
             for output, port in enumerate(signature.outputs)
         ]
+    results = _copied_back(kernels, inputs, tensors, results)
     return results if out is None else _copied_into(kernels, given, results)
 
 
@@ -103,6 +102,24 @@ def _tensor(device: Any, value: Any, array: Any, dtype: str) -> Any:
         return torch.scalar_tensor(value, dtype=getattr(torch, dtype), device=device)
     native = numpy.array(array, "float32" if dtype == "bfloat16" else dtype, order="C")
     return torch.tensor(native, dtype=getattr(torch, dtype), device=device)
+
+
+def _following(device: Any, tensor: Any, is_named: bool) -> Any:
+    """A copy from the host is an op of the traced graph. Within ours, a CUDA graph would keep its values."""
+    is_copied = device.type == "cuda" and tensor is not None and (is_named or tensor.dim() == 0)
+    return tensor.to(device) if is_copied else tensor
+
+
+def _copied_back(
+    kernels: "Kernels", inputs: Sequence[Any], tensors: Sequence[Any], results: Sequence[Any]
+) -> list[Any]:
+    """The results, once each input of the host has the update that was made to its copy."""
+    updated = {
+        output: inputs[position].copy_(tensors[position])
+        for output, position in kernels.updated.items()
+        if tensors[position] is not inputs[position]
+    }
+    return [updated.get(output, result) for output, result in enumerate(results)]
 
 
 def _call_pure(kernels: "Kernels", settings: Sequence[Any], tensors: Sequence[Any]) -> Sequence[Any]:
@@ -220,9 +237,12 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
     updated = [] if is_pure else list(kernels.updated.values())
     returned = [output for output, port in enumerate(signature.written) if is_pure or not port.updates]
     register(kernels.package.binding)
+    is_capturable = kernels.is_capturable()
 
     def run(*arguments: Any) -> Any:
         inputs, settings = _decoded(kernels, arguments)
+        if is_capturable:
+            _refuse_captured_copy(signature.name, inputs)
         with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
             outputs = (
                 run_pure(kernels, inputs, settings)
@@ -245,7 +265,11 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
         run,
         mutates_args=[signature.inputs[position].name for position in updated],
         schema=_schema(kernels, updated, len(returned)),
-        tags=[*_TAGS, *([torch.Tag.dynamic_output_shape] * signature.has_final_sizes)],
+        tags=[
+            torch.Tag.flexible_layout,
+            *[torch.Tag.cudagraph_unsafe] * (not is_capturable),
+            *[torch.Tag.dynamic_output_shape] * signature.has_final_sizes,
+        ],
     )
     op.register_fake(fake)
     if is_pure:
@@ -257,6 +281,15 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
         usual = torch.library.get_kernel(name, key)
         guard = partial(_before_autograd, kernels, returned, is_pure, usual)
         library.impl(name, guard, key, with_keyset=True)
+
+
+def _refuse_captured_copy(op: str, inputs: Sequence[Any]) -> None:
+    """Only a direct call of the custom op still has tensors on the host."""
+    is_mixed = len({tensor.is_cuda for tensor in inputs if tensor is not None}) > 1
+    if is_mixed and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            f"{op}: a CUDA graph would keep the present values of an input on the CPU; move it to the device"
+        )
 
 
 def _before_autograd(

@@ -13,6 +13,7 @@
 #define DECLARE(result, name, ...) result name(__VA_ARGS__);
 
 constexpr CUresult INVALID_VALUE = 1;
+static const CUstream CAPTURED = (CUstream)99;  // its work runs as any does, but nothing may wait for it
 constexpr unsigned SHARED_BYTES_UNASKED = 48 << 10;
 
 static int setting(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
@@ -29,11 +30,12 @@ CUresult cuDeviceGet(CUdevice *device, int) { return *device = 0; }
 CUresult cuDeviceGetName(char *name, int, CUdevice) { return strcpy(name, "Emulator"), 0; }
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice) { return *bytes = 1 << 30, 0; }
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return *context = (CUcontext)1, 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)1, 0; }
 CUresult cuCtxPushCurrent_v2(CUcontext) { return 0; }
 CUresult cuCtxPopCurrent_v2(CUcontext *) { return 0; }
 CUresult cuPointerGetAttribute(void *ordinal, CUpointer_attribute, CUdeviceptr) { return *(int *)ordinal = 0; }
-CUresult cuStreamSynchronize(CUstream) { return 0; }
-CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) { return *status = 0; }
+CUresult cuStreamSynchronize(CUstream stream) { return stream == CAPTURED ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : 0; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) { return *status = stream == CAPTURED, 0; }
 CUresult cuMemFree_v2(CUdeviceptr address) { return free((void *)address), 0; }
 
 // An H100's, unless the environment says otherwise.
