@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks.contestants import COPY, MODULES, OPKILN, PEERS
+from benchmarks.contestants import COPY, FLEX, MODULES, OPKILN, PEERS
 from benchmarks.processes import Failure, Process
 from benchmarks.rows import Row, Task
 
@@ -33,7 +33,7 @@ class Outcome:
 
     @property
     def fastest_peer(self) -> str | None:
-        return min(filter(self.seconds, PEERS), key=self.seconds, default=None)
+        return min(filter(self.seconds, (*PEERS, FLEX)), key=self.seconds, default=None)
 
     def ratio(self, peer: str | None = None) -> float | None:
         """How many times faster opkiln is than a peer: by default, the fastest."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
 from benchmarks.contest import Outcome
-from benchmarks.contestants import COPY, DEFERRED, OPKILN, PEERS
+from benchmarks.contestants import COPY, DEFERRED, FLEX, OPKILN, PEERS
 from benchmarks.costs import Cost
 from benchmarks.groups import STREAMING
 
@@ -22,7 +22,7 @@ def times(ratio: float | None) -> str:
 
 def contest_report(group: str, outcomes: Sequence[Outcome]) -> str:
     entered = {name for outcome in outcomes for name in (*outcome.rounds, *outcome.failures)}
-    names = [name for name in (OPKILN, DEFERRED, *PEERS) if name in entered]
+    names = [name for name in (OPKILN, DEFERRED, *PEERS, FLEX) if name in entered]
     header = ["row", "shape", *names, "fastest peer", "ratio", "opkiln's rate", "copy"]
     failures = [
         f"{outcome.name}, {name}: {reason}"

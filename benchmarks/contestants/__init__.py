@@ -14,6 +14,7 @@ from functools import partial
 OPKILN = "opkiln"
 DEFERRED = "opkiln, deferred"
 COPY = "copy"
+FLEX = "FlexAttention"  # a peer of one handwritten row
 PEERS = ("numpy", "numba", "torch", "torch.compile", "jax")
 MODULES = {name: f"{__name__}.with_{name.replace('.', '_')}" for name in (OPKILN, *PEERS, COPY)}
 DEVICE_MODULES = MODULES | {

@@ -35,10 +35,12 @@ def test_a_row_runs_and_a_wrong_result_is_rejected(tmp_path):
 
 def test_the_gpu_benchmark_has_a_dry_run(tmp_path):
     require_module("torch")
-    options = ["--device", "cpu", "--only", "add", "--peers", "torch", "--rounds", "1"]
+    options = ["--device", "cpu", "--only", "add", "swiglu_backward", "--peers", "torch", "--rounds", "1"]
     code = "import sys; from benchmarks.gpu import main; sys.exit(main())"
-    report = run_python(code, *options, "--json", tmp_path / "times.json", cwd=ROOT)
+    groups = ["--group", "workloads", "handwritten"]
+    report = run_python(code, *options, *groups, "--json", tmp_path / "times.json", cwd=ROOT)
 
-    [add] = json.loads((tmp_path / "times.json").read_text())
+    [add], [swiglu] = json.loads((tmp_path / "times.json").read_text()).values()
     assert list(add["rounds"]) == ["opkiln", "opkiln, deferred", "torch"]
-    assert "a tiny call against torch.add: " in report
+    assert (set(swiglu["rounds"]), swiglu["failures"]) == ({"opkiln", "torch"}, {})
+    assert "a call on 16 elements against torch.add: " in report

@@ -39,10 +39,16 @@ dims: {C: {at_most: N}}
 outputs: {y: "float32[C]"}
 compute: "C = N // 2\\ny[c] = x[c]"
 ---
+op: times
+private: true
+inputs: {x: "float32[N]", w: "float32[N]"}
+outputs: {y: "float32[N]"}
+compute: y[n] = x[n] * w[n]
+---
 graph: weighted
 inputs: {x: "float32[4]"}
 constants: {w: {type: "float32[4]", value: [1, 2, 3, 4]}}
-nodes: {y: {op: add, inputs: {a: x, b: w}}}
+nodes: {y: {op: times, inputs: {x: x, w: w}}}
 outputs: {y: y}
 ---
 graph: checked
