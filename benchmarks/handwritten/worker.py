@@ -18,7 +18,7 @@ from benchmarks.handwritten.rows import COMPILED, Row, rows
 from benchmarks.rows import LIBRARY
 from benchmarks.worker import serve, time_round
 
-SPECS = [Path(__file__).with_name("ops.yaml"), LIBRARY]
+SPEC = Path(__file__).with_name("ops.yaml")
 ROUND_SECONDS = 0.06
 TOLERANCES = {torch.bfloat16: 2e-2, torch.float32: 1e-4}  # of the norm
 
@@ -57,7 +57,8 @@ class Worker:
         return outcome
 
     def _opkiln(self, row: Row, inputs: Tensors) -> Callable:
-        package = opkiln.load(SPECS, ops=[row.op], devices=self._device, gradients=row.has_backward)
+        spec = next(LIBRARY.glob(f"*/{row.op}.yaml"), SPEC)
+        package = opkiln.load(spec, ops=[row.op], devices=self._device, gradients=row.has_backward)
         return partial(getattr(package, row.op), **row.attrs)
 
     def _seconds(self, call: Callable[[], Tensors]) -> float:

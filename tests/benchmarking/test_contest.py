@@ -33,7 +33,7 @@ def test_a_row_runs_and_a_wrong_result_is_rejected(tmp_path):
     assert "Geometric mean of 1 of 2 rows" in report
 
 
-def test_the_gpu_benchmark_has_a_dry_run(tmp_path):
+def test_the_gpu_benchmark_has_a_dry_run(tmp_path, quick_cc):
     require_module("torch")
     options = ["--device", "cpu", "--only", "add", "swiglu_backward", "--peers", "torch", "--rounds", "1"]
     code = "import sys; from benchmarks.gpu import main; sys.exit(main())"

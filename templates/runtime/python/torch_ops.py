@@ -239,16 +239,20 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
     register(kernels.package.binding)
     is_capturable = kernels.is_capturable()
 
+    def run_kernels(inputs: Sequence[Any], settings: Sequence[Any]) -> Sequence[Any]:
+        if is_pure:
+            return run_pure(kernels, inputs, settings)
+        return run_directly(kernels, inputs, None, settings)
+
     def run(*arguments: Any) -> Any:
         inputs, settings = _decoded(kernels, arguments)
         if is_capturable:
             _refuse_captured_copy(signature.name, inputs)
-        with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
-            outputs = (
-                run_pure(kernels, inputs, settings)
-                if is_pure
-                else run_directly(kernels, inputs, None, settings)
-            )
+        if _may_differentiate():
+            with torch.no_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(False):
+                outputs = run_kernels(inputs, settings)
+        else:
+            outputs = run_kernels(inputs, settings)
         return _as_returned([outputs[output] for output in returned])
 
     def fake(*arguments: Any) -> Any:
@@ -279,8 +283,13 @@ def _define(kernels: "Kernels", name: str, is_pure: bool) -> None:
     torch_autocast.register(library, name, kernels)
     for key in _AUTOGRAD_KEYS:
         usual = torch.library.get_kernel(name, key)
-        guard = partial(_before_autograd, kernels, returned, is_pure, usual)
+        guard = partial(_before_autograd, kernels, returned, is_pure, op._opoverload, usual)
         library.impl(name, guard, key, with_keyset=True)
+
+
+def _may_differentiate() -> bool:
+    """Compiled code runs with both modes off, and each of its calls pays for whatever it cannot skip."""
+    return bool(torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0)
 
 
 def _refuse_captured_copy(op: str, inputs: Sequence[Any]) -> None:
@@ -293,12 +302,21 @@ def _refuse_captured_copy(op: str, inputs: Sequence[Any]) -> None:
 
 
 def _before_autograd(
-    kernels: "Kernels", returned: Sequence[int], is_pure: bool, usual: Any, keys: Any, *arguments: Any
+    kernels: "Kernels",
+    returned: Sequence[int],
+    is_pure: bool,
+    op: Any,
+    usual: Any,
+    keys: Any,
+    *arguments: Any,
 ) -> Any:
     """An exported program calls the custom op itself, and torch would pass over an update or a tangent."""
     inputs, settings = _decoded(kernels, arguments)
     if torch_onnx.is_exporting(inputs):
         return _as_returned(torch_onnx.results(kernels, inputs, settings, returned, is_pure))
+    if not _may_differentiate():
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
     is_missed = any(map(has_tangent if is_pure else needs_gradient, inputs))
     if is_missed and check_recordable(kernels, inputs, None):
         if is_pure and torch._C._are_functorch_transforms_active():
