@@ -27,7 +27,7 @@ from opkiln.ir.traverse import (
     unconditional,
 )
 from opkiln.passes.context import Context
-from opkiln.passes.simplify import copy_of
+from opkiln.passes.simplify import copy_of, simplify_expr
 
 Statement = Define | Loop | Guard
 
@@ -105,7 +105,7 @@ def inline(producer: Define, reader: Define | Loop, context: Context) -> Define 
     if isinstance(reader, Define) and reads[1:] and (part := common_ancestor(reads[0], reader, context)):
         shared: Var = context.fresh.var(producer.target, producer.value.dtype)
         once = Let(shared, value_at(reads[0].indices), replace_all(part, reads[0], shared))
-        reader = replace(reader, value=replace_all(reader.value, part, once))
+        reader = replace(reader, value=replace_all(reader.value, part, simplify_expr(once, context.fresh)))
     else:
 
         def expand(expr: Expr) -> Expr:

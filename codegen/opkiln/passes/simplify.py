@@ -93,7 +93,11 @@ def _rewrite(expr: Expr, fresh: NameSupply) -> Expr:
             return _without_repeated_test(expr, fresh)
         case Apply("not", (Const(holds),)) if expr.dtype is DType.BOOL:
             return FALSE if holds else TRUE
-        case Let(var, value, body) if isinstance(value, Var | Const) or _is_index(value):
+        case Apply("isnan", (Const(value),)):
+            return Const(math.isnan(value), DType.BOOL)
+        case Apply("or", (test, Const(False))) if expr.dtype is DType.BOOL:
+            return test
+        case Let(var, value, body) if isinstance(value, Var | Const) or _is_index(value) or _is_bound(value):
             return simplify_expr(substitute(body, {var: value}), fresh)
         case Let(var, value, body) if body == var:
             return value
@@ -135,6 +139,14 @@ def _is_index(expr: Expr) -> bool:
     nodes = list(walk(expr))
     is_whole = all(node.dtype in (DType.INT64, DType.BOOL) for node in nodes)
     return is_whole and len(nodes) <= _MAX_COPIED_NODES and _is_arithmetic(expr) and not has_checks(expr)
+
+
+def _is_bound(expr: Expr) -> bool:
+    """A variable's test against a constant, which with the select that it decides is a clamp."""
+    match expr:
+        case Apply("lt" | "gt", (Var(), Const())):
+            return True
+    return False
 
 
 def _power(base: Expr, exponent: float, fresh: NameSupply) -> Expr | None:

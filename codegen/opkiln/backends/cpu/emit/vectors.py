@@ -123,6 +123,17 @@ class VectorPrinter(ScalarPrinter):
                 return self._load(expr)
             case Cast(value, dtype) if self.lanes.narrows_index(expr):
                 return self._ramp(value, self.lanes.step_of(value) or Polynomial(), dtype)
+            case Cast(Cast(value, narrow), DType.INT32) if (
+                value.dtype is DType.FLOAT32 and narrow.is_integer and narrow.bits < 32
+            ):
+                return function_call(
+                    f"{self.type(value.dtype)}_to_wide_{stored_type(narrow)}", self.vector(value)
+                )
+            case Select(Apply("lt" | "gt" as test, (value, bound)), then, otherwise) if (
+                (then, otherwise) == (bound, value) and value.dtype.is_float and not self.is_wide(value.dtype)
+            ):
+                clamp = f"{self.type(value.dtype)}_{'at_least' if test == 'lt' else 'at_most'}"
+                return function_call(clamp, self.vector(value), self.vector(bound))
             case Cast(value, dtype):
                 return self._convert(self.vector(value), value.dtype, dtype)
             case Select(condition, then, otherwise) if self.lanes.varies(condition):

@@ -94,7 +94,7 @@ def _clipped(loop: Loop, vector: Vector, context: PlanContext) -> tuple[Declare,
     """The loop over its interior alone."""
     assert vector.interior
     low, high = context.fresh.var("inside_from"), context.fresh.var("inside_to")
-    body = _decided(loop.body, dict(vector.assumed))
+    body = decided(loop.body, dict(vector.assumed))
     unmasked = replace(vector, interior=None, assumed=(), modest=frozenset())
     return (
         Declare(low, minimum(vector.interior[0], loop.stop)),
@@ -113,7 +113,7 @@ def _peeled(loop: Loop, vector: Vector, context: PlanContext) -> Block:
     return low, high, If(less(width, _NARROW + 1), parts, (loop,))
 
 
-def _decided(block: Block, assumed: Mapping[Expr, bool]) -> Block:
+def decided(block: Block, assumed: Mapping[Expr, bool]) -> Block:
     known = {**{negation(test): not outcome for test, outcome in assumed.items()}, **assumed}
 
     def decide(step: Step) -> Block:

@@ -25,6 +25,7 @@ from opkiln.backends.cpu.schedule.speculate import speculate_sums
 from opkiln.backends.cpu.schedule.streams import prefetch_next_rows
 from opkiln.backends.cpu.schedule.strided import split_phases
 from opkiln.backends.cpu.schedule.tiles import ProductShape, TiledStage
+from opkiln.backends.cpu.schedule.unswitch import unswitch_windows
 from opkiln.backends.cpu.schedule.vectorise import vectorise
 from opkiln.backends.cpu.schedule.wavefront import skew_recurrences
 from opkiln.ir.algebra import Polynomial
@@ -123,6 +124,7 @@ def _finish(block: Block, axes: list[GridAxis], context: PlanContext) -> Block:
     observe("remove_dead_steps", block := remove_dead_steps(block))
     observe("find_interiors", block := find_interiors(block, context))
     observe("peel_borders", block := peel_borders(block, context))
+    observe("unswitch_windows", block := unswitch_windows(block, context))
     return block
 
 
