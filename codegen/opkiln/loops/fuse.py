@@ -21,7 +21,18 @@ from opkiln.loops.effects import (
     risks_partial_update,
 )
 from opkiln.loops.stage import Stage
-from opkiln.loops.steps import Block, Loop, loops_in, map_blocks, substitute_in
+from opkiln.loops.steps import (
+    Accumulate,
+    Begin,
+    Block,
+    Loop,
+    known_length,
+    loops_in,
+    map_blocks,
+    substitute_in,
+)
+
+_MANY_ROWS = 16
 
 
 def fuse_stages(stages: Sequence[Stage], context: PlanContext) -> list[Stage]:
@@ -116,8 +127,16 @@ def _merge(early: Loop, late: Loop, context: PlanContext) -> Loop | None:
 
 
 def _saves_traffic(early: Loop, late: Loop, first: Effects, second: Effects) -> bool:
-    if not first.buffers & second.buffers:
+    if not first.buffers & second.buffers or _shares_weights(early) or _shares_weights(late):
         return False
     # An innermost loop has vectors; it gives them up only for a loop that needs its results.
     is_same_depth = bool(loops_in(early.body)) == bool(loops_in(late.body))
     return is_same_depth or bool(first.shared_buffers(second))
+
+
+def _shares_weights(rows: Loop) -> bool:
+    """Whether it is known to take many rows through a small layer. By itself, it takes several at a time."""
+    match rows.body:
+        case (Loop(body=(Begin(is_contraction=True), Loop(body=(Accumulate(),)), *_)),):
+            return (known_length(rows) or 0) >= _MANY_ROWS
+    return False

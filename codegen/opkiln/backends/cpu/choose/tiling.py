@@ -17,6 +17,7 @@ from opkiln.ir.construct import (
 from opkiln.ir.expressions import BATCH_INDEX, Expr
 from opkiln.ir.traverse import free_vars, loads, reductions
 from opkiln.passes.context import Context
+from opkiln.passes.contractions import is_contraction
 from opkiln.passes.regions import SAME_ROWS
 from opkiln.passes.tile_groups import Group, Member
 
@@ -25,6 +26,7 @@ _SHORT_ROW = 64  # elements: a step of one such row costs more than it saves
 _TILE_ELEMENTS = 8192
 _ROWS_PER_HALO = 8  # so that at most an eighth of a producer is computed twice
 _ROLLING_ROWS = 32
+_LARGEST_ROW = 2**18  # elements: a larger one, such as a whole image, leaves the cache by itself
 _FEW_TERMS = 48  # cost less to sum again than their result does to store across rows
 NARROW_ROWS, NARROW_COLUMNS = 144, 96  # of tiles that follow a diagonal
 _FEW_FILTERS, _FEW_POSITIONS = 12, 128
@@ -42,6 +44,13 @@ def worth_tiling(group: Group, context: Context) -> Group:
         if _saves_a_product(kept := group[head:], context):
             return kept
     stencil = group[products[-1] + 1 :] if products else group
+    # A layer is dear to compute twice, so a group holds only the one that its last window reads.
+    layers = [
+        n
+        for n, m in enumerate(stencil)
+        if m.rows != SAME_ROWS and any(map(is_contraction, reductions(m.define.value)))
+    ]
+    stencil = stencil[max(layers, default=0) :]
     return stencil if _saves_a_stencil(stencil, context) else ()
 
 
@@ -49,6 +58,9 @@ def _saves_a_product(group: Group, context: Context) -> bool:
     """Whether its first product's columns are summed away. Layers of large weights are faster one by one."""
     head, *others = group
     if not head.is_private or any(member.rows != SAME_ROWS for member in group):
+        return False
+    shapes = ((member, context.tensors[member.name].shape) for member in group if member.is_private)
+    if any((Polynomial.of(product(shape[m.row + 1 :])).constant or 0) > _LARGEST_ROW for m, shape in shapes):
         return False
     products = [member.product for member in group if member.product]
     has_weights = not all(each.shared for each in products)
@@ -113,10 +125,13 @@ def has_short_rows(group: Group, context: Context) -> Expr:
     return less(row_elements(group[-1], context), _SHORT_ROW)
 
 
-def rolling_rows(group: Group) -> int:
-    """After so many, a thread starts again with empty buffers."""
-    halos = (Polynomial.of(member.rows.halo).offset / member.rows.scale for member in group)
-    return max(_ROLLING_ROWS, _ROWS_PER_HALO * int(max(halos)))
+def rolling_rows(group: Group, context: Context) -> int:
+    """The fewest that a task takes, since each starts with empty buffers."""
+    root = group[-1]
+    halo = int(max(Polynomial.of(member.rows.halo).offset / member.rows.scale for member in group))
+    length = Polynomial.of(context.tensors[root.name].shape[root.row]).constant
+    usual = max(_ROLLING_ROWS, _ROWS_PER_HALO * halo)
+    return min(usual, max(length // _FEWEST_TILES, 2 * halo, 1)) if length else usual
 
 
 def product_rows(group: Group, context: Context, is_blocked: bool) -> Expr:

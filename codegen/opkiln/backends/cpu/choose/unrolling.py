@@ -62,6 +62,13 @@ def has_few_rows(loop: Loop) -> bool:
     return (known_length(loop) or _FEW_ROWS + 1) <= _FEW_ROWS
 
 
+def copies_inside_jammed(loop: Loop) -> int:
+    """Three vectors by the jammed rows just fit in the registers, if the body is one product."""
+    assert loop.vector
+    length, is_product = known_length(loop), len(effects(loop.body).accumulated) == 1 and _heaviest(loop) <= _LIGHT_BODY
+    return 3 if is_product and length and length % (3 * loop.vector.lanes) == 0 else 2
+
+
 def copies_around_jammed(loop: Loop) -> int:
     return 2 if _heaviest(loop) <= cost.HEAVY_BODY / 3 else 1
 

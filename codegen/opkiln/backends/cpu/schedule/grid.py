@@ -16,9 +16,11 @@ from opkiln.loops.buffers import Buffer, Home
 from opkiln.loops.context import PlanContext
 from opkiln.loops.effects import effects, is_independent, overwriting_loops
 from opkiln.loops.scatter import GridAxis
-from opkiln.loops.steps import Block, Loop, is_tiny, known_length, loops_in
+from opkiln.loops.steps import Block, Loop, is_tiny, known_length, loops_in, substitute_in
 
 MAX_GRID_AXES = 6
+# Inside a loop from 0 with a granule and private buffers: the iteration at which a task enters it.
+FIRST_IN_TASK = Var("first_in_task.0")
 
 _WIDEST_SHARE = 2048  # a cache tile gains nothing from more elements than these
 _UNDIVIDED = 2**60
@@ -75,10 +77,14 @@ def carve_grid(block: Block, context: PlanContext) -> tuple[Block, list[GridAxis
                 shares_work=bool(loop.granule),
             )
         )
-        inner = loop.body if loop.private else carve(loop.body, top, is_outermost)
+        inner = _entered_at(loop.body, begin) if loop.private else carve(loop.body, top, is_outermost)
         return (replace(loop, start=plus(loop.start, begin), stop=plus(loop.start, end), body=inner),)
 
-    return carve(block, None, True), axes
+    return _entered_at(carve(block, None, True), ZERO), axes
+
+
+def _entered_at(block: Block, first: Expr) -> Block:
+    return substitute_in(block, {FIRST_IN_TASK: first}) if FIRST_IN_TASK in effects(block).reads else block
 
 
 def _is_short_row(loop: Loop) -> bool:

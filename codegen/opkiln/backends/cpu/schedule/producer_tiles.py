@@ -4,7 +4,7 @@
     y[i, j] = t[i - 1, j] + t[i + 1, j]
 becomes, with rolling rows,
     for i:
-        for r in range(i - 1 if i starts a strip else i + 1, i + 2): for j: t[r % 4, j] = ...
+        for r in range(i - 1 if i starts a task else i + 1, i + 2): for j: t[r % 4, j] = ...
         for j: y[i, j] = t[(i - 1) % 4, j] + t[(i + 1) % 4, j]
 or, with tiles,
     for each tile of i:
@@ -18,6 +18,7 @@ from dataclasses import replace
 from functools import partial
 
 from opkiln.backends.cpu.choose import tiling
+from opkiln.backends.cpu.schedule.grid import FIRST_IN_TASK
 from opkiln.backends.cpu.schedule.tiles import TiledStage, length_of
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import (
@@ -93,8 +94,8 @@ class GroupTiler:
     def _rolling(self) -> Loop:
         """Each step computes only the rows that the step before it did not."""
         context, rows = self.context, self.axes[self.root.row]
-        row, strip = context.fresh.var(rows.var.name), tiling.rolling_rows(self.group)
-        is_first = equal(call("mod", row, integer(strip)), 0)
+        row, strip = context.fresh.var(rows.var.name), tiling.rolling_rows(self.group, context)
+        is_first = equal(row, FIRST_IN_TASK)
         setup: list[Step] = []
         spans, fixed = {}, dict[Var, Expr]()
         for member in self.group:

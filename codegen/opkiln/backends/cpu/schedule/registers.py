@@ -102,7 +102,7 @@ def _shape(around: list[Loop], loop: Loop, isa: InstructionSet, context: PlanCon
     match context.decide("register-tile", name, legal, legal[0]):
         case "jam-outer":
             sharing[-1] = replace(sharing[-1], copies=context.decide("jam", name, (2, 3, rows), rows))
-            loop = _unrolled(loop, 2, context)
+            loop = _unrolled(loop, unrolling.copies_inside_jammed(loop), context)
         case "jam-inner":
             loop = _unrolled(jammed, unrolling.copies_around_jammed(loop), context)
         case "gathered-rows":
@@ -130,8 +130,8 @@ def _unrolled(loop: Loop, default: int, context: PlanContext) -> Loop:
         return replace(loop, copies=1)
     default = min(default, 2) if left else default  # more would wait longer for their last lane
     if loop.vector and (length := known_length(loop)):
-        default = max(n for n in (1, 2, 4) if n == 1 or (n <= default and n * loop.vector.lanes <= length))
-    return replace(loop, copies=context.decide("unroll", loop.var.name, (1, 2, 4), default))
+        default = min(default, max(length // loop.vector.lanes, 1))
+    return replace(loop, copies=context.decide("unroll", loop.var.name, (1, 2, 3, 4), default))
 
 
 def _wrap(around: list[Loop], inner: Loop) -> Loop:
