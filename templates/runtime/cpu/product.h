@@ -35,7 +35,8 @@ static inline void ok_clear(ok_matrix result, int64_t rows, int64_t columns, int
                             ok_matrix right, int64_t rows, int64_t columns, int64_t depth, bool adds)
 
 /* A right operand that is packed already: `stride` parts its panels, which are lines of OK_PANEL columns. Only
- * quantised `values` have the others, in which a line serves `depth_stride` terms. */
+ * quantised `values` have the others, in which a line serves `depth_stride` terms. A single zero point has
+ * the `stride` 0. */
 #define OK_PANEL 16
 typedef struct {
     ok_matrix values, scales, zeros;

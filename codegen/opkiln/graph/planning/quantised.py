@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import product
 
 import numpy
 
@@ -126,27 +127,20 @@ def _packed(define: Define, total: Reduce, data: Load, weights: list[Expr], regi
     values = _values(levels, [column, *ranges], define, region)
     scales = _values(scale, [column, *outer], define, region)[..., None].repeat(length // size, axis=-1)
     values = values.reshape(*scales.shape, size)
-    zeros = numpy.maximum(-values.min(axis=-1), 0)
-    codes = values + zeros[..., None]
-    top = max(codes.max(), zeros.max())
-    if not (
-        top < 256
-        and numpy.isfinite(scales).all()
-        and numpy.array_equal(whole := codes.astype(numpy.uint8), codes)
-    ):
+    if not (numpy.isfinite(scales).all() and (found := _codes(values))):
         return None
-    bits = 4 if codes.max() < 16 else 8
-    words = (whole[..., ::2] | whole[..., 1::2] << 4 if bits == 4 else whole).view("<u4")
-
-    arrays = (
-        ("codes", DType.UINT32, words),
-        ("zeros", DType.UINT8, zeros.astype(numpy.uint8)),
-        ("scales", DType.FLOAT32, scales),
-    )
-    names = tuple(
-        packed_constant(hint, dtype, in_panels(numpy.moveaxis(array, 0, -1), 0), region)
-        for hint, dtype, array in arrays
-    )
+    bits, words, zeros = found
+    arrays = {
+        "codes": (DType.UINT32, words),
+        "zeros": (DType.UINT8, zeros),
+        "scales": (DType.FLOAT32, scales),
+    }
+    names = [
+        packed_constant(
+            hint, dtype, in_panels(numpy.moveaxis(array, 0, -1), 0) if array.ndim else array, region
+        )
+        for hint, (dtype, array) in arrays.items()
+    ]
     counts = {"group": length // size, "word": size * bits // 32, "place": 32 // bits}
     inner = [
         whole_axis(region.context.fresh.var(hint), integer(count))
@@ -156,12 +150,24 @@ def _packed(define: Define, total: Reduce, data: Load, weights: list[Expr], regi
     position = reduce(lambda flat, span: flat * span.stop + span.var, inner, Polynomial())
     moved: dict[Var, Expr] = {span.var: ZERO for span in run} | {run[-1].var: position.expr}
     summed = (*outer, *inner)
-    weight = dequantised(names, column.var, tuple(span.var for span in summed), bits)
+    weight = dequantised(names, column.var, [span.var for span in summed], bits, has_zeros=zeros.ndim > 0)
     region.note(
         define.target,
         f"the weights stay {bits} bits wide, with a scale for each {size}, and are unpacked in registers",
     )
     return Reduce(Reducer.SUM, summed, call("mul", copy_of(data, moved, region.context.fresh), weight))
+
+
+def _codes(values: numpy.ndarray) -> tuple[int, numpy.ndarray, numpy.ndarray] | None:
+    """The fewest bits that hold them, the words, and one zero point, or else one for each group."""
+    lows, highs = numpy.minimum(values.min(axis=-1), 0), values.max(axis=-1)
+    for bits, least in product((4, 8), (numpy.asarray(lows.min()), lows)):
+        if (highs - least).max() < 2**bits and least.min() > -256:
+            codes = (exact := values - least[..., None]).astype(numpy.uint8)
+            packed = codes[..., ::2] | codes[..., 1::2] << 4 if bits == 4 else codes
+            is_whole = numpy.array_equal(codes, exact) and not (least % 1).any()
+            return (bits, packed.view("<u4"), numpy.asarray(-least, numpy.uint8)) if is_whole else None
+    return None
 
 
 def _length(span: Range) -> int:

@@ -65,7 +65,10 @@ def has_few_rows(loop: Loop) -> bool:
 def copies_inside_jammed(loop: Loop) -> int:
     """Three vectors by the jammed rows just fit in the registers, if the body is one product."""
     assert loop.vector
-    length, is_product = known_length(loop), len(effects(loop.body).accumulated) == 1 and _heaviest(loop) <= _LIGHT_BODY
+    length, is_product = (
+        known_length(loop),
+        len(effects(loop.body).accumulated) == 1 and _heaviest(loop) <= _LIGHT_BODY,
+    )
     return 3 if is_product and length and length % (3 * loop.vector.lanes) == 0 else 2
 
 

@@ -1,5 +1,6 @@
 """Products whose right operand is packed already, as a graph's weights are. The left one is read in place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opkiln.backends.cpu.schedule.libraries import Library
@@ -27,15 +28,15 @@ def panel_subscripts(column: Var, summed: tuple[Var, ...]) -> tuple[Expr, ...]:
     return (floor_divide(column, PANEL), *summed, call("mod", column, integer(PANEL)))
 
 
-def dequantised(names: tuple[str, ...], column: Var, summed: tuple[Var, ...], bits: int) -> Expr:
-    """A weight from the panels of codes, zero points and scales. The last of `summed` runs through a word's
-    codes, the one before it through the words that share a scale."""
+def dequantised(names: Sequence[str], column: Var, summed: Sequence[Var], bits: int, has_zeros: bool) -> Expr:
+    """A weight from the panels of codes and of scales, and from panels of zero points or a single one.
+
+    The last of `summed` runs through a word's codes, and the one before it through the words of a group.
+    """
     *groups, word, place = summed
+    group = panel_subscripts(column, tuple(groups))
     codes = Load(names[0], panel_subscripts(column, (*groups, word)), DType.UINT32)
-    zero, scale = (
-        Load(name, panel_subscripts(column, tuple(groups)), dtype)
-        for name, dtype in zip(names[1:], (DType.UINT8, DType.FLOAT32), strict=True)
-    )
+    zero, scale = Load(names[1], group * has_zeros, DType.UINT8), Load(names[2], group, DType.FLOAT32)
     shifted = call("shr", codes, Cast(product([place, bits]), DType.UINT32))
     code = call("and", shifted, constant(2**bits - 1, DType.UINT32))
     return call("mul", call("sub", Cast(code, DType.FLOAT32), Cast(zero, DType.FLOAT32)), scale)
@@ -75,7 +76,8 @@ def _panels_of(found: Product) -> _Panels | None:
     if len(reads) != 3 or not summed[1:] or per_word not in (integer(4), integer(8)):
         return None
     bits = 32 // Polynomial.of(per_word).offset
-    if right != dequantised(tuple(read.tensor for read in reads), found.columns.axes[0].var, summed, bits):
+    names, has_zeros = [read.tensor for read in reads], bool(reads[1].indices)
+    if right != dequantised(names, found.columns.axes[0].var, summed, bits, has_zeros):
         return None
     fields = dict(zip(("values", "zeros", "scales"), reads, strict=True))
     return _Panels(
@@ -115,10 +117,12 @@ class PanelTiler(Tiler):
     def _weights(self, columns: Window) -> Block:
         shared, operands = {axis.var for axis in self.found.shared}, []
         for name, read in self.panels.reads.items():
-            axis = read.indices.index(floor_divide(columns.axes[0].var, PANEL))
-            corner: list[Expr] = [index if index in shared else ZERO for index in read.indices]
-            corner[axis] = floor_divide(columns.first, PANEL)
-            stride = self.context.buffers[read.tensor].stride(axis)
+            panel = floor_divide(columns.axes[0].var, PANEL)
+            places: dict[Expr, Expr] = {var: var for var in shared} | {
+                panel: floor_divide(columns.first, PANEL)
+            }
+            corner = [places.get(index, ZERO) for index in read.indices]
+            stride = self.context.buffers[read.tensor].stride(read.indices.index(panel)) if corner else ZERO
             operands.append(
                 Operand(f"ok_panels.{name}", read.tensor, tuple(corner), stride, self.panels.group)
             )
