@@ -13,6 +13,7 @@ from opkiln.graph.gradient.higher import up_to
 from opkiln.ir.schedule import Schedule
 from opkiln.loops.context import Variant
 from opkiln.passes.context import unobserved
+from opkiln.target.devices import DeviceKind
 from opkiln.target.isa import INSTRUCTION_SETS
 from properties.statements import random_spec
 from validators import check_ir
@@ -35,7 +36,11 @@ def with_random_schedules(op, seed, isa=None, device="cpu"):
     def scheduled(program):
         drawing = replace(program, schedules={name: RandomSchedule(seed=seed) for name in PLANS})
         target = INSTRUCTION_SETS[isa] if isa else host_set()
-        kernel = schedule_for_cpu(drawing, target) if device == "cpu" else schedule_for_gpu(drawing)
+        kernel = (
+            schedule_for_cpu(drawing, target)
+            if device == "cpu"
+            else schedule_for_gpu(drawing, DeviceKind(device))
+        )
         stored = {name: Schedule.from_json(each.to_json()) for name, each in kernel.schedules.items()}
         return replace(program, schedules=stored)
 
@@ -62,7 +67,7 @@ def schedule_seed(seed, folder, isa=None, gradients=False, validates=False, deri
         ops = derived_ops(ops, gradients, derivatives) if gradients or derivatives else ops
         for program in (program for op in ops for program in op.programs):
             assert schedule_for_cpu(program, target, observe).plans
-            assert schedule_for_gpu(program, observe).plans
+            assert schedule_for_gpu(program, (DeviceKind.CUDA, DeviceKind.OPENCL)[seed % 2], observe).plans
     except Exception:
         return f"seed {seed} on {target.name}:\n{traceback.format_exc(limit=-4)}\n{random_spec(seed)}"
     return None

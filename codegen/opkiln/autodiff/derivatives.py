@@ -91,6 +91,7 @@ DERIVATIVES: dict[str, Callable[..., tuple[Term | None, ...]]] = {
     "lgamma": lambda g, y, a: (g.times(_digamma(a)),),
     "logaddexp": _logaddexp,
     "hypot": lambda g, y, a, b: (g.times(a.over(y)), g.times(b.over(y))),
+    "tf32": lambda g, y, a: (g,),
     "cbrt": lambda g, y, a: (g.over(y * y * 3),),
     "sigmoid": lambda g, y, a: (g.times(y * (1 - y)),),
     "sin": lambda g, y, a: (g.times(a.apply("cos")),),

@@ -115,7 +115,7 @@ def scheduled(program: Program, kind: DeviceKind, isa: InstructionSet) -> Kernel
         return schedule_for_cpu(program, isa)
     from opkiln.backends.gpu.schedule.pipeline import schedule
 
-    return schedule(program)
+    return schedule(program, kind)
 
 
 def _with_variant(op: Op, number: int, **changes: Any) -> Op:

@@ -85,7 +85,7 @@ def explain_passes(paths: Sequence[str], names: Sequence[str], planning: Plannin
             if kind is DeviceKind.CPU:
                 schedule_for_cpu(program, target, transcript)
             else:
-                schedule_for_gpu(program, transcript)
+                schedule_for_gpu(program, kind, transcript)
             texts.append(f"## {name} on {kind}{f' ({program.label})' if program.label else ''}\n{transcript}")
         return texts
 

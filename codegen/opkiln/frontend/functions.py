@@ -36,7 +36,7 @@ SCALAR_FUNCTIONS = (
     | FLOAT_TESTS
     | COMPLEX_FUNCTIONS
     | FLOAT_ARITHMETIC - {"div"}
-    | {"abs", "sign", "fmod", "min", "max", "popcount"}
+    | {"abs", "sign", "fmod", "min", "max", "popcount", "tf32"}
 )
 BUILT_INS = frozenset({*SCALAR_FUNCTIONS, *REDUCERS, *DTYPES, *DISTRIBUTIONS, "index", "len", "range"})
 ONLY_IN_KERNELS = frozenset(

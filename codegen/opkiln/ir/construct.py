@@ -113,6 +113,13 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: call("and", a, b), kept) if kept else TRUE
 
 
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    kept = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
+    if TRUE in kept:
+        return TRUE
+    return reduce(lambda a, b: call("or", a, b), kept) if kept else FALSE
+
+
 def conjuncts(condition: Expr) -> Iterator[Expr]:
     return operands_of("and", condition)
 

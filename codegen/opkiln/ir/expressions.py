@@ -23,12 +23,13 @@ ARITHMETIC = frozenset(
 )
 FLOAT_ARITHMETIC = frozenset({"div", "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "fma", "copysign"})
 # Lowering writes these in terms of the others. `popcount` takes a uint32 or a uint64.
-COMPOSITE = frozenset({"hypot", "cbrt", "lgamma", "erfinv", "logaddexp", "popcount"})
+# `tf32` gives its operand, and lets a contraction round both of its own to 11 bits.
+COMPOSITE = frozenset({"hypot", "cbrt", "lgamma", "erfinv", "logaddexp", "popcount", "tf32"})
 TRANSCENDENTAL = frozenset(
     {"exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "erf", "erfc", "sigmoid"}
     | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
     | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
-    | COMPOSITE - {"popcount"}
+    | COMPOSITE - {"popcount", "tf32"}
 )
 # The chain rule's product and quotient, in which zero times anything is zero; each with its plain form.
 CHAIN_RULE = {"chain_mul": "mul", "chain_div": "div"}

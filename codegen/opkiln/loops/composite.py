@@ -155,6 +155,7 @@ def _dot(dot: Dot, *words: Term) -> Term:
 _FORMULAS: dict[str, Callable[..., Term]] = {
     "hypot": _hypot,
     "cbrt": _cbrt,
+    "tf32": lambda x: x,
     "lgamma": _lgamma,
     "erfinv": _erfinv,
     "logaddexp": _logaddexp,

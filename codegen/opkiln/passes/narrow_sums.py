@@ -43,8 +43,11 @@ def is_narrow(value: Expr) -> bool:
     return any(read.dtype.bytes < 4 for read in loads(value))
 
 
-def deinterleave(define: Define, context: Context) -> Iterator[Define]:
-    """Where several terms come from each byte, the other operand is stored in the order of the bytes."""
+def deinterleave(define: Define, context: Context, runs_last: bool = True) -> Iterator[Define]:
+    """Where several terms come from each byte, the other operand is stored in the order of the bytes.
+
+    Without `runs_last`, the sum still takes the terms of each byte together.
+    """
     axes = list(map(whole_axis, define.indices, context.tensors[define.target].shape))
     for total in _narrow_sums(define, context):
         *outer, run, part = (None, *total.ranges)
@@ -62,7 +65,12 @@ def deinterleave(define: Define, context: Context) -> Iterator[Define]:
             if part in used and run in used and is_reused and is_safe(read, facts, context.tensors):
                 yield (made := define_over("ordered", used, read, define.source, context))
                 value = replace_all(value, read, Load(made.target, tuple(a.var for a in used), read.dtype))
-        define = replace(define, value=replace_all(define.value, total, Reduce(Reducer.SUM, ranges, value)))
+        define = replace(
+            define,
+            value=replace_all(
+                define.value, total, Reduce(Reducer.SUM, ranges if runs_last else total.ranges, value)
+            ),
+        )
     yield define
 
 

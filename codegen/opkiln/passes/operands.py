@@ -8,8 +8,9 @@ has the operand
 from dataclasses import dataclass, replace
 
 from opkiln.ir.construct import whole_axis
-from opkiln.ir.expressions import BATCH_INDEX, Expr, Load, Range, Var
-from opkiln.ir.traverse import free_vars, loads, transform
+from opkiln.ir.expressions import BATCH_INDEX, Apply, Expr, Load, Range, Var
+from opkiln.ir.statements import Define, Loop
+from opkiln.ir.traverse import free_vars, loads, map_statement, transform
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
 
@@ -47,3 +48,13 @@ def storable(operand: Expr, context: Context) -> Storable | None:
         is_ordered and free_vars(value) <= facts.order.keys() and is_safe(value, facts, context.tensors)
     )
     return Storable(axes, value) if is_total else None
+
+
+def without_tf32(statement: Define | Loop) -> Define | Loop:
+    """Where no instruction rounds so, the mark would only hide that an operand can be read in place."""
+
+    def unmarked(node: Expr) -> Expr:
+        return node.operands[0] if isinstance(node, Apply) and node.function == "tf32" else node
+
+    rewritten = map_statement(statement, lambda expr: transform(expr, unmarked))
+    return statement if rewritten == statement else rewritten

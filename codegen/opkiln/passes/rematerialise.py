@@ -10,7 +10,7 @@ becomes
 Each line is a *phase*, which needs only one row of its copy at a time, and so can be a tile group.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.ir.checks import Guard, can_fail
@@ -43,7 +43,18 @@ class _MustBeStored(Exception):
     pass
 
 
-def rematerialise(statements: Sequence[Statement], context: Context) -> tuple[list[Statement], list[Phase]]:
+# Whether a back end gains from the rewritten statements and their phases.
+Policy = Callable[[Sequence[Define | Loop], Sequence[Phase], Context], bool]
+
+
+def _has_several(statements: Sequence[Define | Loop], phases: Sequence[Phase], context: Context) -> bool:
+    """With one phase, the CPU gains nothing over the tile group that the statements make as they are."""
+    return len(phases) > 1
+
+
+def rematerialise(
+    statements: Sequence[Statement], context: Context, gains: Policy = _has_several
+) -> tuple[list[Statement], list[Phase]]:
     guards = [each for each in statements if isinstance(each, Guard)]
     body = [each for each in statements if not isinstance(each, Guard)]
     if guards != list(statements[: len(guards)]):
@@ -57,8 +68,7 @@ def rematerialise(statements: Sequence[Statement], context: Context) -> tuple[li
             rewritten, found = _Rewriter(pairwise, trial).run(body)
         except _MustBeStored:
             continue
-        # With one phase, nothing is gained over the tile group that the statements make as they are.
-        if found[1:] and context.wants("rematerialise", next(iter(pairwise))):
+        if gains(rewritten, found, trial) and context.wants("rematerialise", next(iter(pairwise))):
             context.tensors |= trial.tensors
             context.reasons |= dict.fromkeys(pairwise, "each pass over it computes its tiles again")
             body, phases = rewritten, phases + found
@@ -114,7 +124,7 @@ class _Rewriter:
         members = [self._inlined(phase) for phase in self.phases]
         ordered = [s for own, phase in zip(members, self.phases, strict=True) for s in (*own, *phase.after)]
         return ordered, [
-            Phase(tuple(each.target for each in own), len(phase.shape) - 1)
+            Phase(tuple(each.target for each in own), len(phase.shape) - 1, frozenset(phase.copies.values()))
             for own, phase in zip(members[1:], self.phases[1:], strict=True)
         ]
 

@@ -71,10 +71,14 @@ Group = tuple[Member, ...]
 
 @dataclass(frozen=True)
 class Phase:
-    """Definitions that were made to be a group. Their rows are on axis `row`, after the shared ones."""
+    """Definitions that were made to be a group. Their rows are on axis `row`, after the shared ones.
+
+    The `copies` among them are pairwise.
+    """
 
     names: tuple[str, ...]
     row: int
+    copies: frozenset[str]
 
 
 # From the most statements that could join a group to those that should, which are its last ones.

@@ -11,6 +11,7 @@ from opkiln.reference.integers import COMPARISONS
 from opkiln.reference.values import Array, Value, all_exact, deviation, total_error
 
 FUNCTION_ROUNDINGS = 8  # what a math function may be off by, counted in roundings
+_TF32_ERROR = (1 + 2.0**-11) ** 2 - 1  # of a product whose factors are both rounded
 _SIMPLE_FRACTION = 2.0**-8
 
 
@@ -117,6 +118,7 @@ _APPROXIMATED: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("hypot", "cbrt", "logaddexp")},
     "lgamma": _each(_lgamma),
     "erfinv": _each(_erfinv),
+    "tf32": np.positive,
 }
 
 _FUNCTIONS = _EXACT | _ROUNDED_ONCE | _APPROXIMATED | {"fma": lambda a, b, c: a * b + c}
@@ -159,6 +161,9 @@ def _own_error(
             # Nor need its terms cancel.
             size = np.abs(data[0]) + np.abs(data[1]) + inherited
         return np.where(exact, 0.0, precision.epsilon * (size + precision.smallest_normal))
+    if function == "tf32":
+        rounded: Array = size * _TF32_ERROR + precision.smallest_normal
+        return rounded
     if function == "fma":
         terms: Array = size + np.abs(data[0] * data[1]) + precision.smallest_normal
         return precision.epsilon * terms

@@ -13,12 +13,13 @@ class Dialect:
     suffix: str
     math: str
     has_cublas: bool = False
+    has_tensor_cores: bool = False
 
 
 # The host works out whatever sizes and attrs decide, with the same functions as a device.
 HOST = Dialect("host", ".c", "__builtin_{name}{suffix}")
 
 DIALECTS = {
-    DeviceKind.CUDA: Dialect("cuda", ".cu", "{name}{suffix}", has_cublas=True),
+    DeviceKind.CUDA: Dialect("cuda", ".cu", "{name}{suffix}", has_cublas=True, has_tensor_cores=True),
     DeviceKind.OPENCL: Dialect("opencl", ".cl", "{name}"),
 }

@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
-from opkiln.backends.gpu.emit.cublas import plain_product
 from opkiln.backends.gpu.emit.passthrough import passthrough_for
 from opkiln.backends.gpu.emit.symbols import HostSymbols
-from opkiln.backends.gpu.schedule.model import Atomic, Launch, Plan, Scan, Space, Teams, Tiles
+from opkiln.backends.gpu.schedule.model import Atomic, FusedTiles, Launch, Plan, Scan, Space, Teams, Tiles
+from opkiln.backends.gpu.schedule.pair_passes import TILE_ROWS
 from opkiln.backends.gpu.schedule.pipeline import schedule
 from opkiln.backends.gpu.schedule.teams import distributed_loops
 from opkiln.backends.gpu.schedule.workspaces import private_buffers, shared_buffers
 from opkiln.backends.ports import described_ports, in_registers
 from opkiln.emit.jinja import render
 from opkiln.ir.checks import Failure
-from opkiln.ir.expressions import FALSE, Expr
+from opkiln.ir.expressions import FALSE, TRUE, Expr
 from opkiln.ir.names import spelling
 from opkiln.ir.program import Op, Program
 from opkiln.ir.schedule import Schedule
 from opkiln.loops.buffers import Buffer
+from opkiln.loops.effects import effects
 from opkiln.loops.reasons import sentences, why_stored
 from opkiln.loops.stage import source_lines
 from opkiln.loops.steps import Check, walk_block
 from opkiln.target.devices import DeviceKind
-from opkiln.target.dialects import DIALECTS
 
-_SPLIT_PLAN_USE = "when rows are too few to fill the device, or too long for registers"
+_SPLIT_PLAN_USE = "when rows or tiles are too few to fill the device, or too long for registers"
 
 
 def explain(op: Op, kind: DeviceKind) -> dict[str, Any]:
@@ -42,10 +42,10 @@ def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
     if body := passthrough_for(program, kind):
         described = {"language": body.language, "isa": None, "logical_type": body.logical_type}
         return {"variant": program.label, "passthrough": described, "plans": []}
-    kernel = schedule(program)
+    kernel = schedule(program, kind)
     plans = [
         {
-            **_plan(kernel.program, plan, kind, number),
+            **_plan(kernel.program, plan, number),
             "why": sentences(
                 why_stored(shared_buffers(plan), kernel.program, kernel.reasons[number]), program
             ),
@@ -57,7 +57,7 @@ def explain_program(program: Program, kind: DeviceKind) -> dict[str, Any]:
     return {"variant": program.label, "passthrough": None, "plans": plans}
 
 
-def _plan(program: Program, plan: Plan, kind: DeviceKind, number: int) -> dict[str, Any]:
+def _plan(program: Program, plan: Plan, number: int) -> dict[str, Any]:
     symbols = HostSymbols(program, plan)
 
     def spelt(size: Expr) -> str:
@@ -74,7 +74,7 @@ def _plan(program: Program, plan: Plan, kind: DeviceKind, number: int) -> dict[s
         if plan.unfit == FALSE
         else "always, unless a later plan applies",
         "checks": [_message(guard.failure) for guard in plan.guards],
-        "launches": [_launch(launch, program, plan, kind) for launch in plan.launches],
+        "launches": [_launch(launch, program, spelt) for launch in plan.launches],
         "memory": memory,
     }
 
@@ -84,7 +84,7 @@ def _memory(buffer: Buffer, storage: str, spelt: Callable[[Expr], str]) -> dict[
     return {"name": spelling(buffer.name), "storage": storage, "dtype": str(buffer.dtype), "shape": shape}
 
 
-def _launch(launch: Launch, program: Program, plan: Plan, kind: DeviceKind) -> dict[str, Any]:
+def _launch(launch: Launch, program: Program, spelt: Callable[[Expr], str]) -> dict[str, Any]:
     form, steps = launch.form, list(walk_block(launch.block))
     shared: list[Space] = []
     notes = []
@@ -97,14 +97,25 @@ def _launch(launch: Launch, program: Program, plan: Plan, kind: DeviceKind) -> d
         notes.append("a parallel prefix scan, which groups the terms differently from a sequential loop")
     elif isinstance(form, Tiles):
         shared = [form.rows.space, form.columns.space]
-        notes.append("a tiled contraction: slices of both operands in shared memory, and register tiles")
-        if DIALECTS[kind].has_cublas and plain_product(form, dict(plan.buffers)):
+        notes.append(f"a tiled contraction: {_tiles(form)}, from slices of both operands in shared memory")
+        if form.offers_cublas != FALSE:
             notes.append("cuBLAS makes the sums of a large call, if it is installed")
+    elif isinstance(form, FusedTiles):
+        shared = [Space((form.row, form.column))]
+        notes.append(f"products fused with the sums over them: {_tiles(form)}, which stay in registers")
+        notes += ["with a running maximum"] * bool(form.top)
+        notes += ["masked tiles are skipped"] * bool(effects(form.span).reads & set(TILE_ROWS))
+    if launch.repeats:
+        notes.append(
+            f"the host starts it for each {', '.join(spelling(each.var.name) for each in launch.repeats)}"
+        )
+    if launch.condition != TRUE:
+        notes.append(f"used if {spelt(launch.condition)}")
     if any(isinstance(step, Atomic) for step in steps):
         notes.append("atomic updates, in an order that may vary from call to call")
     return {
         "statements": source_lines(launch.sources),
-        "form": type(form).__name__.lower(),
+        "form": "fused" if isinstance(form, FusedTiles) else type(form).__name__.lower(),
         "grid": [spelling(axis.var.name) for axis in launch.grid.axes],
         "shared_out": list(dict.fromkeys(spelling(axis.var.name) for space in shared for axis in space.axes)),
         "lanes": max(space.width for space in (launch.grid, *shared)),
@@ -112,6 +123,11 @@ def _launch(launch: Launch, program: Program, plan: Plan, kind: DeviceKind) -> d
         "notes": notes,
         "why": sentences([launch.serial_loop], program),
     }
+
+
+def _tiles(form: Tiles | FusedTiles) -> str:
+    cores = f" on tensor cores ({form.instruction})" if form.instruction else ""
+    return f"tiles of {form.shape[0]} by {form.shape[1]}{cores}"
 
 
 def _message(failure: Failure) -> str:

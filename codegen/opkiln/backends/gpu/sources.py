@@ -84,7 +84,7 @@ def _kernel(
     symbol: str, program: Program, kind: DeviceKind, module: Module, body_name: str, banner: str
 ) -> KernelView:
     signature, body = program.signature, passthrough_for(program, kind)
-    scheduled = schedule_guards(program) if body else schedule(program)
+    scheduled = schedule_guards(program, kind) if body else schedule(program, kind)
     symbols = [HostSymbols(program, plan) for plan in scheduled.plans]
     inputs = [port.name for port in signature.inputs]
     return KernelView(

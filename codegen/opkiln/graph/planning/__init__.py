@@ -22,6 +22,7 @@ from opkiln.graph.planning.routing import Router
 from opkiln.graph.planning.scales import fold_scales
 from opkiln.graph.planning.winograd import use_winograd
 from opkiln.graph.simplify import simplify
+from opkiln.passes.operands import without_tf32
 from opkiln.spec.diagnostics import SpecError
 from opkiln.target.devices import HOST, Device, DeviceKind
 from opkiln.target.dots import GPU_DOTS
@@ -99,6 +100,8 @@ def _scheduled(step: Launch | Transfer, graph: Graph) -> Launch | Transfer:
 
 def _optimise(region: Region, graph: Graph, device: Device, options: Options) -> None:
     is_cpu = device.kind is DeviceKind.CPU
+    if is_cpu:
+        region.statements = list(map(without_tf32, region.statements))
     pack_integer_layers(region, options.isa.dots if is_cpu else GPU_DOTS)
     fold_workspaces(region, keeps_narrow=True)
     join_nodes(region, edges=graph.values.keys())

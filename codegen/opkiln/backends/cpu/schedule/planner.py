@@ -36,6 +36,7 @@ from opkiln.passes.edges import peel_edges
 from opkiln.passes.independence import mark_independence
 from opkiln.passes.inline import Statement
 from opkiln.passes.narrow_sums import deinterleave, sum_by_lanes
+from opkiln.passes.operands import without_tf32
 from opkiln.passes.polyphase import decompose
 from opkiln.passes.privatise import privatise_workspaces
 from opkiln.passes.rematerialise import rematerialise
@@ -61,7 +62,7 @@ class CpuPlanner(Planner[Plan]):
         self._block: Block = ()
 
     def statements(self) -> list[Statement]:
-        statements = super().statements()
+        statements = [s if isinstance(s, Guard) else without_tf32(s) for s in super().statements()]
         if self._is_fused:
             statements, self._phases = rematerialise(statements, self.context)
             self.context.pinned.update(name for phase in self._phases for name in phase.names)

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from opkiln.backends.gpu.emit.body import Body, Lines, opened, unrolled, zeroed_array
 from opkiln.backends.gpu.emit.dense import IS_DENSE, if_dense
-from opkiln.backends.gpu.emit.printer import Element, is_folded
+from opkiln.backends.gpu.emit.printer import Element
 from opkiln.backends.gpu.schedule.access import Lanes
-from opkiln.backends.gpu.schedule.model import BATCH_RUN, Axis, Space
+from opkiln.backends.gpu.schedule.model import BATCH_RUN, Axis, Space, is_folded
 from opkiln.emit import lines as c
 from opkiln.emit.printer import function_call, stored_type, value_type
+from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import call, minus, plus, product
 from opkiln.ir.expressions import ONE, ZERO, Expr, Var
 from opkiln.ir.names import spelling
+from opkiln.ir.traverse import free_vars
 from opkiln.loops.buffers import Home
 from opkiln.loops.effects import effects
 from opkiln.loops.steps import Assign, Block, Declare, Step, Store, own_loads
@@ -60,6 +62,36 @@ def linear(axes: Sequence[Axis]) -> Expr:
         own = minus(axis.var, axis.start)
         number = own if number == ZERO else call("add", call("mul", number, axis.extent), own)
     return number
+
+
+def assume_wide_access(body: Body, space: Space, element: Element) -> bool:
+    """Whether, in a dense call, each chunk of it along the space is whole, contiguous and aligned."""
+    (*outer, last), buffer, var = element[1], body.printer.buffers[element[0]], space.axes[-1].var
+    # The heads of an attention may lie side by side in each row.
+    shift = Polynomial.of(last) - var
+    if any(var in free_vars(index) for index in (*outer, shift.expr)) or any(
+        n % space.width for _, n in shift.terms
+    ):
+        return False
+    if space.is_in_runs or not (
+        _assume_whole_chunks(body, space) and _assume_aligned_rows(body, element, space.width)
+    ):
+        return False
+    if buffer.is_strided:
+        body.printer.dense.assume_value(buffer.port_strides[-1], 1)
+    return True
+
+
+def _assume_aligned_rows(body: Body, element: Element, width: int) -> bool:
+    printer, (name, indices) = body.printer, element
+    buffer = printer.buffers[name]
+    strides = [buffer.stride(axis) for axis, index in enumerate(indices[:-1]) if index != ZERO]
+    if buffer.home is Home.PRIVATE or not all(map(printer.is_on_host, strides)):
+        return False
+    if not printer.dense.assume_multiples(strides, width):
+        return False
+    printer.dense.aligned.add(name)
+    return True
 
 
 def _assume_whole_chunks(body: Body, space: Space) -> bool:
@@ -195,17 +227,8 @@ class _LaneWriter:
         )
 
     def _assume_aligned(self, element: Element) -> bool:
-        printer, (name, indices) = self.body.printer, element
-        buffer = printer.buffers[name]
-        if not self.is_whole or indices[-1] != self.lanes.var or buffer.home is Home.PRIVATE:
-            return False
-        strides = [buffer.stride(axis) for axis, index in enumerate(indices[:-1]) if index != ZERO]
-        if not all(map(printer.is_on_host, strides)) or not printer.dense.assume_multiples(
-            strides, self.space.width
-        ):
-            return False
-        printer.dense.aligned.add(name)
-        return True
+        is_plain = self.is_whole and element[1][-1] == self.lanes.var
+        return is_plain and _assume_aligned_rows(self.body, element, self.space.width)
 
     def _can_speculate(self, step: Step) -> bool:
         """Whether lanes past the end may run it too, which spares a branch for each."""

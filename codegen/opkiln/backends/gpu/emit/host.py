@@ -1,14 +1,24 @@
 """The view of the host's side of a kernel, which `gpu/host.c.j2` lays out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from opkiln.backends.gpu.emit.cublas import Matrices, PlainProduct, plain_product
 from opkiln.backends.gpu.emit.functions import device_function
 from opkiln.backends.gpu.emit.module import Module
 from opkiln.backends.gpu.emit.printer import to_word
 from opkiln.backends.gpu.emit.symbols import HostSymbols
-from opkiln.backends.gpu.schedule.model import Launch, Plan, Scan, Teams, Tiles
+from opkiln.backends.gpu.schedule.cublas import Matrices, PlainProduct, plain_product
+from opkiln.backends.gpu.schedule.model import (
+    BLOCK_BITS,
+    FusedTiles,
+    Launch,
+    Plan,
+    Scan,
+    Teams,
+    Threads,
+    Tiles,
+)
 from opkiln.backends.gpu.schedule.workspaces import private_buffers, shared_buffers
 from opkiln.emit.lines import Line
 from opkiln.emit.messages import failure_arguments
@@ -16,14 +26,14 @@ from opkiln.emit.printer import C, prefix
 from opkiln.emit.symbols import byte_count
 from opkiln.emit.text import c_comment, c_string
 from opkiln.ir.checks import Failure
-from opkiln.ir.construct import call, integer
-from opkiln.ir.expressions import FALSE, ONE, TRUE, Cast, Expr
+from opkiln.ir.construct import any_of, call, constant, integer
+from opkiln.ir.expressions import FALSE, ONE, TRUE, Cast, Expr, Select
 from opkiln.ir.guards import counted_sizes
 from opkiln.ir.program import Program
+from opkiln.loops.buffers import Buffer
+from opkiln.loops.effects import effects
 from opkiln.loops.stage import source_lines
 from opkiln.spec.dtypes import DType
-
-_TILE_BITS = 8  # a block of 256 threads makes a tile
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class ProductView:
     matrices: dict[str, list[str]]
     is_folded: bool
     sums_dtype: str
+    is_offered: C | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,15 @@ class LaunchView:
     private: list[tuple[str, C]]
     product: ProductView | None
     is_needed: C | None
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class RepeatView:
+    var: str
+    start: C
+    stop: C
+    steps: list["LaunchView | RepeatView"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,7 @@ class PlanView:
     unfit: C | None
     guards: list[tuple[C, list[str]]]
     workspaces: list[tuple[str, C]]
+    steps: list[LaunchView | RepeatView]
     launches: list[LaunchView]
     counts: list[tuple[int, str]]
 
@@ -69,14 +90,34 @@ def plan_view(program: Program, plan: Plan, module: Module, symbols: HostSymbols
     value, shared = symbols.value, shared_buffers(plan)
     unfit = None if plan.unfit == FALSE else value(plan.unfit)
     guards = [(prefix("!", value(g.condition)), failure_arguments(g.failure, value)) for g in plan.guards]
-    workspaces = [(symbols.names.declare(b.name, b.name), value(byte_count(b))) for b in shared]
-    launches = [_launch_view(launch, program, plan, module, symbols) for launch in plan.launches]
+    workspaces = [(symbols.names.declare(b.name, b.name), value(_bytes_needed(b, plan))) for b in shared]
+    launches: list[LaunchView] = []
+
+    def steps(inside: Sequence[Launch], depth: int) -> Iterator[LaunchView | RepeatView]:
+        for repeats, group in groupby(inside, lambda launch: launch.repeats[depth : depth + 1]):
+            run = list(group)
+            for repeat in repeats:
+                ends = value(repeat.start), value(repeat.stop)
+                yield RepeatView(symbols.counter(repeat.var), *ends, list(steps(run, depth + 1)))
+            for launch in () if repeats else run:
+                launches.append(_launch_view(launch, program, plan, module, symbols))
+                yield launches[-1]
+
     counts = [
         (program.signature.sizes.index(size.name), symbols.names[size.name])
         for size in counted_sizes(program)
         if any(buffer.name == size.name for buffer in shared)
     ]
-    return PlanView(symbols.lines, unfit, guards, workspaces, launches, counts)
+    return PlanView(symbols.lines, unfit, guards, workspaces, list(steps(plan.launches, 0)), launches, counts)
+
+
+def _bytes_needed(buffer: Buffer, plan: Plan) -> Expr:
+    """None, in a call that skips all the launches that use it."""
+    is_used = any_of(
+        launch.condition for launch in plan.launches if buffer.name in effects(launch.block).buffers
+    )
+    size = byte_count(buffer)
+    return size if is_used == TRUE else Select(is_used, size, constant(0, size.dtype))
 
 
 def words_of(parameters: Iterable[Expr], symbols: HostSymbols) -> list[C]:
@@ -87,15 +128,14 @@ def _launch_view(
     launch: Launch, program: Program, plan: Plan, module: Module, symbols: HostSymbols
 ) -> LaunchView:
     form = launch.form
-    plain = (
-        plain_product(form, dict(plan.buffers))
-        if isinstance(form, Tiles) and module.dialect.has_cublas
-        else None
-    )
+    is_offered = isinstance(form, Tiles) and form.offers_cublas != FALSE
+    plain = plain_product(form, dict(plan.buffers)) if isinstance(form, Tiles) and is_offered else None
     function = device_function(launch, program, plan, takes_sums=bool(plain and not plain.result))
     entry = module.add(function.text)
     bits = (
-        form.bits if isinstance(form, Teams | Scan) else integer(_TILE_BITS if isinstance(form, Tiles) else 0)
+        form.bits
+        if isinstance(form, Teams | Scan)
+        else integer(0 if isinstance(form, Threads) else BLOCK_BITS)
     )
     private = []
     for buffer in (buffer for buffer in private_buffers(launch, plan) if buffer.name in function.buffers):
@@ -113,6 +153,7 @@ def _launch_view(
         addresses=[symbols.names[name] for name in function.buffers] + ["sums"] * function.takes_sums,
         sites=_sites(function.failures),
         private=private,
+        shared_bytes=form.shared_bytes if isinstance(form, Tiles | FusedTiles) else 0,
         is_needed=None if launch.condition == TRUE else symbols.value(launch.condition),
         product=_product_view(plain, form, symbols) if plain and isinstance(form, Tiles) else None,
     )
@@ -141,7 +182,7 @@ def _product_view(plain: PlainProduct, form: Tiles, symbols: HostSymbols) -> Pro
         "count": form.shared,
         "rows": form.rows.space,
         "columns": form.columns.space,
-        "depth": form.depth,
+        "depth": form.rows.depth,
     }
     sides = {"left": plain.left, "right": plain.right, "result": plain.result}
     return ProductView(
@@ -149,4 +190,5 @@ def _product_view(plain: PlainProduct, form: Tiles, symbols: HostSymbols) -> Pro
         {name: fields(side) for name, side in sides.items() if side},
         plain.is_folded,
         f"OK_{form.total.dtype.upper()}",
+        None if form.offers_cublas == TRUE else symbols.value(form.offers_cublas),
     )

@@ -15,7 +15,8 @@ _KEYWORDS = """
 """.split()  # noqa: SIM905
 # What the templates declare.
 _OWN = """
-    point slot member team live chunk pass round shown thread slice place job words addresses sums n_ i_ j_ k_
+    point slot member team live chunk pass round shown thread slice place job words addresses sums
+    n_ i_ j_ k_ lane_
 """.split()  # noqa: SIM905
 # Vector types, and anything that looks like one of the headers' many macros.
 _FOREIGN = re.compile(

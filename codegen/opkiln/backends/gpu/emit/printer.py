@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from opkiln.backends.gpu.emit.dense import Dense
 from opkiln.backends.gpu.emit.names import PortableIdentifiers
-from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, Plan
+from opkiln.backends.gpu.schedule.model import BATCH, BATCH_PLANE, BATCH_RUN, Plan, is_folded
 from opkiln.emit.printer import (
     OPERATORS,
     Binding,
@@ -29,11 +29,6 @@ Element = tuple[str, tuple[Expr, ...]]
 
 _WRAPPING = frozenset({"add", "sub", "mul", "neg"})
 _SMALL = 2**31
-
-
-def is_folded(buffer: Buffer) -> bool:
-    """Whether its first axis is `...`, along which it may jump at the end of each run and plane."""
-    return buffer.is_strided and buffer.shape[:1] == (BATCH,)
 
 
 def jumps(buffer: Buffer) -> list[Var]:
@@ -84,6 +79,13 @@ class DevicePrinter(ScalarPrinter):
         """Of index arithmetic that is known not to overflow."""
         with self._exactly(True):
             return self.scalar(expr)
+
+    def applied(self, function: str, dtype: DType, *operands: str) -> C:
+        """To values that a template names."""
+        variables = [Var(f"operand.{place}", dtype) for place, _ in enumerate(operands)]
+        for var, text in zip(variables, operands, strict=True):
+            self.names[var] = text
+        return self.scalar(call(function, *variables))
 
     def named(self, expr: Expr, hint: str) -> C:
         """As `exact`, with a name for the parameter if it becomes one."""

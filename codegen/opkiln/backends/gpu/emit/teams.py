@@ -10,6 +10,7 @@ from opkiln.backends.gpu.schedule.model import (
     AllReduce,
     Barrier,
     Distributed,
+    Leave,
     Phase,
     SerialLoop,
     Teams,
@@ -63,6 +64,8 @@ class TeamWriter:
             case AllReduce(block):
                 rounds = body.printer.scalar(self.form.bits)
                 return [c.ScalarLoop("round", C("0"), rounds, None, 1, False, body.block(block))]
+            case Leave(condition):
+                return [c.Branch(body.printer.scalar(condition), [c.Leave()])]
             case Barrier():
                 return [c.Call("ok_barrier()")]
             case SerialLoop(loop, inner):

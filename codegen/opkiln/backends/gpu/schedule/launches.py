@@ -10,6 +10,7 @@ becomes
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from opkiln.backends.gpu.schedule.access import (
     Access,
@@ -44,6 +45,7 @@ from opkiln.backends.gpu.schedule.reductions import (
     used_by,
 )
 from opkiln.backends.gpu.schedule.registers import hold_rows
+from opkiln.backends.gpu.schedule.speculation import record_loop, speculated
 from opkiln.backends.gpu.schedule.teams import distributed_loops, find_phases, is_column_wise, with_barriers
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import (
@@ -60,7 +62,7 @@ from opkiln.ir.construct import (
 )
 from opkiln.ir.expressions import ENDLESS, FALSE, TRUE, ZERO, Apply, Expr, Var
 from opkiln.loops.buffers import Home
-from opkiln.loops.context import PlanContext
+from opkiln.loops.context import PlanContext, Variant
 from opkiln.loops.dead import remove_dead_steps
 from opkiln.loops.effects import effects
 from opkiln.loops.reasons import why_one_thread
@@ -72,6 +74,8 @@ _PASSES = 4  # over its row, that a member should have to make a team's joins wo
 # Too few tasks: fewer threads, or teams, than the first number, each with more steps than the second.
 _FEW_THREADS, _LONG_LOOP = 2**15, 512
 _FEW_TEAMS, _LONG_ROW = 256, 4096
+_FEW_RECORD_LOOPS = 2**13
+_FEW_STEPPING_TEAMS, _LONG_STEP = 128, 8192
 _MIN_BLOCK = 256  # threads; USUAL_BLOCK in job.c
 _REUSING_LANES = 8
 _RAGGED_LENGTH = 32
@@ -90,8 +94,16 @@ def launch_of(stage: Stage, context: PlanContext, may_hold_rows: bool) -> Launch
         return _with_teams(
             Launch(Space(order), Threads(rest), block, stage.sources, order), phases, context, may_hold_rows
         )
+    if (
+        context.variant is Variant.SPLIT
+        and (loop := record_loop(rest, context))
+        and context.wants("speculate", name)
+    ):
+        return Launch(Space(order), speculated(rest, loop, context), block, stage.sources, order)
     grid = thread_space(axes, rest, context.buffers)
     too_few_tasks = all_of([less(grid.chunks, _FEW_THREADS), less(_LONG_LOOP, _serial_trips(rest, context))])
+    if record_loop(rest, context):
+        too_few_tasks = all_of([less(grid.chunks, _FEW_RECORD_LOOPS), too_few_tasks])
     form, serial = (
         Threads(lower_reductions(rest, context.fresh)),
         None if axes else why_one_thread(block, context),
@@ -140,6 +152,17 @@ def _with_teams(
     passes = row_pass.passes if row_pass and row_pass.passes else _PASSES
     bits = team_bits(points, chunks, passes, is_coalesced, context)
 
+    too_few_tasks = has_too_few_teams(points, chunks)
+    if any(isinstance(phase, SerialLoop) for phase in phases):
+        work = reduce(
+            maximum,
+            (
+                product([_usual_chunks(each, points, context), _serial_trips(each.block, context)])
+                for each in loops
+            ),
+        )
+        too_few_tasks = all_of([less(points, _FEW_STEPPING_TEAMS), less(_LONG_STEP, work)])
+
     can_fail = effects(launch.block).can_fail
     phases = tuple(_lower_phases(tuple(with_barriers(phases)), context, can_fail))
     per_thread = {
@@ -149,7 +172,7 @@ def _with_teams(
         launch,
         form=Teams(phases, bits, held),
         per_thread=frozenset(per_thread),
-        too_few_tasks=has_too_few_teams(points, chunks),
+        too_few_tasks=too_few_tasks,
         spills=_spills(row_pass.space.chunks, passes) if row_pass else FALSE,
     )
 

@@ -24,12 +24,21 @@ BATCH = Var("batch_size.0")
 POSITION = Var("batch.0")
 # The host folds the axes of `...` into three. Strides are even within a run, and within a plane of runs.
 BATCH_RUN, BATCH_RUNS, BATCH_PLANE = Var("batch_run.1"), Var("batch_runs.1"), Var("batch_plane.1")
-MAX_TEAM = Var("most_team.0")
-HOST_SYMBOLS = (BATCH, BATCH_RUN, BATCH_RUNS, BATCH_PLANE, MAX_TEAM)
+MAX_TEAM, MAX_SHARED_BYTES = Var("most_team.0"), Var("most_shared_bytes.0")
+HOST_SYMBOLS = (BATCH, BATCH_RUN, BATCH_RUNS, BATCH_PLANE, MAX_TEAM, MAX_SHARED_BYTES)
+BLOCK_BITS = 8  # a block of 256 threads, which every device allows
 
 # Whether this thread has a point, and has seen no test fail. The others only reach the barriers.
 LIVE = Var("live.0", DType.BOOL)
 ROUND = Var("round.0")
+
+SLICE_BYTES = 64  # of each row of an operand that tensor cores take at a time
+_PIPELINE_BYTES, _MOST_STAGES = 64 << 10, 4  # every device with tensor cores has so much shared memory
+
+
+def is_folded(buffer: Buffer) -> bool:
+    """Whether its first axis is `...`, along which it may jump at the end of each run and plane."""
+    return buffer.is_strided and buffer.shape[:1] == (BATCH,)
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,13 @@ class Barrier:
 
 
 @dataclass(frozen=True)
+class Leave:
+    """Ends the loop around it. The team must be a whole block, and all its members must agree."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
 class SerialLoop:
     """A sequential loop that the team goes through together. The body of `loop` is not used."""
 
@@ -124,7 +140,7 @@ class SerialLoop:
     phases: tuple[Phase, ...]
 
 
-Phase = Uniform | Distributed | AllReduce | Barrier | SerialLoop
+Phase = Uniform | Distributed | AllReduce | Barrier | Leave | SerialLoop
 
 
 def walk_phases(phases: tuple[Phase, ...]) -> Iterator[Phase]:
@@ -151,6 +167,21 @@ class Teams:
 
 
 @dataclass(frozen=True)
+class Linear:
+    """A scan of `factor * previous + term`, whose `gather` also fills the buffer `factors`.
+
+    Their products can overflow where the recurrence does not. `in_sequence` then takes `carry` through the
+    positions from `start` to `stop` as written, and stores the results from `kept` on.
+    """
+
+    factors: str
+    start: Var
+    kept: Var
+    stop: Var
+    in_sequence: Block
+
+
+@dataclass(frozen=True)
 class Scan:
     """A team scans `along` one row, a tile at a time.
 
@@ -168,34 +199,131 @@ class Scan:
     opening: Block
     gather: Block
     scatter: Block
+    linear: Linear | None = None
 
 
 @dataclass(frozen=True)
 class Operand:
-    """One side of a contraction. `block` assigns `value`, which is zero otherwise."""
+    """A matrix over `space` and `depth`. `block` assigns `value`, which is zero otherwise.
+
+    On tensor cores it is the sum of so many `parts`.
+    """
 
     space: Space
+    depth: Space
     value: Var
     block: Block
     is_along_depth: bool  # its neighbours in memory are those along the summed axes
+    parts: int = 1
 
 
 @dataclass(frozen=True)
 class Tiles:
     """A block of threads makes one tile of a contraction, from slices of both operands in shared memory.
 
-    `term` adds the operands' values to `total`, and `finish` is the rest of the statement. Unless it
-    `is_product`, operands of zero may not give a term of zero.
+    `total` begins as `start`. `term` adds the operands' values to it, for the positions `terms` of their
+    depth, and `finish` is the rest of the statement. Unless it `is_product`, operands of zero may not give
+    a term of zero. With an `instruction`, tensor cores make the sums.
     """
 
     shared: Space
-    depth: Space
     rows: Operand
     columns: Operand
+    terms: tuple[Expr, Expr]
     total: Var
+    start: Expr
     term: Block
     finish: Block
     is_product: bool
+    instruction: str | None = None
+    offers_cublas: Expr = FALSE
+    shape: tuple[int, int] = (64, 64)
+
+    @property
+    def stage_bytes(self) -> int:
+        """Of one slice of both operands, for tensor cores."""
+        return SLICE_BYTES * (self.shape[0] * self.rows.parts + self.shape[1] * self.columns.parts)
+
+    @property
+    def stages(self) -> int:
+        return min(_PIPELINE_BYTES // self.stage_bytes, _MOST_STAGES)
+
+    @property
+    def shared_bytes(self) -> int:
+        """At last it holds the sums."""
+        sums = self.shape[0] * self.shape[1] * self.total.dtype.bytes
+        return max(self.stages * self.stage_bytes, sums) if self.instruction else 0
+
+
+@dataclass(frozen=True)
+class PairProduct:
+    """`value` is the product of a row and a column of two operands, by their numbers."""
+
+    value: Var
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class PairSum:
+    """Combines each `term` along the columns into `total`, which `store` writes.
+
+    With an `operand`, each term multiplies a row of that, and there is a total for each of its `features`.
+    One that `is_scaled` has terms with the factor `exp(-top)`.
+    """
+
+    term: Var
+    total: Var
+    combiner: str
+    start: Expr
+    store: Block
+    operand: int | None = None
+    features: Space = Space()
+    is_scaled: bool = False
+    parts: int = 1
+
+
+@dataclass(frozen=True)
+class FusedTiles:
+    """A block takes some rows of a pairwise tensor through its columns, and keeps each tile in registers.
+
+    `span` assigns the ends of the `live` columns. In each tile come the `products`; then `scores`, which
+    assigns the term of `top`, the running maximum; and then `terms`, for those of the `sums`.
+    """
+
+    shared: Space
+    row: Axis
+    column: Axis
+    live: tuple[Var, Var]
+    span: Block
+    row_operands: tuple[Operand, ...]
+    column_operands: tuple[Operand, ...]
+    products: tuple[PairProduct, ...]
+    top: PairSum | None
+    scores: Block
+    sums: tuple[PairSum, ...]
+    terms: Block
+    shape: tuple[int, int]
+    features: int  # that registers, and for tensor cores shared memory, have room for
+    instruction: str | None = None
+
+    @property
+    def shared_bytes(self) -> int:
+        """The rows' operands, and two stages of the columns'."""
+        lines = self.shape[0] * len(self.row_operands) + 2 * self.shape[1] * len(self.column_operands)
+        return 2 * self.features * lines if self.instruction else 0
+
+
+Form = Threads | Teams | Scan | Tiles | FusedTiles
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A loop on the host, around launches."""
+
+    var: Var
+    start: Expr
+    stop: Expr
 
 
 @dataclass(frozen=True)
@@ -204,18 +332,20 @@ class Launch:
 
     `order` has the grid's axes as the spec nests them, which decides the first of several faults.
     `per_thread` are the private buffers that each member of a team needs for itself.
+    Neighbouring launches whose `repeats` start alike are inside the same loops.
     """
 
     grid: Space
-    form: Threads | Teams | Scan | Tiles
+    form: Form
     block: Block
     sources: tuple[Origin, ...]
     order: tuple[Axis, ...] = ()
     per_thread: frozenset[str] = frozenset()
     too_few_tasks: Expr = FALSE  # its threads are too few for its work
     serial_loop: Reason | None = None  # why it has one thread
-    spills: Expr = FALSE  # a row does not fit in registers
+    spills: Expr = FALSE  # a row does not fit in registers, or in shared memory
     condition: Expr = TRUE  # without which a call does not need it
+    repeats: tuple[Repeat, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from opkiln.backends.gpu.schedule.model import (
     Axis,
     Barrier,
     Distributed,
+    Leave,
     Phase,
     SerialLoop,
     Space,
@@ -61,7 +62,7 @@ def is_column_wise(grid: tuple[Axis, ...], phases: Sequence[Phase]) -> bool:
 def steps_of(phase: Phase) -> Block:
     if isinstance(phase, SerialLoop):
         return tuple(step for inner in phase.phases for step in steps_of(inner))
-    return () if isinstance(phase, Barrier) else phase.block
+    return () if isinstance(phase, Barrier | Leave) else phase.block
 
 
 def with_barriers(phases: Sequence[Phase]) -> Iterator[Phase]:
@@ -129,7 +130,15 @@ class _Finder:
             if nest[-1].private or not self._is_fixed(inner) or not is_parallel(inner, reducing=True):
                 break
             nest.append(inner)
-        return nest
+        # A few terms that share their loads, such as those of one byte, stay with one member.
+        return (
+            nest[:-1]
+            if len(nest) > 1
+            and is_tiny(nest[-1])
+            and not is_tiny(nest[-2])
+            and effects(nest[-1].body).accumulated
+            else nest
+        )
 
     def _distributed(self, loop: Loop) -> Distributed:
         nest = self._nest(loop)

@@ -2,149 +2,226 @@
 
     y[m, n] = sum(a[m, k] * b[k, n] for k in range(K))
 becomes
-    block for rows, columns in tiles(M, N, 64):
+    block for rows, columns in tiles(M, N):
         for depth in slices(K):
             left, right = shared(a[rows, depth]), shared(b[depth, columns])
             total += left @ right
         y[rows, columns] = total
+
+Sizes choose between two shapes of tile. Where even small ones are too few, the split plan cuts the sum.
 """
 
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from opkiln.backends.gpu.schedule.access import accesses
+from opkiln.backends.gpu.schedule.cublas import plain_product
 from opkiln.backends.gpu.schedule.model import Axis, Launch, Operand, Space, Tiles
-from opkiln.backends.gpu.schedule.reductions import lower_reductions
-from opkiln.backends.gpu.schedule.stages import as_pieces, axis_of, for_device, pieces_of
+from opkiln.backends.gpu.schedule.stages import FormStage, assigning, space_of
+from opkiln.backends.gpu.schedule.tensor_cores import cores_for
 from opkiln.ir.checks import has_checks
-from opkiln.ir.construct import call, ceil_divide, less, maximum, minimum, plus, product
-from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
+from opkiln.ir.construct import (
+    all_of,
+    call,
+    ceil_divide,
+    floor_divide,
+    identity,
+    less,
+    maximum,
+    minimum,
+    negation,
+    plus,
+    product,
+    whole_axis,
+)
+from opkiln.ir.expressions import FALSE, TRUE, ZERO, Cast, Expr, Load, Range, Reduce, Reducer, Select, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import children, free_vars, loads, reductions, replace_all, unconditional
 from opkiln.loops.accumulate import combined
 from opkiln.loops.context import PlanContext
-from opkiln.loops.effects import effects
 from opkiln.loops.lower import Lowering
-from opkiln.loops.stage import Stage, origins
-from opkiln.loops.steps import Assign, Block, Declare, If
+from opkiln.loops.stage import origins
+from opkiln.loops.steps import Block, Declare, If
 from opkiln.passes.contractions import Product, Side, dot_of, find_product
+from opkiln.passes.split import Cut, split
+from opkiln.target.dialects import Dialect
 
-TILE = 64  # rows, and columns
+_SHAPES = {f"{rows}x{columns}": (rows, columns) for rows in (16, 64, 128) for columns in (64, 128)}
+_LARGE, _SMALL, _FLAT = "128x128", "64x64", "16x128"
+_BLOCKS = 128  # that fill a large device
+_LEAST_PART = 256  # terms
+_PART_UNIT = 32  # terms: a whole slice, and so whole chunks
+_DEEP = 1024  # terms: from here on, cuBLAS's newer instructions should repay a pass over stored sums
 
 
-@dataclass(frozen=True, kw_only=True)
-class TiledStage(Stage):
-    """The blocks of `form` are stale: those of the stage have the buffers' final names."""
-
-    form: Tiles
+class TiledStage(FormStage[Tiles]):
+    pass
 
 
 @dataclass(frozen=True)
-class _Contraction:
-    """`term` is what `reduction` adds for the values `left` and `right` of the product's two sides."""
+class Contraction:
+    """`term` is what `reduction` takes for the values `left` and `right` of the product's two sides.
+
+    With a `part`, it is only the terms whose first index is in that part of this `length`.
+    """
 
     product: Product
     reduction: Reduce
     left: Var
     right: Var
     term: Expr
+    is_product: bool
+    part: Range | None = None
+    length: Expr = ZERO
 
 
-def tiled_stage(define: Define, context: PlanContext) -> TiledStage | None:
+def find_contraction(define: Define, context: PlanContext) -> Contraction | None:
     found = _product(define, context) or _pairing(define, context)
-    if found is None:
+    # Before an input is updated, its checks run by themselves, which takes them in plain loops.
+    updates = any(port.updates for port in context.program.signature.outputs)
+    return None if updates and has_checks(define.value) else found
+
+
+def split_contraction(
+    define: Define, found: Contraction, context: PlanContext
+) -> tuple[Define, Contraction, Define] | None:
+    """Split-K: the sums of each part, their contraction, and the statement in terms of them."""
+    sides = found.product
+    if sides.groups or found.reduction not in unconditional(define.value):
         return None
+    first, *others = space_of(sides.terms, context).axes
+    spaces = (space_of(axes, context) for axes in (sides.shared, sides.rows.axes, sides.columns.axes))
+    wanted = floor_divide(2 * _BLOCKS, maximum(_tile_count(spaces, _SHAPES[_SMALL]), 1))
+    useful = floor_divide(Space((first, *others)).chunks, _LEAST_PART)
+    count, unit = maximum(minimum(wanted, useful), 1), 1 if others else _PART_UNIT
+    length = context.derive(
+        "part_length", product([maximum(ceil_divide(first.extent, product([count, unit])), 1), unit])
+    )
+    parts = context.derive("parts", maximum(ceil_divide(first.extent, length), 1))
+    partial, total = split(found.reduction, define, Cut(parts, length, 0), context)
+    assert isinstance(partial.value, Reduce)
+    own = replace(found, reduction=partial.value, part=whole_axis(partial.indices[0], parts), length=length)
+    return partial, own, replace(define, value=replace_all(define.value, found.reduction, total))
+
+
+def tiled_stage(define: Define, found: Contraction, dialect: Dialect, context: PlanContext) -> TiledStage:
     sides, reduction = found.product, found.reduction
-    total = context.fresh.var("total", reduction.dtype)
-    facts = context.facts.within(*sides.shared, *sides.rows.axes, *sides.columns.axes)
+    shared = (*filter(None, [found.part]), *sides.shared)
+    total, around = (
+        context.fresh.var("total", reduction.dtype),
+        (*shared, *sides.rows.axes, *sides.columns.axes),
+    )
+    cores = cores_for(sides, context) if found.is_product and dialect.has_tensor_cores else None
+    cores = cores if cores and context.wants("tensor-cores", define.target) else None
+    parts, depth = cores.parts if cores else (1, 1), space_of(sides.terms, context)
 
-    def assigning(var: Var, value: Expr, ranges: Iterable[Range] = ()) -> Block:
-        lowering = Lowering(context.tensors, facts.within(*ranges), context.fresh)
-        lowered = lowering.expr(value)
-        return (*lowering.steps, Assign(var, lowered))
-
+    facts = context.facts.within(*around)
     term = Lowering(context.tensors, facts, context.fresh)
-    added = combined(Reducer.SUM, total, term.expr(found.term))
+    added = combined(reduction.reducer, total, term.expr(found.term))
     finish = Lowering(context.tensors, facts, context.fresh, values=ChainMap({reduction: total}))
-    if reduction is sides.reduction and sides.needs_repair:
-        finish.steps.append(If(call("isnan", total), assigning(total, reduction)))
+    # The parts of an infinite operand are no numbers.
+    if max(parts) > 1 or (found.is_product and sides.needs_repair):
+        is_wrong = negation(call("isfinite", total)) if max(parts) > 1 else call("isnan", total)
+        finish.steps.append(If(is_wrong, assigning(total, reduction, around, context)))
     finish.store(define.target, define.indices, define.value)
 
-    def space(ranges: Iterable[Range]) -> Space:
-        return Space(tuple(axis_of(span.var, span.start, span.stop, context) for span in ranges))
-
-    def operand(side: Side, value: Var) -> Operand:
-        block = assigning(value, side.value, reduction.ranges)
-        is_along_depth = any(access.runs_along(reduction.ranges[-1].var) for access in accesses(block))
+    def operand(side: Side, value: Var, count: int) -> Operand:
+        block = assigning(value, side.value, (*around, *sides.terms), context)
+        is_along_depth = any(access.runs_along(sides.terms[-1].var) for access in accesses(block))
         is_along_side = any(access.runs_along(side.axes[-1].var) for access in accesses(block))
-        return Operand(space(side.axes), value, block, is_along_depth and not is_along_side)
+        return Operand(
+            space_of(side.axes, context), depth, value, block, is_along_depth and not is_along_side, count
+        )
 
+    step = product([found.length, Space(depth.axes[1:]).chunks])
+    first = product([found.part.var, step]) if found.part else ZERO
     form = Tiles(
-        space(sides.shared),
-        space(reduction.ranges),
-        operand(sides.rows, found.left),
-        operand(sides.columns, found.right),
+        space_of(shared, context),
+        operand(sides.rows, found.left, parts[0]),
+        operand(sides.columns, found.right, parts[1]),
+        (first, minimum(plus(first, step), depth.chunks) if found.part else depth.chunks),
         total,
+        identity(reduction.reducer, reduction.dtype),
         (*term.steps, added),
         tuple(finish.steps),
-        is_product=reduction is sides.reduction,
+        found.is_product,
+        cores.instruction if cores else None,
     )
-    form = _grouped(form, sides, context)
-    block = as_pieces(form.rows.block, form.columns.block, form.term, form.finish)
-    # Before an input is updated, its checks run by themselves, which takes them in plain loops.
-    if effects(block).can_fail and any(port.updates for port in context.program.signature.outputs):
-        return None
-    return TiledStage(for_device(block, context), origins(define), is_fixed=True, form=form)
+    return TiledStage.of(_grouped(form, sides, context), origins(define), context)
 
 
-def tiled_launch(stage: TiledStage, context: PlanContext) -> Launch:
-    rows, columns, term, finish = (lower_reductions(piece, context.fresh) for piece in pieces_of(stage.block))
-    form = replace(
-        stage.form,
-        rows=replace(stage.form.rows, block=rows),
-        columns=replace(stage.form.columns, block=columns),
-        term=term,
-        finish=finish,
+def tiled_launches(stage: TiledStage, dialect: Dialect, context: PlanContext) -> Iterator[Launch]:
+    form, name = stage.form(context), stage.sources[0].name
+    spaces, is_part = (form.shared, form.rows.space, form.columns.space), form.terms[0] != ZERO
+    plain = plain_product(form, context.buffers) if dialect.has_cublas else None
+    if plain and context.wants("cublas", name):
+        is_deep = TRUE if plain.result or not form.instruction else less(_DEEP - 1, form.rows.depth.chunks)
+        form = replace(form, offers_cublas=is_deep)
+    is_long = less(4 * _LEAST_PART - 1, form.rows.depth.chunks)
+    is_idle = all_of([less(_tile_count(spaces, _SHAPES[_SMALL]), _BLOCKS // 2), is_long])
+
+    # The larger tiles of 64-bit sums would not fit in registers.
+    shapes = [
+        key for key, shape in _SHAPES.items() if form.total.dtype.bytes == 4 or shape[0] * shape[1] <= 64 * 64
+    ]
+    chosen = context.decide("tile-shape", name, ("by sizes", *shapes), "by sizes")
+    is_filled = (less(64, space.chunks) for space in spaces[1:])
+    usual, suits = (
+        (_FLAT, less(form.rows.space.chunks, 17))
+        if is_part
+        else (_LARGE, all_of([*is_filled, less(_BLOCKS - 1, _tile_count(spaces, _SHAPES[_LARGE]))]))
     )
-    tiles = (
-        Axis(context.fresh.var(hint), ZERO, ceil_divide(side.space.chunks, TILE))
-        for hint, side in (("row_tile", form.rows), ("column_tile", form.columns))
-    )
-    return Launch(Space((*form.shared.axes, *tiles)), form, stage.block, stage.sources)
+    suits = suits if usual in shapes else FALSE
+    for key, condition in (
+        {usual: suits, _SMALL: negation(suits)} if chosen == "by sizes" else {chosen: TRUE}
+    ).items():
+        tiles = (
+            Axis(context.fresh.var(hint), ZERO, ceil_divide(space.chunks, size))
+            for hint, space, size in zip(("row_tile", "column_tile"), spaces[1:], _SHAPES[key], strict=True)
+        )
+        if condition != FALSE:
+            yield Launch(
+                Space((*form.shared.axes, *tiles)),
+                replace(form, shape=_SHAPES[key]),
+                stage.block,
+                stage.sources,
+                # cuBLAS splits a sum by itself.
+                too_few_tasks=is_idle if form.offers_cublas == FALSE else FALSE,
+                condition=condition,
+            )
 
 
-def _product(define: Define, context: PlanContext) -> _Contraction | None:
+def _tile_count(spaces: Iterable[Space], shape: tuple[int, int]) -> Expr:
+    shared, rows, columns = spaces
+    return product([shared.chunks, ceil_divide(rows.chunks, shape[0]), ceil_divide(columns.chunks, shape[1])])
+
+
+def _product(define: Define, context: PlanContext) -> Contraction | None:
     if not (found := find_product(define, context)):
         return None
     left, right = (context.fresh.var(hint, found.reduction.dtype) for hint in ("left", "right"))
-    return _Contraction(
-        found,
-        found.reduction,
-        left,
-        right,
-        call(
-            dot.name if (dot := dot_of(found.reduction)) else "mul",
-            *((right, left) if found.is_swapped else (left, right)),
-        ),
-    )
+    function, operands = dot.name if (dot := dot_of(found.reduction)) else "mul", (left, right)
+    term = call(function, *(operands[::-1] if found.is_swapped else operands))
+    return Contraction(found, found.reduction, left, right, term, is_product=True)
 
 
-def _pairing(define: Define, context: PlanContext) -> _Contraction | None:
-    """A sum of any function of two elements, such as a distance, has the reuse of a product."""
+def _pairing(define: Define, context: PlanContext) -> Contraction | None:
+    """A sum or an extreme of any function of two elements, such as a distance, has the reuse of a product."""
     for reduction in (node for node in unconditional(define.value) if isinstance(node, Reduce)):
         reads = list(dict.fromkeys(_elements(reduction.value)))
         if len(reads) != 2 or reduction.filters or any(read.dtype is not reduction.dtype for read in reads):
             continue
-        stand_in = replace(reduction, value=call("mul", *reads))
+        stand_in = Reduce(Reducer.SUM, reduction.clauses, call("mul", *reads))
         found = find_product(replace(define, value=replace_all(define.value, reduction, stand_in)), context)
         if not found or found.reduction != stand_in or found.groups:
             continue
         left, right = (context.fresh.var(hint, reduction.dtype) for hint in ("left", "right"))
         term = replace_all(replace_all(reduction.value, found.rows.value, left), found.columns.value, right)
         is_plain = not (any(loads(term)) or any(reductions(term)) or has_checks(term))
+        is_plain &= reduction.reducer in (Reducer.SUM, Reducer.MAX, Reducer.MIN)
         if is_plain and free_vars(term) <= context.facts.symbols | {left, right}:
-            return _Contraction(found, reduction, left, right, term)
+            return Contraction(found, reduction, left, right, term, is_product=False)
     return None
 
 

@@ -13,7 +13,9 @@ def shared_buffers(plan: Plan) -> list[Buffer]:
 def held_buffers(launch: Launch) -> tuple[str, ...]:
     """Those that are in registers."""
     form = launch.form
-    return form.registers if isinstance(form, Teams) else (form.terms,) if isinstance(form, Scan) else ()
+    if isinstance(form, Scan):
+        return (form.terms, form.linear.factors) if form.linear else (form.terms,)
+    return form.registers if isinstance(form, Teams) else ()
 
 
 def private_buffers(launch: Launch, plan: Plan) -> list[Buffer]:

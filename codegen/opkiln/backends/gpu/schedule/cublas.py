@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from opkiln.backends.gpu.emit.printer import is_folded
-from opkiln.backends.gpu.schedule.model import Space, Tiles
+from opkiln.backends.gpu.schedule.model import Space, Tiles, is_folded
 from opkiln.ir.construct import plus
 from opkiln.ir.expressions import ZERO, Cast, Expr, Load, Var
 from opkiln.loops.buffers import Buffer, Buffers
@@ -32,8 +31,10 @@ class PlainProduct:
 
 
 def plain_product(form: Tiles, buffers: Buffers) -> PlainProduct | None:
-    spaces = (form.shared, form.rows.space, form.columns.space, form.depth)
-    if not (form.is_product and form.total.dtype.is_float and all(map(_is_one_axis, spaces))):
+    spaces = (form.shared, form.rows.space, form.columns.space, form.rows.depth)
+    if form.terms[0] != ZERO or not (
+        form.is_product and form.total.dtype.is_float and all(map(_is_one_axis, spaces))
+    ):
         return None
     count, row, column, depth = (space.axes[0].var if space.axes else None for space in spaces)
     left = _operand(form.rows.block, (count, row, depth), buffers)
