@@ -108,6 +108,7 @@ gpu-check: $(VENV)/.has-gpu
 	$(COMPUTE_SANITIZER) --tool memcheck $(BIN)/opkiln verify specs --device cuda
 	for tool in memcheck racecheck synccheck; do \
 		PYTHONPATH=tests $(COMPUTE_SANITIZER) --tool $$tool $(BIN)/python -m gpu.cases cuda || exit 1; \
+		PYTHONPATH=tests $(COMPUTE_SANITIZER) --tool $$tool $(BIN)/python -m gpu.tiled cuda || exit 1; \
 		PYTHONPATH=tests $(COMPUTE_SANITIZER) --tool $$tool \
 			$(BIN)/python -m properties kernels --device cuda $(GPU_SANITIZED_SEEDS) || exit 1; \
 	done

@@ -27,10 +27,10 @@ def plans():
         ("blend", ["threads"], None),
         ("normalize", ["teams"], "rows held in registers"),
         ("column_sums", ["threads"], None),
-        ("product", ["tiles"], "cuBLAS"),
-        ("dense", ["tiles"], "cuBLAS"),
-        ("convolve", ["tiles"], "tiled contraction"),
-        ("distances", ["tiles"], "tiled contraction"),
+        ("product", ["tiles", "tiles"], "cuBLAS"),
+        ("dense", ["tiles", "tiles"], "cuBLAS"),
+        ("convolve", ["tiles", "tiles"], "tiles of 64 by 64"),
+        ("distances", ["tiles", "tiles"], "tiles of 64 by 64"),
         ("running_sum", ["scan"], "prefix scan"),
         ("segment_sums", ["teams", "scan", "threads"], None),
         ("iterate", ["teams"], None),
@@ -70,10 +70,10 @@ def test_each_schedule_agrees_with_numpy(device, check):
     check(opkiln.load(SPEC, devices=device))
 
 
-def run_cases(command, device, names, **environment):
+def run_cases(command, device, names, module="gpu.cases", **environment):
     """What the cases print on stderr, in a process of their own."""
     result = subprocess.run(
-        [*command, sys.executable, "-m", "gpu.cases", device, *names],
+        [*command, sys.executable, "-m", module, device, *names],
         cwd=ROOT / "tests",
         env=os.environ | environment,
         capture_output=True,

@@ -1,15 +1,16 @@
 """Tensor cores, fused tiles and the parallel forms of loops, against NumPy in float64.
 
-They also run under an emulator of CUDA: `python -m gpu.tiled DEVICE [NAME...]`.
+They also run under an emulator of CUDA: `python -m gpu.tiled DEVICE [NAME[:DTYPE...]...]`.
 """
 
 import ctypes
 import sys
-from functools import partial
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -19,6 +20,7 @@ from support import SPECS
 
 SPEC = Path(__file__).with_name("tiled.yaml")
 CASES = {}
+DTYPES = ("float32", "bfloat16", "float16")
 
 
 def case(function):
@@ -26,8 +28,24 @@ def case(function):
     return function
 
 
-def loader(device):
-    return partial(opkiln.load, [SPEC, SPECS / "sequence/attention.yaml", *SPECS.rglob("top_k.yaml")], devices=device)
+def loader(device, dtypes=DTYPES):
+    """Its function builds some ops, for those of their dtypes that are among these."""
+
+    def load(*names, gradients=False):
+        texts = (
+            path.read_text() for path in (SPEC, *SPECS.rglob("attention.yaml"), *SPECS.rglob("top_k.yaml"))
+        )
+        specs = [spec for text in texts for spec in yaml.safe_load_all(text) if spec["op"] in names]
+        for spec in (spec for spec in specs if "types" in spec):
+            spec["types"]["T"] = [dtype for dtype in spec["types"]["T"] if dtype in dtypes] or spec["types"][
+                "T"
+            ][:1]
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "ops.yaml")).write_text(yaml.safe_dump_all(specs, sort_keys=False))
+            return opkiln.load(path, devices=device, gradients=gradients)
+
+    load.trials = lambda rows: [row for row in rows if np.dtype(row[-1]).name in dtypes]
+    return load
 
 
 def wide(*arrays):
@@ -42,15 +60,17 @@ def close(actual, expected, tolerance=None):
 
 @case
 def halves(load):
-    gated = load(ops=["gated"]).gated
+    gated = load("gated").gated
     # Aligned, ragged, a long sum for a few rows and for many, and enough for large tiles.
-    for batch, m, k, n, dtype in [
-        (1, 70, 136, 72, bfloat16),
-        (2, 5, 37, 9, np.float16),
-        (1, 3, 1096, 136, np.float16),
-        (1, 19, 1031, 8, bfloat16),
-        (128, 65, 8, 72, bfloat16),
-    ]:
+    for batch, m, k, n, dtype in load.trials(
+        [
+            (1, 70, 136, 72, bfloat16),
+            (2, 5, 37, 9, np.float16),
+            (1, 3, 1096, 136, np.float16),
+            (1, 19, 1031, 8, bfloat16),
+            (128, 65, 8, 72, bfloat16),
+        ]
+    ):
         x, gate, up = normal(batch, m, k, dtype=dtype), normal(n, k, dtype=dtype), normal(k, n, dtype=dtype)
         a, b, c = wide(x, gate, up)
         close(gated(x, gate, up), a @ c / (1 + np.exp(-a @ b.T)), 2e-5)
@@ -58,8 +78,8 @@ def halves(load):
 
 @case
 def float32_beside_halves_stays_exact(load):
-    ops = load(ops=["mixed", "rounded"])
-    for dtype in (bfloat16, np.float16):
+    ops = load("mixed", "rounded")
+    for (dtype,) in load.trials([[bfloat16], [np.float16]]):
         x, w = normal(45, 20) * np.float32(1e-9), normal(11, 45, dtype=dtype)
         x[3, 2] = np.inf
         close(ops.mixed(x, w), (x.astype(float) ** 2).T @ w.astype(float).T, 1e-6)
@@ -69,14 +89,18 @@ def float32_beside_halves_stays_exact(load):
 
 @case
 def other_operands(load):
-    ops = load(ops=["bytes_product", "channels_last", "picked_rows"])
+    ops = load("bytes_product", "channels_last", "picked_rows")
     for m, k, n in [(20, 80, 24), (3, 1101, 5)]:
         w, x = integers(256, m, k, dtype=np.uint8).view(np.int8), integers(256, k, n, dtype=np.uint8)
         assert_array_equal(ops.bytes_product(w, x, np.uint8(99)), np.int64(w) @ (np.int64(x) - 99))
     x, w = normal(21, 16, dtype=np.float16), normal(3, 16, 8, dtype=np.float16)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x.astype(float), [(1, 1), (0, 0)]), 3, axis=0)
     close(ops.channels_last(x, w), np.einsum("jcq,qcm->jm", windows, w.astype(float)))
-    table, at, w = normal(9, 24, dtype=bfloat16), integers(9, 30, dtype=np.int32), normal(5, 24, dtype=bfloat16)
+    table, at, w = (
+        normal(9, 24, dtype=bfloat16),
+        integers(9, 30, dtype=np.int32),
+        normal(5, 24, dtype=bfloat16),
+    )
     close(ops.picked_rows(table, at, w), table[at].astype(float) @ w.astype(float).T)
     at[17] = 9
     with pytest.raises(IndexError, match="index 9 is out of range for axis 0 of table"):
@@ -85,7 +109,7 @@ def other_operands(load):
 
 @case
 def other_terms(load):
-    ops = load(ops=["min_plus", "nibbles"])
+    ops = load("min_plus", "nibbles")
     for batch, m, k, n in [(1, 70, 19, 5), (1, 4, 1030, 6), (128, 65, 2, 65), (1, 3, 0, 2)]:
         a, b = normal(batch, m, k), normal(k, n)
         assert_array_equal(ops.min_plus(a, b), (a[..., None] + b).min(-2, initial=np.inf))
@@ -108,17 +132,20 @@ def windowed_parts(q, k, window):
 
 @case
 def attention_with_a_window(load):
-    windowed = load(ops=["windowed"]).windowed
-    for s, d, features, window, dtype in [
-        (150, 24, 40, 40, bfloat16),
-        (70, 13, 7, 2**63 - 1, np.float16),
-        (150, 19, 70, 40, np.float32),
-        (20, 8, 136, 5, bfloat16),  # too many features for registers
-    ]:
+    windowed = load("windowed").windowed
+    for s, d, features, window, dtype in load.trials(
+        [
+            (150, 24, 40, 40, bfloat16),
+            (70, 13, 7, 2**63 - 1, np.float16),
+            (150, 19, 70, 40, np.float32),
+            (30, 80, 72, 9, bfloat16),
+            (20, 8, 136, 5, bfloat16),  # too many features for registers
+        ]
+    ):
         q, k, v = normal(2, s, d, dtype=dtype), normal(s, d, dtype=dtype), normal(2, s, features, dtype=dtype)
         close(windowed(q, k, v, window=window), windowed_parts(*wide(q, k), window)[0] @ v.astype(float))
     # As written, a row with no key is NaN, and so is zero times a hidden infinity.
-    q, v = normal(140, 8, dtype=bfloat16), normal(140, 2, dtype=bfloat16)
+    q, v = normal(140, 8, dtype=dtype), normal(140, 2, dtype=dtype)
     assert np.isnan(windowed(q[:9], q[:9], v[:9], window=0)).all()
     v[139, 1] = np.inf
     with np.errstate(invalid="ignore"):
@@ -127,20 +154,28 @@ def attention_with_a_window(load):
 
 @case
 def attention_backwards(load):
-    windowed = load(ops=["windowed"], gradients=True).windowed_grad
-    for s, d, dtype, size in [(140, 16, bfloat16, 1), (40, 9, np.float16, 2e-3), (70, 9, np.float32, 1)]:
-        arrays = [normal(s + n, d, dtype=dtype)[:s] for n in range(3)] + [(normal(s + 3, d)[:s] * size).astype(dtype)]
+    windowed = load("windowed", gradients=True).windowed_grad
+    for s, d, size, dtype in load.trials(
+        [(140, 16, 1, bfloat16), (40, 9, 2e-3, np.float16), (70, 9, 1, np.float32)]
+    ):
+        arrays = [normal(s + n, d, dtype=dtype)[:s] for n in range(3)] + [
+            (normal(s + 3, d)[:s] * size).astype(dtype)
+        ]
         q, k, v, seed = wide(*arrays)
         weights, bent = windowed_parts(q, k, 40)
         pull = seed @ v.T
-        d_product = weights * (pull - (weights * pull).sum(-1, keepdims=True)) * 3 * (1 - bent**2) / np.sqrt(d)
-        for actual, expected in zip(windowed(*arrays), (d_product @ k, d_product.T @ q, weights.T @ seed), strict=True):
+        d_product = (
+            weights * (pull - (weights * pull).sum(-1, keepdims=True)) * 3 * (1 - bent**2) / np.sqrt(d)
+        )
+        for actual, expected in zip(
+            windowed(*arrays), (d_product @ k, d_product.T @ q, weights.T @ seed), strict=True
+        ):
             close(actual, expected)
 
 
 @case
 def the_librarys_attention(load):
-    attention = load(ops=["attention"]).attention
+    attention = load("attention").attention
     q, k, v = normal(140, 16, dtype=bfloat16), normal(200, 16, dtype=bfloat16), normal(200, 8, dtype=bfloat16)
     mask = np.zeros((140, 200), bfloat16)
     mask[:, :70] = -np.inf  # padding on the left, so that the first queries see no key
@@ -152,7 +187,7 @@ def the_librarys_attention(load):
 
 @case
 def linear_recurrences(load):
-    decay = load(ops=["decay"]).decay
+    decay = load("decay").decay
 
     def check(keep, x):
         y = x.astype(float)
@@ -170,7 +205,7 @@ def linear_recurrences(load):
 
 @case
 def time_loops(load):
-    diffuse = load(ops=["diffuse"]).diffuse
+    diffuse = load("diffuse").diffuse
     for shape in [(3, 50), (2, 40_000)]:
         u = normal(*shape)
         actual, u = diffuse(u), u.astype(float)
@@ -181,7 +216,7 @@ def time_loops(load):
 
 @case
 def top_k(load):
-    best = load(ops=["top_k"]).top_k
+    best = load("top_k").top_k
     for x in (normal(2, 2500), np.float32([np.arange(600) // 2])):
         values, indices = best(x, k=5)
         assert_array_equal(indices, np.argsort(-x, stable=True)[:, :5])
@@ -194,7 +229,7 @@ def emulated(name):
 
 def masked_tiles_are_skipped(load):
     """Only for the emulator, which counts."""
-    windowed, q, counts = load(ops=["windowed"]).windowed, normal(512, 16, dtype=bfloat16), []
+    windowed, q, counts = load("windowed").windowed, normal(512, 16, dtype=bfloat16), []
     for window in (512, 1):
         emulated("products").value = 0
         windowed(q, q, q, window=window)
@@ -207,5 +242,6 @@ def masked_tiles_are_skipped(load):
 if __name__ == "__main__":
     device, *names = sys.argv[1:]
     for name in names or CASES:
-        globals()[name](loader(device))
+        name, *dtypes = name.split(":")
+        globals()[name](loader(device, dtypes or DTYPES))
     print("passed", len(names or CASES))

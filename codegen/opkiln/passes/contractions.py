@@ -191,7 +191,7 @@ def _factorise(
         right = [factor for factor in parts if axis.var in used([factor])]
         left = [factor for factor in parts if factor not in right]
         only_left, only_right = used(left) - used(right), used(right) - used(left)
-        if not (only_left or reads_panels(reduction, context)) or not only_right:
+        if not (left and only_right and (only_left or reads_panels(reduction, context))):
             continue
         if any(used([f]) & only_left and used([f]) & only_right for f in filters):
             continue

@@ -4,7 +4,7 @@ Tensor cores take it if all operands are 16-bit floats of one kind, once the sca
 their features are moved onto the pairwise elements.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -33,8 +33,9 @@ from opkiln.ir.construct import (
     integer,
     less,
     maximum,
+    negation,
 )
-from opkiln.ir.expressions import ZERO, Expr, Load, Range, Reduce, Var
+from opkiln.ir.expressions import FALSE, ZERO, Expr, Load, Range, Reduce, Var
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, reductions, replace_all, substitute, walk
 from opkiln.loops.context import PlanContext
@@ -44,8 +45,9 @@ from opkiln.loops.steps import Assign, Block, Declare, Store
 from opkiln.passes.live_ranges import Span
 from opkiln.spec.dtypes import DType
 
-_USUAL_FEATURES = 128
+_FEW_FEATURES, _USUAL_FEATURES = 64, 128
 _HELD_FEATURES = 256  # of all of a pass's sums together, for tensor cores
+_TILE_ROOM = 4096  # columns times features: wider tiles would spill registers
 _FEW_ROWS, _FEW_BLOCKS, _LONG_ROW = 8, 64, 1024
 
 
@@ -67,15 +69,32 @@ def fused_stage(
     return FusedStage.of(form or _Builder(own, {}, context).plain(), sources, context)
 
 
-def fused_launch(stage: FusedStage, context: PlanContext) -> Launch:
-    form = stage.form(context)
+def fused_launches(stage: FusedStage, context: PlanContext) -> Iterator[Launch]:
+    """On tensor cores, one with room for many features and a faster one for few, where a call decides."""
+    form, name = stage.form(context), stage.sources[0].name
+    lengths, held = _feature_counts(form), _held(form)
+    if not form.instruction:
+        yield _launch(stage, form, context)
+        return
+    options = [count for count in (32, 64, 128, 256) if count * held <= _HELD_FEATURES]
+    room = context.decide("features", name, options, form.features)
+    are_few = all_of(less(length, _FEW_FEATURES + 1) for length in lengths) if room > _FEW_FEATURES else FALSE
+    columns = context.decide("tile-columns", name, (0, 16, 32, 64), 0)
+    for features, condition in ((_FEW_FEATURES, are_few), (room, negation(are_few))):
+        if condition != FALSE:
+            shape = 128, columns or max(min(_TILE_ROOM // (held * features), 64), 16)
+            launch = _launch(stage, replace(form, shape=shape, features=features), context)
+            yield replace(launch, condition=condition, spills=all_of([condition, launch.spills]))
+
+
+def _launch(stage: FusedStage, form: FusedTiles, context: PlanContext) -> Launch:
     tiles = [Axis(context.fresh.var("row_tile"), ZERO, ceil_divide(form.row.extent, form.shape[0]))]
     lengths = _feature_counts(form)
     if not form.instruction:
         widest = reduce(maximum, lengths, integer(1))
         tiles.append(Axis(context.fresh.var("feature_tile"), ZERO, ceil_divide(widest, form.features)))
     grid = Space((*form.shared.axes, *tiles))
-    # In each of these cases, stored tensors are faster.
+    # In each of these cases the tensors are better stored.
     unfit = [less(form.features, length) for length in lengths]
     unfit += [
         less(form.row.extent, _FEW_ROWS),
@@ -83,6 +102,11 @@ def fused_launch(stage: FusedStage, context: PlanContext) -> Launch:
     ]
     unfit += [less(MAX_SHARED_BYTES, form.shared_bytes)] if form.instruction else []
     return Launch(grid, form, stage.block, stage.sources, spills=any_of(unfit))
+
+
+def _held(form: FusedTiles) -> int:
+    """How many tiles of sums are in registers at once."""
+    return max(sum(each.operand is not None for each in form.sums), len(form.products), 1)
 
 
 def _feature_counts(form: FusedTiles) -> list[Expr]:
@@ -118,14 +142,9 @@ class _Builder:
         if not (kinds and has_halves and is_plain and len(form.products) <= 2):
             return None
         form = replace(form, instruction=(instruction := min(kinds)))
-        held = max(sum(each.operand is not None for each in form.sums), len(form.products))
-        options = [count for count in (32, 64, 128, 256) if count * held <= _HELD_FEATURES]
-        if (room := _room(_feature_counts(form))) not in options or not context.wants("tensor-cores", name):
+        room = _room(_feature_counts(form))
+        if room * _held(form) > _HELD_FEATURES or not context.wants("tensor-cores", name):
             return None
-        features = context.decide("features", name, options, room)
-        columns = context.decide(
-            "tile-columns", name, (32, 64), 64 if held == 1 and features <= _USUAL_FEATURES else 32
-        )
         # Parts in float16 are scaled into its range, and two of them have 22 bits.
         parts = parts_of_float(context) if instruction == "bf16" else 2
         written = (
@@ -135,7 +154,7 @@ class _Builder:
             1 if instruction in exact_in(self._term(each), self._known()) else parts for each in written
         )
         sums = tuple(replace(each, parts=count) for each, count in zip(form.sums, counts, strict=True))
-        return replace(form, sums=sums, shape=(128, columns), features=features)
+        return replace(form, sums=sums, features=room)
 
     def _form(self) -> FusedTiles:
         own, context = self.own, self.context

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from opkiln.backends.gpu.schedule.atomics import with_atomics
-from opkiln.backends.gpu.schedule.fused_tiles import FusedStage, fused_launch, fused_stage
+from opkiln.backends.gpu.schedule.fused_tiles import FusedStage, fused_launches, fused_stage
 from opkiln.backends.gpu.schedule.grid import find_grid
 from opkiln.backends.gpu.schedule.launches import launch_of
 from opkiln.backends.gpu.schedule.model import BATCH, HOST_SYMBOLS, Launch, Plan, Threads
@@ -187,8 +187,11 @@ class _Planner(Planner[Plan]):
         return TimeStage(fuse_inside(stage, context).block, stage.sources, stage.carried, is_fixed=True)
 
     def fuse(self, stages: Sequence[Stage]) -> list[Stage]:
-        """The split plan fuses only neighbours, and only if that costs neither of them a grid axis."""
-        if self._is_fused:
+        """The split plan fuses only neighbours, and only if that costs neither of them a grid axis.
+
+        So does a plan with pairwise passes: the split plan stores their tensors, so it is no help.
+        """
+        if self._is_fused and not self._pairwise.passes:
             return fuse_stages(stages, self.context)
         done: list[Stage] = []
         for stage in stages:
@@ -209,7 +212,7 @@ class _Planner(Planner[Plan]):
         serial = self._loops - found
         for names in ({source.name for source in stage.sources} for stage in fused):
             found -= names if names & serial else set()
-        return found | self._splittable
+        return set() if self._pairwise.passes else found | self._splittable
 
     def finish(self, stages: Sequence[Stage], too_few_tasks: Set[str]) -> Plan:
         context = self.context
@@ -235,7 +238,7 @@ class _Planner(Planner[Plan]):
             case TiledStage():
                 return tiled_launches(stage, self._dialect, context)
             case FusedStage():
-                return [fused_launch(stage, context)]
+                return fused_launches(stage, context)
             case TimeStage():
                 return time_launches(stage, context)
         return filter(None, [launch_of(stage, context, may_hold_rows=self._is_fused and not self._is_alone)])

@@ -88,7 +88,7 @@ def split_contraction(
 ) -> tuple[Define, Contraction, Define] | None:
     """Split-K: the sums of each part, their contraction, and the statement in terms of them."""
     sides = found.product
-    if sides.groups or found.reduction not in unconditional(define.value):
+    if sides.groups:
         return None
     first, *others = space_of(sides.terms, context).axes
     spaces = (space_of(axes, context) for axes in (sides.shared, sides.rows.axes, sides.columns.axes))
