@@ -1,7 +1,9 @@
 """Tensor cores, fused tiles and the parallel forms of loops: which op gets them, and that they are right."""
 
+import os
 import re
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -100,6 +102,28 @@ def test_the_emulator_agrees_with_numpy(emulator):
 )
 def test_a_device_agrees_with_numpy(device, name):
     tiled.CASES[name](tiled.loader(device, tiled.DTYPES if device == "cuda" else ["float32"]))
+
+
+BARRIER = """
+op: gaps
+attrs: {steps: 3}
+inputs: {x: "bfloat16[N, M]", shift: "bfloat16[N]", z: "bfloat16[M, K, K]"}
+workspaces: {a: "float64[K, M, N]", b: "bfloat16[M, K, K]"}
+outputs: {y: "float64[M, N, K]", new: {updates: x}, total: "bfloat16[]"}
+compute: |
+  for t in range(steps, -1, -1):
+      a[k, i, j] = (x[2 * j, i] if 2 * j < N else 0) + shift[j]
+      b[i, l, k] = z[i, l, k] - z[i, l, max(k - 1, 0)]
+      y[i, j, l] = sum((a[k, i, j] - b[i, l, k]) ** 2 for k in range(K))
+      new[i, j] = -new[i, j]
+      total[()] += sum(abs(new[i, j]) for i in range(N) for j in range(M))
+"""
+
+
+def test_work_after_a_barrier_is_done_in_pocls_default_mode(opencl, tmp_path):
+    (spec := tmp_path / "gaps.yaml").write_text(BARRIER)
+    command = [sys.executable, "-m", "opkiln", "verify", spec, "--device", "opencl"]
+    subprocess.run(command, env=os.environ | {"POCL_WORK_GROUP_METHOD": "loopvec"}, check=True)
 
 
 @pytest.mark.exhaustive

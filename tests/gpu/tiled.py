@@ -215,6 +215,22 @@ def time_loops(load):
 
 
 @case
+def time_loops_with_branches(load):
+    shuffle = load("shuffle_steps").shuffle_steps
+    for m, n, k in [(1, 1, 1), (5, 33, 3)]:
+        x, z = normal(m, n), normal(m, k, k, dtype=bfloat16)
+        order = np.roll(np.arange(m, dtype=np.int32), 2)
+        expected = x.astype(float)
+        for t in range(3):
+            moved = expected[np.argsort(order)]
+            expected = -moved if t % 2 else moved + t
+        slope = np.diff(z.astype(float), prepend=z[..., :1].astype(float))
+        _, gaps = shuffle(x, order, z)
+        close(x, expected)
+        assert_allclose(gaps, ((moved[:, :, None, None] - slope[:, None]) ** 2).sum(-1), rtol=1e-5)
+
+
+@case
 def top_k(load):
     best = load("top_k").top_k
     for x in (normal(2, 2500), np.float32([np.arange(600) // 2])):

@@ -82,3 +82,20 @@ compute: |
           next[..., i] = u[..., i] + rate * (u[..., i - 1] - u[..., i])
       for i in range(t + 1, N):
           u[..., i] = next[..., i]
+---
+op: shuffle_steps
+attrs: {steps: 3}
+inputs: {x: "float32[M, N]", order: "int32[M]", z: "bfloat16[M, K, K]"}
+workspaces: {moved: "float32[M, N]", slope: "float32[M, K, K]"}
+outputs: {new: {updates: x}, gaps: "float64[M, N, K]"}
+compute: |
+  for t in range(steps):
+      for i in range(M):
+          for j in range(N):
+              moved[order[i], j] = new[i, j]
+      slope[i, l, k] = z[i, l, k] - z[i, l, max(k - 1, 0)]
+      gaps[i, j, l] = sum((float64(moved[i, j]) - slope[i, l, k]) ** 2 for k in range(K))
+      if t % 2 == 1:
+          new[i, j] = -moved[i, j]
+      else:
+          new[i, j] = moved[i, j] + t

@@ -113,9 +113,8 @@ def plan_view(program: Program, plan: Plan, module: Module, symbols: HostSymbols
 
 def _bytes_needed(buffer: Buffer, plan: Plan) -> Expr:
     """None, in a call that skips all the launches that use it."""
-    is_used = any_of(
-        launch.condition for launch in plan.launches if buffer.name in effects(launch.block).buffers
-    )
+    users = (launch for launch in plan.launches if buffer.name in effects(launch.block).buffers)
+    is_used = any_of(TRUE if launch.repeats else launch.condition for launch in users)
     size = byte_count(buffer)
     return size if is_used == TRUE else Select(is_used, size, constant(0, size.dtype))
 
