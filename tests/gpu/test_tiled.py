@@ -104,19 +104,34 @@ def test_a_device_agrees_with_numpy(device, name):
     tiled.CASES[name](tiled.loader(device, tiled.DTYPES if device == "cuda" else ["float32"]))
 
 
+# PoCL 3.1 miscompiles a kernel of just this shape, unless its flag `live` is volatile.
 BARRIER = """
 op: gaps
-attrs: {steps: 3}
-inputs: {x: "bfloat16[N, M]", shift: "bfloat16[N]", z: "bfloat16[M, K, K]"}
-workspaces: {a: "float64[K, M, N]", b: "bfloat16[M, K, K]"}
-outputs: {y: "float64[M, N, K]", new: {updates: x}, total: "bfloat16[]"}
+types:
+  T: [bfloat16]
+attrs:
+  steps: 3
+inputs:
+  x1: T[N, M]
+  x2: T[N]
+  x3: T[M, K, K]
+workspaces:
+  t1: float64[K, M, N]
+  t2: T[M, K, K]
+outputs:
+  t3: float64[M, N, K]
+  new1: {updates: x1}
+  t4: T[]
 compute: |
-  for t in range(steps, -1, -1):
-      a[k, i, j] = (x[2 * j, i] if 2 * j < N else 0) + shift[j]
-      b[i, l, k] = z[i, l, k] - z[i, l, max(k - 1, 0)]
-      y[i, j, l] = sum((a[k, i, j] - b[i, l, k]) ** 2 for k in range(K))
-      new[i, j] = -new[i, j]
-      total[()] += sum(abs(new[i, j]) for i in range(N) for j in range(M))
+  for step1 in range(steps, -1, -1):
+      t1[k1, i, j] = ((x1[2 * j, i] if 2 * j < N else 0) + x2[j])
+      t2[i, l, k1] = (x3[i, l, k1] - x3[i, l, max(k1 - 1, 0)])
+      t3[i, j, l] = sum((t1[k1, i, j] - t2[i, l, k1]) ** 2 for k1 in range(K))
+      if N > 0:
+          new1[0, j] = new1[N - 1 - 0, M - 1 - j] / 2
+      if step1 % 2 == 1:
+          new1[i, j] = -new1[i, j]
+      t4[()] += sum(abs(new1[i, j]) for i in range(N) for j in range(M))
 """
 
 
