@@ -138,7 +138,11 @@ compute: |
 def test_work_after_a_barrier_is_done_in_pocls_default_mode(opencl, tmp_path):
     (spec := tmp_path / "gaps.yaml").write_text(BARRIER)
     command = [sys.executable, "-m", "opkiln", "verify", spec, "--device", "opencl"]
-    subprocess.run(command, env=os.environ | {"POCL_WORK_GROUP_METHOD": "loopvec"}, check=True)
+    subprocess.run(
+        command,
+        env={name: value for name, value in os.environ.items() if not name.startswith("POCL_")},
+        check=True,
+    )
 
 
 @pytest.mark.exhaustive
