@@ -12,9 +12,10 @@ from opkiln.graph.planning.region import Region
 from opkiln.graph.synthetic import synthetic_call
 from opkiln.ir.expressions import BATCH_INDEX, BATCH_SIZE, Expr, Var
 from opkiln.ir.names import NameSupply, spelling
-from opkiln.ir.program import Program
+from opkiln.ir.program import Program, Signature
 from opkiln.ir.renaming import Renaming
 from opkiln.ir.statements import Opaque
+from opkiln.ir.traverse import free_vars, reductions, statement_expressions
 from opkiln.spec.diagnostics import Diagnostic, SpecError
 from opkiln.spec.limits import MAX_PORTS
 
@@ -30,7 +31,7 @@ def group_call(name: str, group: Group, region: Region, buffers: Mapping[str, st
         message = f"the node `{[*group.nodes][-1]}` has {len(buffers)} tensors, and the limit is {MAX_PORTS}"
         raise SpecError([Diagnostic(signature.location, message, "join its inputs in several steps")])
     ports = {new: old for old, new in names.tensors.items() if old in buffers}
-    return synthetic_call(
+    call = synthetic_call(
         name,
         signature.location,
         signature,
@@ -44,6 +45,22 @@ def group_call(name: str, group: Group, region: Region, buffers: Mapping[str, st
         requirements,
         tuple(group.guards),
     )
+    return replace(call, program=_knowing(call.program, signature))
+
+
+def _knowing(program: Program, graph: Signature) -> Program:
+    """With the graph's requirements between its sizes, which show that a masked product may be tiled."""
+    own = program.signature
+    symbols = {*map(Var, own.sizes), *(attr.var for attr in own.attrs)}
+    known = (
+        each
+        for each in graph.requirements
+        if len(used := free_vars(each.condition)) > 1
+        and used <= symbols
+        and not graph.is_late(each.condition)
+    )
+    has_sums = any(any(reductions(expr)) for s in program.computed for expr in statement_expressions(s))
+    return replace(program, signature=replace(own, requirements=tuple(known))) if has_sums else program
 
 
 def kernel_name(program: Program, *more: object) -> str:
@@ -96,6 +113,7 @@ class _Numbered(Renaming):
         parts = (
             [[value for key, value in vars(each).items() if key != "source"] for each in statements],
             [(self.expr(each.condition), each.source.text) for each in program.requirements],
+            [self.expr(each.condition) for each in signature.requirements],
             [self.guard(guard) for guard in program.guards or ()],
             [
                 (self.tensor(name), each.dtype, each.is_packed, [*map(self.expr, each.shape)])
