@@ -17,6 +17,7 @@ from itertools import pairwise
 from opkiln.backends.cpu.choose.windows import runs_along_axis
 from opkiln.backends.cpu.schedule.libraries import Library
 from opkiln.ir.algebra import Polynomial
+from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import (
     all_of,
     call,
@@ -327,7 +328,12 @@ class Tiler:
         is_linear = all(part and self.context.facts.is_symbolic(part[0].expr) for part in parts)
         # Anywhere but as a subscript of its own, the batch index counts from the start of all of `...`.
         is_plain = index == BATCH_INDEX or BATCH_INDEX not in free_vars(index)
-        return is_linear and is_plain and all(isinstance(atom, Var) for atom in Polynomial.of(index).atoms)
+        # Such as `h // 3`, where heads share their keys.
+        others = (atom for atom in Polynomial.of(index).atoms if not isinstance(atom, Var))
+        are_fixed = not any(
+            free_vars(atom) & varying or any(loads(atom)) or has_checks(atom) for atom in others
+        )
+        return is_linear and is_plain and are_fixed
 
     def _stride(self, load: Load, var: Var) -> Expr:
         total = Polynomial()
