@@ -32,6 +32,7 @@ def test_every_float_primitive_has_a_rule():
         *FLOAT_ARITHMETIC,
         *TRANSCENDENTAL,
         *CHAIN_RULE,
+        "tf32",
     }
 
 
