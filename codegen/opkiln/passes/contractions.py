@@ -1,6 +1,6 @@
 """Recognises sums of products whose two operands are both reused: matrix products, in any disguise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
@@ -69,8 +69,9 @@ class Product:
     @property
     def needs_repair(self) -> bool:
         """Whether a term can be zero although its plain product is NaN: by a filter, or by the chain rule."""
-        functions = {node.function for node in walk(self.reduction) if isinstance(node, Apply)}
-        return self.reduction.dtype.is_float and (bool(self.reduction.filters) or "chain_mul" in functions)
+        return self.reduction.dtype.is_float and (
+            bool(self.reduction.filters) or uses_chain_rule(self.reduction)
+        )
 
 
 def find_product(define: Define, context: Context) -> Product | None:
@@ -176,6 +177,16 @@ def factors(expr: Expr) -> Iterator[Expr]:
             yield expr
 
 
+def multiplied(parts: Iterable[Expr]) -> Expr:
+    """The product of one or more `factors`."""
+    return reduce(lambda a, b: call("mul", a, b), parts)
+
+
+def uses_chain_rule(expr: Expr) -> bool:
+    """Whether zero times anything is zero somewhere in it, which its `factors` no longer show."""
+    return any(isinstance(node, Apply) and node.function == "chain_mul" for node in walk(expr))
+
+
 def _factorise(
     reduction: Reduce, axes: tuple[Range, ...], groups: Groups | None, context: Context
 ) -> Product | None:
@@ -200,7 +211,7 @@ def _factorise(
         sides = []
         for own, others, operand in ((only_left, only_right, left), (only_right, only_left, right)):
             kept = [keep for keep in filters if not used([keep]) & others]
-            value = reduce(lambda a, b: call("mul", a, b), operand)
+            value = multiplied(operand)
             on_indices = all_of(keep for keep in kept if not any(loads(keep)))
             for keep in reversed([on_indices, *(keep for keep in kept if any(loads(keep)))] if kept else []):
                 value = Select(keep, value, constant(0, value.dtype))

@@ -11,7 +11,6 @@ Each lane then keeps its own sum to the end of the row, and the weights are read
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial, reduce
 
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
@@ -27,11 +26,10 @@ from opkiln.ir.traverse import (
     tensors_read,
     transform,
     unconditional,
-    walk,
 )
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
-from opkiln.passes.contractions import factors, reads_panels
+from opkiln.passes.contractions import factors, multiplied, reads_panels, uses_chain_rule
 from opkiln.passes.inline import define_over
 from opkiln.passes.simplify import copy_of
 from opkiln.spec.dtypes import DType
@@ -90,10 +88,10 @@ def sum_by_lanes(define: Define, lanes: int, context: Context) -> Define:
         rest = [part for part in factors(total.value) if run.var in free_vars(part)]
         used = {var for part in scales for var in free_vars(part)}
         groups = [span for span in outer if span.var in used or not 0 < _length(span) <= TINY_TRIP]
-        term = _widened(reduce(partial(call, "mul"), rest))
+        term = _widened(multiplied(rest))
         term = copy_of(term, {run.var: plus(product([vector.var, lanes]), lane.var)}, context.fresh)
         term = Reduce(Reducer.SUM, (vector, *(span for span in outer if span not in groups)), term)
-        term = reduce(partial(call, "mul"), [*scales, term])
+        term = multiplied([*scales, term])
         term = Reduce(Reducer.SUM, tuple(groups), term) if groups else term
         define = replace(define, value=replace_all(define.value, total, Reduce(Reducer.SUM, (lane,), term)))
     return define
@@ -117,7 +115,7 @@ def _narrow_sums(define: Define, context: Context) -> list[Reduce]:
             for end in clause_parts(span)
         )
         if free_vars(total) <= context.facts.symbols | set(define.indices)
-        if not any(isinstance(node, Apply) and node.function == "chain_mul" for node in walk(total))
+        if not uses_chain_rule(total)
     ]
 
 

@@ -22,7 +22,7 @@ from opkiln.graph.planning.region import Region, Statement, live_statements
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.checks import has_checks
 from opkiln.ir.construct import call, constant, integer, whole_axis
-from opkiln.ir.expressions import ONE, ZERO, Apply, Expr, Load, Range, Reduce, Reducer, Var
+from opkiln.ir.expressions import ONE, ZERO, Expr, Load, Range, Reduce, Reducer, Var
 from opkiln.ir.program import Tensor
 from opkiln.ir.statements import Define
 from opkiln.ir.traverse import (
@@ -32,17 +32,15 @@ from opkiln.ir.traverse import (
     replace_all,
     tensors_read,
     unconditional,
-    walk,
 )
-from opkiln.passes.contractions import RESIDENT_BYTES, factors
+from opkiln.passes.contractions import RESIDENT_BYTES, factors, multiplied, uses_chain_rule
 from opkiln.passes.inline import define_over
 from opkiln.passes.operands import storable
 from opkiln.passes.simplify import copy_of
 from opkiln.spec.dtypes import DType
 
-_GROUP_SIZES = range(
-    256, 15, -8
-)  # of the terms that share a scale: whole words, and within a block of the sum
+# Of the terms that share a scale: whole words, and within a block of the sum.
+_GROUP_SIZES = range(256, 15, -8)
 
 
 def store_data(region: Region) -> None:
@@ -76,7 +74,7 @@ def pack_quantised(region: Region) -> None:
 
 
 def _product(parts: Sequence[Expr]) -> Expr:
-    return reduce(partial(call, "mul"), parts) if parts else constant(1, DType.FLOAT32)
+    return multiplied(parts) if parts else constant(1, DType.FLOAT32)
 
 
 def _products(define: Define, region: Region) -> Iterator[tuple[Reduce, Expr, list[Expr]]]:
@@ -98,12 +96,8 @@ def _products(define: Define, region: Region) -> Iterator[tuple[Reduce, Expr, li
         ):
             continue
         is_large = sum(array.nbytes for array in arrays if array is not None) > RESIDENT_BYTES
-        if is_large and free_vars(_product(weights)) <= own and "chain_mul" not in _functions(total):
+        if is_large and free_vars(_product(weights)) <= own and not uses_chain_rule(total):
             yield total, _product(data), weights
-
-
-def _functions(total: Reduce) -> set[str]:
-    return {node.function for node in walk(total) if isinstance(node, Apply)}
 
 
 def _packed(define: Define, total: Reduce, data: Load, weights: list[Expr], region: Region) -> Reduce | None:

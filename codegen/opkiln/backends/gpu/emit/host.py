@@ -127,8 +127,9 @@ def _launch_view(
     launch: Launch, program: Program, plan: Plan, module: Module, symbols: HostSymbols
 ) -> LaunchView:
     form = launch.form
-    is_offered = isinstance(form, Tiles) and form.offers_cublas != FALSE
-    plain = plain_product(form, dict(plan.buffers)) if isinstance(form, Tiles) and is_offered else None
+    plain = None
+    if isinstance(form, Tiles) and form.offers_cublas != FALSE:
+        plain = plain_product(form, dict(plan.buffers))
     function = device_function(launch, program, plan, takes_sums=bool(plain and not plain.result))
     entry = module.add(function.text)
     bits = (

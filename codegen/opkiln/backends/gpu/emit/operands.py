@@ -9,7 +9,7 @@ from opkiln.backends.gpu.emit.chunks import assume_wide_access, chunk_lines, lin
 from opkiln.backends.gpu.schedule.access import Lanes
 from opkiln.backends.gpu.schedule.model import Operand, Space
 from opkiln.emit import lines as c
-from opkiln.emit.printer import value_type
+from opkiln.emit.printer import HALF_NAMES, value_type
 from opkiln.ir.algebra import Polynomial
 from opkiln.ir.construct import all_of, call, constant, integer, plus
 from opkiln.ir.expressions import TRUE, ZERO, Cast, Expr, Load, Var
@@ -18,7 +18,6 @@ from opkiln.loops.steps import Assign, Block, Declare, If
 
 PLACE, TERM = Var("place.0"), Var("term.0")
 _LANE = Var("lane.1")
-_HALVES = ("f16", "bf16")
 
 
 def element_view(body: Body, operand: Operand, shared: Space) -> dict[str, Any]:
@@ -37,8 +36,8 @@ def chunk_view(
 ) -> dict[str, Any]:
     """`fetch` sets `ok_values` to the 16 bytes' worth from `place` and `k_` on. In a dense call `copy` finds
     them in memory, if they lie there as the instruction takes them."""
-    printer, width = body.printer, 8 if instruction in _HALVES else 4
-    is_transposed = may_transpose and instruction in _HALVES and not operand.is_along_depth
+    printer, width = body.printer, 8 if instruction in HALF_NAMES.values() else 4
+    is_transposed = may_transpose and instruction in HALF_NAMES.values() and not operand.is_along_depth
     along, across = (operand.space, operand.depth) if is_transposed else (operand.depth, operand.space)
     moving, fixed = (PLACE, TERM) if is_transposed else (TERM, PLACE)
     printer.names[operand.value], printer.names[_LANE] = "ok_values[lane]", "lane"

@@ -12,7 +12,6 @@ becomes
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
 
 from opkiln.backends.gpu.schedule.pair_algebra import (
     Scale,
@@ -33,7 +32,7 @@ from opkiln.ir.statements import Define
 from opkiln.ir.traverse import free_vars, loads, reductions, substitute, tensors_read, transform, walk
 from opkiln.passes.bounds import is_safe
 from opkiln.passes.context import Context
-from opkiln.passes.contractions import factors
+from opkiln.passes.contractions import factors, multiplied
 from opkiln.passes.finite import Peaks
 from opkiln.passes.inline import define_over
 from opkiln.passes.live_ranges import LiveRanges, Span
@@ -105,7 +104,7 @@ class PairPass:
             or any(self.leading[-1].var in free_vars(part) for part in right)
         ):
             raise Unfusable
-        return _product(left), _product(right)
+        return multiplied(left), multiplied(right)
 
 
 @dataclass
@@ -133,10 +132,6 @@ def fuse_phase(phase: Phase, defines: Mapping[str, Define], context: Context) ->
             fuser.add_sum(define)
     fuser.close()
     return fuser.done
-
-
-def _product(parts: Sequence[Expr]) -> Expr:
-    return reduce(partial(call, "mul"), parts)
 
 
 @dataclass
@@ -222,7 +217,7 @@ class _Fuser:
             along = [part for part in parts if feature.var in free_vars(part)]
             if along in ([], parts) or any(feature.var in free_vars(keep) for keep in filters):
                 raise Unfusable
-            value, operand = _product([part for part in parts if part not in along]), _product(along)
+            value, operand = multiplied([part for part in parts if part not in along]), multiplied(along)
             if pairwise & free_vars(operand):
                 raise Unfusable
             self._require_safe(operand, feature)

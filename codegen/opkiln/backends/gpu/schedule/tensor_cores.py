@@ -8,6 +8,7 @@ becomes, with each part rounded to bfloat16,
 
 from dataclasses import dataclass
 
+from opkiln.emit.printer import HALF_NAMES
 from opkiln.ir.expressions import Apply, Cast, Const, Expr, Let, Select, Var
 from opkiln.ir.intervals import Intervals
 from opkiln.ir.traverse import walk
@@ -15,8 +16,7 @@ from opkiln.passes.context import Context
 from opkiln.passes.contractions import Product, dot_of, factors
 from opkiln.spec.dtypes import DType
 
-_HALVES = {DType.BFLOAT16: "bf16", DType.FLOAT16: "f16"}
-_ANY = frozenset(_HALVES.values())
+_ANY = frozenset(HALF_NAMES.values())
 _EXACT_INTEGERS = 256  # in either half
 
 
@@ -60,7 +60,7 @@ def exact_in(value: Expr, known: dict[Var, frozenset[str]] | None = None) -> fro
     known = known or {}
     match value:
         case Cast(narrow) if narrow.dtype.is_half:
-            return frozenset({_HALVES[narrow.dtype]})
+            return frozenset({HALF_NAMES[narrow.dtype]})
         case Cast(whole) if not whole.dtype.is_float and Intervals()(whole).magnitude <= _EXACT_INTEGERS:
             return _ANY
         case Const(number) if abs(number) <= _EXACT_INTEGERS and number == int(number):
